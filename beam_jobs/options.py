@@ -1,0 +1,45 @@
+"""Runner options, between the command line, the config and Beam."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from shardsmith.errors import ConfigError
+
+# Starting a worker process costs seconds, which it must have enough work to win back.
+_BYTES_PER_WORKER = 64 << 20
+_FILES_PER_WORKER = 4000
+
+
+def from_flags(flags: Sequence[str]) -> dict[str, Any]:
+    """Reads `--name=value`, `--name value` and `--name` into the form of `runner.options`."""
+    values: dict[str, list[str]] = {}
+    waiting = None
+    for flag in flags:
+        if flag.startswith("--"):
+            name, equals, value = flag[2:].partition("=")
+            values.setdefault(name, []).extend([value] if equals else [])
+            waiting = None if equals else name
+        elif waiting:
+            values[waiting].append(flag)
+            waiting = None
+        else:
+            raise ConfigError(
+                f"Unexpected argument {flag!r}. Give one target; Beam options follow `--`, as --name=value."
+            )
+    return {name: given if len(given) > 1 else given[0] if given else True for name, given in values.items()}
+
+
+def to_flags(options: Mapping[str, Any]) -> list[str]:
+    flags = []
+    for name, given in options.items():
+        for value in given if isinstance(given, list) else [given]:
+            if str(value).lower() != "false":
+                flags.append(f"--{name}" if str(value).lower() == "true" else f"--{name}={value}")
+    return flags
+
+
+def workers_for(files: int, size: int) -> int:
+    """How many of this machine's cores a job on so many files and bytes is worth."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, min(cores, size // _BYTES_PER_WORKER + files // _FILES_PER_WORKER))

@@ -1,0 +1,37 @@
+"""The verify job: TensorFlow reads every shard back."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import apache_beam as beam
+
+from beam_jobs import progress
+from beam_jobs.transforms import tagged
+from shardsmith.verify import shard, version
+from shardsmith.verify.spec import VerifySpec, merged
+
+
+def graph(pipeline: beam.Pipeline, spec: VerifySpec) -> None:
+    start = pipeline | "Version" >> beam.Create([spec])
+    shards = (
+        start
+        | "Shards" >> beam.FlatMap(version.expected_shards)
+        | "SpreadShards" >> beam.Reshuffle()
+        | "CheckShard" >> beam.FlatMap(_check, spec).with_outputs("ids", main="reports")
+    )
+    repeats = shards.ids | "ById" >> beam.GroupByKey() | beam.Values() | "FindRepeats" >> beam.Map(version.find_repeats)
+    accounts = (
+        start
+        | "ManifestParts" >> beam.FlatMap(version.manifest_parts)
+        | "SpreadManifest" >> beam.Reshuffle()
+        | "CountManifest" >> beam.Map(version.count_manifest, spec)
+    )
+    reports = [shards.reports, repeats, accounts] | "Reports" >> beam.Flatten()
+    reports | "Total" >> beam.CombineGlobally(merged) | "Conclude" >> beam.Map(version.conclude, spec)
+
+
+def _check(item: tuple[str, str], spec: VerifySpec) -> Iterator[Any]:
+    report, sightings = shard.check_shard(item, spec)
+    yield report
+    yield from (tagged("ids", bucket) for bucket in version.in_buckets(sightings, spec))
+    progress.advance(progress.VERIFY, sum(report.records.values()))

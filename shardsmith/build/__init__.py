@@ -1,0 +1,1 @@
+"""The steps of the build job, as plain functions."""

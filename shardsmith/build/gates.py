@@ -1,0 +1,70 @@
+"""Gates: shares of a whole dataset, beyond which a build is refused."""
+
+from collections import Counter
+from collections.abc import Collection
+from typing import NamedTuple
+
+from shardsmith.build.tally import Tally, Topic
+from shardsmith.config.model import Gates
+from shardsmith.errors import ConfigError
+from shardsmith.sources.names import is_evaluation
+from shardsmith.text import nearest
+from shardsmith.versions.summary import Gate
+
+NAMES = tuple(Gates.model_fields)
+
+
+class _Measure(NamedTuple):
+    part: Topic
+    whole: Topic
+    fact: str
+    advice: str
+
+
+_MEASURES = {
+    "max_quarantined": _Measure(
+        Topic.QUARANTINED,
+        Topic.LABELLED,
+        "labelled samples of source {} are quarantined",
+        "Mend them or name them in `exclude`",
+    ),
+    "max_far_outside": _Measure(
+        Topic.FAR_OUTSIDE,
+        Topic.BOXES,
+        "boxes of source {} lose over a fifth of their area to clipping",
+        "Check that they are corners in pixels of these images",
+    ),
+    "max_leaked": _Measure(
+        Topic.LEAKED, Topic.CLAIMED, "samples of {} are also in another split", "Take the copies out of one split"
+    ),
+}
+
+
+def check_waivers(allow: Collection[str]) -> None:
+    for name in allow:
+        if name not in NAMES:
+            hint = f"Did you mean {guess}?" if (guess := nearest(name, NAMES)) else f"They are {', '.join(NAMES)}."
+            raise ConfigError(f"--allow {name}: there is no such gate. {hint}")
+
+
+def evaluate(tally: Tally, limits: Gates, waived: Collection[str]) -> list[Gate]:
+    """Each gate, measured on the source or the split that fares worst."""
+    gates = []
+    for name, measure in _MEASURES.items():
+        parts, wholes, limit = tally.by(measure.part), +tally.by(measure.whole), getattr(limits, name)
+        if name == "max_leaked":
+            wholes = Counter({split: count for split, count in wholes.items() if is_evaluation(split)})
+        if not wholes:
+            gates.append(Gate(name=name, passed=True, measured=0, limit=limit, message="Nothing to measure."))
+            continue
+        shares = {key: parts[key] / whole for key, whole in wholes.items()}
+        worst = max(shares, key=shares.__getitem__)
+        share, passed = shares[worst], shares[worst] <= limit
+        message = (
+            f"{parts[worst]:,} of {wholes[worst]:,} {measure.fact.format(worst)}: {share:.1%}, limit {limit * 100:g}%."
+        )
+        if not passed and name not in waived:
+            message += f" {measure.advice}; or raise gates.{name}, or waive it once with --allow {name}."
+        is_waived = not passed and name in waived
+        gates.append(Gate(name=name, passed=passed, waived=is_waived, measured=share, limit=limit, message=message))
+    return gates

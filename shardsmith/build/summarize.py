@@ -1,0 +1,80 @@
+"""Fills in a build's summary as its stages end."""
+
+import platform
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import datetime
+from importlib import metadata
+
+from shardsmith.build.spec import BuildSpec
+from shardsmith.build.tally import Tally, Topic
+from shardsmith.build.write import BuildResult
+from shardsmith.config.model import Config
+from shardsmith.samples import Status
+from shardsmith.sources.names import by_precedence, is_evaluation
+from shardsmith.text import quoted, some
+from shardsmith.versions.summary import ClassCount, Example, RuleCount, SourceSummary, Summary, Work
+
+_TOOLS = ("shardsmith", "apache-beam", "tensorflow", "pillow", "simplejpeg", "lxml", "protobuf", "pyarrow")
+
+
+def begun(config: Config, now: datetime) -> Summary:
+    tools = {"python": platform.python_version(), **{name: metadata.version(name) for name in _TOOLS}}
+    return Summary(status="failed", name=config.title, started_at=now, config=config.without_secrets(), tools=tools)
+
+
+def with_sources(summary: Summary, spec: BuildSpec) -> Summary:
+    layouts = [source.layout for source in spec.sources.values()]
+    sources = [
+        SourceSummary(
+            name=stored["name"], path=stored["path"], format=str(layout.source.format), layout=layout.description
+        )
+        for stored, layout in zip(summary.config["sources"], layouts, strict=True)
+    ]
+    notes = [note for layout in layouts for note in layout.notes]
+    return summary.model_copy(update={"task": spec.book.task, "sources": sources, "notes": notes})
+
+
+def with_result(summary: Summary, spec: BuildSpec, result: BuildResult) -> Summary:
+    tally = result.tally
+    splits = by_precedence(tally.by(Topic.RECORDS))[::-1]
+    objects: dict[str, dict[str, int]] = defaultdict(dict)
+    for (name, split), count in tally.rows(Topic.OBJECTS):
+        objects[name][split] = count
+    classes = sorted((number, name) for name, number in result.class_ids.items())
+
+    def by_split(topic: Topic) -> dict[str, int]:
+        return {split: tally.by(topic)[split] for split in splits}
+
+    return summary.model_copy(
+        update={
+            "splits": by_split(Topic.RECORDS),
+            "shards": by_split(Topic.SHARDS),
+            "shard_bytes": by_split(Topic.SHARD_BYTES),
+            "classes": [ClassCount(id=number, name=name, objects=objects[name]) for number, name in classes],
+            "input_images": tally.total(Topic.INPUT_IMAGES),
+            "samples": {status.value: tally.by(Topic.STATUSES)[status.value] for status in Status},
+            "findings": dict(tally.by(Topic.FINDINGS)),
+            "rules": list(_rule_counts(tally)),
+            "notes": [*summary.notes, *_notes(tally, spec)],
+            "work": Work(source_files_opened=tally.total(Topic.OPENED), shards_written=tally.total(Topic.SHARDS)),
+        }
+    )
+
+
+def _rule_counts(tally: Tally) -> Iterator[RuleCount]:
+    for key, count in tally.rows(Topic.FINDINGS):
+        examples = [Example(file=one.file, location=one.location, message=one.message) for one in tally.examples[key]]
+        yield RuleCount(rule=key[0], action=key[1], count=count, examples=examples)
+
+
+def _notes(tally: Tally, spec: BuildSpec) -> Iterator[str]:
+    if (splits := tally.by(Topic.RECORDS)) and not any(map(is_evaluation, splits)):
+        yield f"There is no evaluation split: every record is in {' or '.join(splits)}."
+    if idle := sorted(spec.book.exclude - tally.by(Topic.EXCLUSIONS).keys()):
+        example = f"{next(iter(spec.sources))}/JPEGImages/a.jpg"
+        yield f"`exclude` matches no sample for {some(map(quoted, idle))}. A sample id looks like {example}."
+    labels = {label.lower() for label in (*tally.by(Topic.LABELS), *spec.policy.rename.values())}
+    for setting, named in (("rename", spec.policy.rename), ("ignore", spec.policy.ignore)):
+        if idle := sorted(name for name in named if name.lower() not in labels):
+            yield f"labels.{setting} matches no label for {some(map(quoted, idle))}."

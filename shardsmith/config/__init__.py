@@ -1,0 +1,1 @@
+"""A dataset's settings, and the YAML file that holds them."""

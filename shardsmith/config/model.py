@@ -1,0 +1,148 @@
+"""The settings of one dataset."""
+
+import re
+from datetime import timedelta
+from typing import Annotated, Any, Literal, Self
+
+import webencodings
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, model_validator
+
+from shardsmith.text import normal_name, normal_path
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_SECRET_OPTION = re.compile("token|secret|password|credential|key", re.IGNORECASE)
+_SECRET_IN_URL = re.compile(r"(?<=://)[^/@]*:[^/@]*@|\?.*")
+
+
+def _duration(value: object) -> object:
+    if not isinstance(value, str) or value.startswith("P"):  # A stored config has it in ISO 8601.
+        return value
+    if match := re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?([smhd])", value):
+        return timedelta(seconds=float(match[1]) * _SECONDS[match[2]])
+    raise ValueError("give a number with s, m, h or d, such as 12h")
+
+
+def _encoding(label: str) -> str:
+    for spelling in (label, label.replace("-", ""), label.replace("_", "-")):
+        if encoding := webencodings.lookup(spelling):
+            return str(encoding.name)
+    raise ValueError("not an encoding; try a name such as utf-8, gbk, shift_jis or windows-1252")
+
+
+def _split(name: str) -> str:
+    if name == "all" or not re.fullmatch("[a-z0-9_]+", name):
+        raise ValueError("a split's name has lower-case letters, digits and _ only, and is not `all`")
+    return name
+
+
+def _source_name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]*", name):
+        raise ValueError("a source's name has letters, digits, and _ . - only")
+    return name
+
+
+def _excluded(entry: str) -> str:
+    return entry.lower() if re.fullmatch("[0-9a-fA-F]{64}", entry) else normal_path(entry)
+
+
+Text = Annotated[str, Field(min_length=1)]
+ClassName = Annotated[str, AfterValidator(normal_name), Field(min_length=1)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Bytes = Annotated[ByteSize, Field(gt=0)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _blank_means_default(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        return {key: value for key, value in given.items() if value is not None or key not in cls.model_fields}
+
+
+class Source(Section):
+    name: Annotated[str, AfterValidator(_source_name)] = "main"
+    path: Text
+    format: Literal["voc", "cifar"] | None = None
+    split: Annotated[str, AfterValidator(_split)] | None = None
+    encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8"
+    one_based: bool = False
+    exif_frame: Literal["displayed", "stored"] | None = None
+    on_size_mismatch: Literal["quarantine", "trust-image", "rescale"] = "quarantine"
+
+
+class Labels(Section):
+    classes: Annotated[list[ClassName], Field(min_length=1)] | Text | None = None
+    rename: dict[ClassName, ClassName] = {}
+    ignore: list[ClassName] = []
+
+
+class Gates(Section):
+    max_quarantined: Share = 0.05
+    max_far_outside: Share = 0.25
+    max_leaked: Share = 0.05
+
+
+class Output(Section):
+    shard_size: Bytes = ByteSize(128 << 20)
+    seed: int = 0
+
+
+class Limits(Section):
+    image_megapixels: Annotated[float, Field(gt=0)] = 250
+    image_bytes: Bytes = ByteSize(512 << 20)
+    annotation_bytes: Bytes = ByteSize(64 << 20)
+    objects_per_image: Annotated[int, Field(gt=0)] = 100_000
+    archive_expansion: Annotated[int, Field(gt=0)] = 1000
+
+
+class Runner(Section):
+    name: Annotated[Literal["direct"], BeforeValidator(lambda name: "direct" if name == "DirectRunner" else name)] = (
+        "direct"
+    )
+    options: dict[str, str | bool | int | float | list[str]] = {}
+    timeout: Annotated[timedelta, BeforeValidator(_duration), Field(gt=timedelta(0))] = timedelta(hours=12)
+
+
+class Config(Section):
+    """A dataset's settings. `load_config` gives one whose paths are absolute."""
+
+    name: Text | None = None
+    out: Text
+    sources: Annotated[list[Source], Field(min_length=1)]
+    labels: Labels = Labels()
+    exclude: list[Annotated[Text, AfterValidator(_excluded)]] = []
+    gates: Gates = Gates()
+    output: Output = Output()
+    limits: Limits = Limits()
+    runner: Runner = Runner()
+
+    @model_validator(mode="after")
+    def _sources_have_their_own_names(self) -> Self:
+        if len({source.name for source in self.sources}) < len(self.sources):
+            raise ValueError("from the second source on, each needs a `name` of its own")
+        return self
+
+    @property
+    def title(self) -> str:
+        return self.name or normal_path(self.out).rpartition("/")[2]
+
+    def without_secrets(self) -> dict[str, Any]:
+        """The settings as a summary stores them."""
+        stored: dict[str, Any] = _scrubbed(self.model_dump())
+        stored["runner"]["timeout"] = f"{self.runner.timeout.total_seconds():g}s"
+        options = stored["runner"]["options"]
+        options.update({name: "<hidden>" for name in options if _SECRET_OPTION.search(name)})
+        return stored
+
+
+def _scrubbed(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _scrubbed(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_scrubbed(item) for item in value]
+    if isinstance(value, str):
+        return _SECRET_IN_URL.sub("", value) if "://" in value else value.encode(errors="replace").decode()
+    return value

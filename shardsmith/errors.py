@@ -1,0 +1,39 @@
+"""Errors, grouped by what the caller can do about them. A message gives the place, the cause and the next step."""
+
+
+class ShardsmithError(Exception):
+    """A failure that has been put into words for the user."""
+
+    exit_code = 3
+
+
+class DataError(ShardsmithError):
+    """The data was refused. Trying again is of no use until it is mended."""
+
+    exit_code = 1
+
+
+class ConfigError(ShardsmithError):
+    """The command or the config is wrong."""
+
+    exit_code = 2
+
+
+class StorageError(ShardsmithError):
+    """A store failed, and will fail again: a full disk, a denied request."""
+
+
+class MissingFileError(StorageError):
+    """A store holds nothing at that address."""
+
+
+class TransientStorageError(StorageError):
+    """A store failed in a way that may pass."""
+
+
+class SourceChangedError(ShardsmithError):
+    """A source no longer matches its listing. A fresh listing may succeed."""
+
+
+class JobError(ShardsmithError):
+    """A Beam job crashed, was killed or ran out of time."""

@@ -1,0 +1,109 @@
+"""Whether a JPEG is whole, by libjpeg's strictest reading."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import simplejpeg
+
+SIGNATURE = b"\xff\xd8\xff"
+
+_APP1, _ADOBE, _SCAN, _END = 0xE1, 0xEE, 0xDA, 0xD9
+_FRAMES = {*range(0xC0, 0xD0)} - {0xC4, 0xC8, 0xCC}
+_SEQUENTIAL, _PROGRESSIVE = (0xC0, 0xC1), 0xC2
+_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")
+_HARMLESS = ("extraneous bytes", "Invalid SOS parameters", "unknown JFIF revision", "bad ICC marker")
+
+
+class Header(NamedTuple):
+    width: int
+    height: int
+    channels: int
+    is_plain: bool  # 8-bit and Huffman-coded, which every decoder takes.
+    has_metadata: bool
+
+
+class _Segment(NamedTuple):
+    marker: int
+    start: int
+    end: int
+
+
+def header(content: bytes) -> Header:
+    frame, has_metadata = None, False
+    for marker, start, end in _segments(content):
+        has_metadata |= marker == _APP1
+        if marker in _FRAMES and end - start >= 10:
+            frame = content[start:end]
+        elif marker == _SCAN and frame:
+            is_plain = frame[1] in (*_SEQUENTIAL, _PROGRESSIVE) and frame[4] == 8
+            return Header(int.from_bytes(frame[7:9]), int.from_bytes(frame[5:7]), frame[9], is_plain, has_metadata)
+    raise ValueError("it ends before its picture begins")
+
+
+def check(content: bytes, channels: int) -> None:
+    """Raises ValueError if any of the picture is lost."""
+    try:
+        _decode(content, channels)
+    except ValueError as error:
+        if not any(warning in str(error) for warning in _HARMLESS):
+            raise
+        # libjpeg stops at its first warning, and a harmless one may hide a loss: judge a copy without the oddities.
+        # Padding cannot be told from the scan's own last zeros, so each likely length is tried.
+        for zeros in (0, 1, 2):
+            try:
+                return _decode(_tidied(content, zeros), channels)
+            except ValueError:
+                if zeros == 2:
+                    raise
+
+
+def without_metadata(content: bytes) -> bytes:
+    """The same picture, bit for bit, less its EXIF and XMP."""
+    kept, position = [], 0
+    for marker, start, end in _segments(content):
+        if marker == _SCAN:
+            break
+        if marker == _APP1:
+            kept.append(content[position:start])
+            position = end
+    return b"".join([*kept, content[position:]])
+
+
+def _decode(content: bytes, channels: int) -> None:
+    # At an eighth of the size and in grey, all the data is still read, but little of it is turned into pixels.
+    simplejpeg.decode_jpeg(content, "CMYK" if channels == 4 else "GRAY", min_height=1, min_width=1, min_factor=8)
+
+
+def _segments(content: bytes) -> Iterator[_Segment]:
+    position = 2
+    while match := _MARKER.search(content, position):
+        start = match.start()
+        if content[start + 1] == _END:
+            yield _Segment(_END, start, start + 2)
+            return
+        position = start + 2 + max(2, int.from_bytes(content[start + 2 : start + 4]))
+        if position > len(content):
+            return
+        yield _Segment(content[start + 1], start, position)
+
+
+def _tidied(content: bytes, zeros: int) -> bytes:
+    parts, scan_start, is_sequential = [content[:2]], None, False
+    for marker, start, end in _segments(content):
+        if scan_start is not None:
+            scan = content[scan_start:start].rstrip(b"\xff")
+            data = scan.rstrip(b"\x00\xff")
+            # FF 00 is one byte of data, and may be the scan's last.
+            stuffed = re.compile(rb"(?:\xff\x00)*").match(scan, len(data))
+            padding = scan[stuffed.end() if stuffed else len(data) :]
+            parts.append(scan[: len(scan) - len(padding)] + padding[:zeros].partition(b"\xff")[0])
+        scan_start = end if marker == _SCAN else None
+        is_sequential |= marker in _SEQUENTIAL
+        if marker == _SCAN and is_sequential:
+            parts.append(content[start : end - 3] + b"\x00\x3f\x00")
+        elif not 0xE0 <= marker <= 0xEF or marker == _ADOBE:
+            parts.append(content[start:end])
+    if scan_start is not None:
+        parts.append(content[scan_start:])
+    return b"".join(parts)

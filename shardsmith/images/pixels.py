@@ -1,0 +1,92 @@
+"""Decodes images with Pillow, and encodes those that cannot pass through as they are."""
+
+import io
+import struct
+import zlib
+
+import numpy as np
+from PIL import ExifTags, Image, ImageFile
+
+from shardsmith.images import jpeg
+from shardsmith.samples import ImageFacts, Pixels, Repair
+
+# What Pillow's decoders raise on bad bytes. They read from memory, so an OSError is never a store's.
+DAMAGE = (
+    *(OSError, SyntaxError, ValueError, EOFError, RuntimeError, LookupError, TypeError, ArithmeticError),
+    *(struct.error, zlib.error),
+)
+
+# limits.image_megapixels takes the place of Pillow's own guard.
+Image.MAX_IMAGE_PIXELS = None
+
+_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
+_JPEG_QUALITY = 95
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+def opened(content: bytes) -> ImageFile.ImageFile:
+    """The image, of which only the header has been read."""
+    return Image.open(io.BytesIO(content), formats=_FORMATS)
+
+
+def orientation_of(image: Image.Image) -> int:
+    """1 to 8, or 0 where the tag holds something else."""
+    try:
+        value = image.getexif().get(ExifTags.Base.Orientation, 1)
+    except DAMAGE:
+        return 0
+    return int(value) if value in range(1, 9) else 0
+
+
+def as_stored(image: Image.Image, orientation: int) -> Image.Image:
+    """Decodes the pixels in the frame in which the file stores them."""
+    image.load()
+    if image.format == "TIFF" and orientation in _TURNS:  # The one format that Pillow turns by itself.
+        return image.transpose(_TURNS[{6: 8, 8: 6}.get(orientation, orientation)])
+    return image
+
+
+def is_transparent(image: Image.Image) -> bool:
+    return image.has_transparency_data and bool(np.asarray(image.convert("RGBA").getchannel("A")).min() < 255)
+
+
+def in_eight_bits(image: Image.Image) -> Image.Image:
+    """The picture in grey or RGB, over white where it is transparent."""
+    if image.mode.startswith("I;16"):
+        return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.mode in ("I", "F"):  # These have no fixed white, so their range is stretched.
+        values = np.nan_to_num(np.asarray(image, np.float64), posinf=0, neginf=0)
+        return Image.fromarray(((values - values.min()) * (255 / (np.ptp(values) or 1))).round().astype(np.uint8))
+    if is_transparent(image):
+        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
+    return image.convert("L" if image.mode in ("1", "L", "LA") else "RGB")
+
+
+def repaired(content: bytes, facts: ImageFacts, repair: Repair) -> bytes:
+    """A JPEG stays a JPEG; anything else becomes a PNG, which loses nothing more."""
+    if repair is Repair.UNTAG and facts.format == "JPEG":
+        return jpeg.without_metadata(content)
+    image = in_eight_bits(as_stored(opened(content), facts.orientation))
+    if repair is Repair.TURN:
+        image = image.transpose(_TURNS[facts.orientation])
+    return _encoded(image, "JPEG" if facts.format == "JPEG" else "PNG")
+
+
+def as_png(pixels: Pixels) -> bytes:
+    planes = np.frombuffer(pixels.planes, np.uint8).reshape(3, pixels.height, pixels.width)
+    return _encoded(Image.fromarray(planes.transpose(1, 2, 0)), "PNG")
+
+
+def _encoded(image: Image.Image, kind: str) -> bytes:
+    image.info = {}  # Or Pillow would carry the old orientation, transparency and profile over.
+    buffer = io.BytesIO()
+    image.save(buffer, kind, quality=_JPEG_QUALITY, subsampling=0)
+    return buffer.getvalue()

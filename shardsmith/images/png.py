@@ -1,0 +1,75 @@
+"""Whether a PNG is whole. Pillow forgives faults on which libpng, and so TensorFlow, gives up."""
+
+import struct
+import zlib
+from collections.abc import Iterator
+from typing import NamedTuple
+
+SIGNATURE = b"\x89PNG\r\n\x1a\n"
+
+_PALETTE = 3
+_CHANNELS = {0: 1, 2: 3, _PALETTE: 1, 4: 2, 6: 4}
+# The first column, first row and steps of each pass of an interlaced picture.
+_ADAM7 = ((0, 0, 8, 8), (4, 0, 8, 8), (0, 4, 4, 8), (2, 0, 4, 4), (0, 2, 2, 4), (1, 0, 2, 2), (0, 1, 1, 2))
+
+
+class Header(NamedTuple):
+    width: int
+    height: int
+    depth: int
+    colour: int
+    compression: int
+    filter: int
+    interlace: int
+
+
+def header(content: bytes) -> Header:
+    if content[8:16] != b"\0\0\0\rIHDR" or len(content) < 33:
+        raise ValueError("it has no PNG header")
+    return Header(*struct.unpack_from(">2I5B", content, 16))
+
+
+def check(content: bytes) -> None:
+    """Raises ValueError or zlib.error if a chunk is missing or damaged, or if rows are lost."""
+    head = header(content)
+    if head.colour not in _CHANNELS or head.compression or head.filter or head.interlace > 1:
+        raise ValueError("its header is not valid")
+    inflater, left = zlib.decompressobj(), _raw_size(head)
+    critical, previous = [], b""
+    for kind, data in _chunks(content):
+        if kind[:1].isupper() and not kind == previous == b"IDAT":
+            critical.append(kind)
+        previous = kind
+        while kind == b"IDAT" and data and left >= 0 and not inflater.eof:
+            left -= len(inflater.decompress(data, 1 << 20))
+            data = memoryview(inflater.unconsumed_tail)
+    with_palette, without = [b"IHDR", b"PLTE", b"IDAT", b"IEND"], [b"IHDR", b"IDAT", b"IEND"]
+    if critical != with_palette and (critical != without or head.colour == _PALETTE):
+        raise ValueError("its chunks are missing or out of order")
+    if left >= 0:
+        left -= len(inflater.flush())
+    if left or not inflater.eof:
+        raise ValueError("its data does not fit its size")
+
+
+def _chunks(content: bytes) -> Iterator[tuple[bytes, memoryview]]:
+    view, start = memoryview(content), len(SIGNATURE)
+    while True:
+        end = start + 8 + int.from_bytes(view[start : start + 4])
+        if end + 4 > len(content):
+            raise ValueError("it is cut short")
+        kind = content[start + 4 : start + 8]
+        if not kind.isalpha() or zlib.crc32(view[start + 4 : end]) != int.from_bytes(view[end : end + 4]):
+            raise ValueError(f"the chunk at byte {start:,} fails its checksum")
+        yield kind, view[start + 8 : end]
+        if kind == b"IEND":
+            return
+        start = end + 4
+
+
+def _raw_size(head: Header) -> int:
+    bits, size = head.depth * _CHANNELS[head.colour], 0
+    for left, top, across, down in _ADAM7 if head.interlace else [(0, 0, 1, 1)]:
+        columns, rows = len(range(left, head.width, across)), len(range(top, head.height, down))
+        size += rows * (1 + (columns * bits + 7) // 8) if columns else 0
+    return size

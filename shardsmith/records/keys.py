@@ -1,0 +1,37 @@
+"""The keys of a record, with the kind of list that each holds."""
+
+from shardsmith.samples import Task
+
+BYTES, FLOATS, INTS = "bytes_list", "float_list", "int64_list"
+
+EDGES = tuple(f"image/object/bbox/{edge}" for edge in ("xmin", "ymin", "xmax", "ymax"))
+FLAGS = ("is_crowd", "difficult", "truncated", "group_of")
+COARSE_LABEL = "image/class/coarse_label"
+
+_IMAGE = {
+    "image/encoded": BYTES,
+    "image/format": BYTES,
+    "image/height": INTS,
+    "image/width": INTS,
+    "image/filename": BYTES,
+    "image/sample_id": BYTES,
+    "image/key/sha256": BYTES,
+    "image/source_id": BYTES,
+}
+PER_IMAGE = {
+    Task.DETECTION: _IMAGE,
+    Task.CLASSIFICATION: {**_IMAGE, "image/class/label": INTS, "image/class/text": BYTES},
+}
+"""Those with exactly one value."""
+
+PER_OBJECT = {
+    Task.DETECTION: {
+        **dict.fromkeys(EDGES, FLOATS),
+        "image/object/class/label": INTS,
+        "image/object/class/text": BYTES,
+        "image/object/area": FLOATS,
+        **{f"image/object/{flag}": INTS for flag in FLAGS},
+    },
+    Task.CLASSIFICATION: {},
+}
+"""Those with one value an object. They are present, and typed, in a record with no objects too."""

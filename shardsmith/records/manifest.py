@@ -1,0 +1,89 @@
+"""The four Parquet tables of a version: their schemas, and a sample's rows in them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from shardsmith import storage
+from shardsmith.records import keys
+from shardsmith.records.parquet import table_bytes
+from shardsmith.samples import Box, Finding, Sample, Status
+from shardsmith.versions.paths import VersionFolder
+
+Row = tuple[Any, ...]
+
+_TEXT, _INT = pa.string(), pa.int64()
+_EDGES = ("xmin", "ymin", "xmax", "ymax")
+
+SCHEMAS = {
+    "samples": pa.schema(
+        {
+            **dict.fromkeys(("sample_id", "source", "filename", "split", "status", "annotation"), _TEXT),
+            "source_bytes": _INT,
+            "source_sha256": _TEXT,
+            **dict.fromkeys(("width", "height"), _INT),
+            **dict.fromkeys(("format", "sha256", "xxh3", "record_xxh3", "shard"), _TEXT),
+            **dict.fromkeys(("offset", "length"), _INT),
+        }
+    ),
+    "objects": pa.schema(
+        {
+            "sample_id": _TEXT,
+            "object_index": _INT,
+            "label": _TEXT,
+            "class_id": _INT,
+            **dict.fromkeys((*_EDGES, *(f"raw_{edge}" for edge in _EDGES)), pa.float64()),
+            **dict.fromkeys(("dropped", *keys.FLAGS), pa.bool_()),
+        }
+    ),
+    "findings": pa.schema(dict.fromkeys(("rule", "action", "sample_id", "file", "location", "message"), _TEXT)),
+    "shards": pa.schema({"path": _TEXT, "split": _TEXT, "records": _INT, "bytes": _INT, "xxh3": _TEXT}),
+}
+
+
+class Placement(NamedTuple):
+    """How and where a sample was stored: the last columns of its row."""
+
+    format: str
+    sha256: str
+    xxh3: str
+    record_xxh3: str
+    shard: str
+    offset: int
+    length: int
+
+
+def sample_row(sample: Sample, placement: Placement | None) -> Row:
+    facts = sample.facts
+    size = sample.size or ((facts.width, facts.height) if facts and facts.width else (None, None))
+    return (
+        *(sample.id, sample.source, sample.filename, sample.split, sample.status.value, sample.annotation or None),
+        sample.image.size if sample.image else None,
+        (facts and facts.sha256) or None,
+        *size,
+        *(placement or [None] * len(Placement._fields)),
+    )
+
+
+def object_rows(sample: Sample, class_ids: Mapping[str, int]) -> Iterator[Row]:
+    for index, item in enumerate(sample.objects):
+        written = sample.status is Status.WRITTEN and not item.dropped
+        yield (
+            *(sample.id, index, item.label, class_ids.get(item.label)),
+            *_edges(item.box if written else None),
+            *_edges(item.raw),
+            *(not written, item.is_crowd, item.difficult, item.truncated, item.group_of),
+        )
+
+
+def finding_row(finding: Finding, sample_id: str | None) -> Row:
+    return finding.rule, finding.action.value, sample_id, finding.file, finding.location or None, finding.message
+
+
+def write_part(folder: VersionFolder, table: str, part: str, rows: Sequence[Row]) -> None:
+    storage.create(folder.table_part(table, part), [table_bytes(SCHEMAS[table], rows)])
+
+
+def _edges(box: Box | None) -> Row:
+    return (box.x_min, box.y_min, box.x_max, box.y_max) if box else (None,) * 4

@@ -1,0 +1,27 @@
+"""The hashes that place and name a record. Changing one would reorder or rename every published record."""
+
+import xxhash
+
+MIN_RECORDS_PER_SHARD = 32
+
+
+def order_key(sample_id: str, seed: int) -> int:
+    return xxhash.xxh3_128_intdigest(f"order\0{seed}\0{sample_id}".encode())
+
+
+def source_id(sample_id: str) -> int:
+    # Model Garden's evaluation parses `image/source_id` as a signed 64-bit number.
+    return xxhash.xxh3_64_intdigest(f"source_id\0{sample_id}".encode()) >> 1
+
+
+def shard_index(key: int, count: int) -> int:
+    # The key's top bits choose the shard, so doubling the count splits each shard in two and reorders nothing.
+    return key * count >> 128
+
+
+def shard_count(records: int, size: int, shard_size: int) -> int:
+    """The least power of two that brings shards down to `shard_size`, unless they would become too sparse."""
+    count = 1
+    while size > count * shard_size and records >= 2 * count * MIN_RECORDS_PER_SHARD:
+        count *= 2
+    return count

@@ -1,0 +1,32 @@
+"""Parquet files, through the storage module."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from shardsmith import storage
+from shardsmith.errors import StorageError
+
+
+class DamagedTableError(StorageError):
+    """A file was read, but is not the table that it should be."""
+
+
+def table_bytes(schema: pa.Schema, rows: Sequence[Sequence[Any]]) -> bytes:
+    """A Parquet file of rows whose values are in the schema's order."""
+    columns = list(zip(*rows, strict=True)) if rows else [()] * len(schema)
+    arrays = [pa.array(column, field.type) for column, field in zip(columns, schema, strict=True)]
+    sink = pa.BufferOutputStream()
+    pq.write_table(pa.Table.from_arrays(arrays, schema=schema), sink, compression="zstd", write_page_checksum=True)
+    return bytes(sink.getvalue())
+
+
+def read_table(uri: str, columns: Sequence[str]) -> pa.Table:
+    content = storage.read(uri)
+    try:
+        file = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True)
+        return file.read(columns=list(columns), use_threads=False).select(list(columns))
+    except (pa.ArrowException, OSError, KeyError, ValueError) as error:
+        raise DamagedTableError(f"{uri} is damaged: {error}") from error

@@ -1,0 +1,1 @@
+"""Every judgement on the data, shared by all formats."""

@@ -1,0 +1,74 @@
+"""Rules on images that occur more than once. They see a stub of each sample, and hand back findings."""
+
+from collections.abc import Iterable
+
+import xxhash
+from msgspec import Struct
+
+from shardsmith.rules.registry import finding, rule
+from shardsmith.samples import Action, Finding, Sample
+from shardsmith.sources.names import by_precedence
+
+
+class Stub(Struct, frozen=True):
+    """What the whole-dataset steps need to know of a sample that is fit to be written."""
+
+    source: str
+    filename: str
+    splits: tuple[str, ...]
+    size: int
+    classes: tuple[str, ...]
+    labels_digest: int
+
+    @property
+    def id(self) -> str:
+        return f"{self.source}/{self.filename}"
+
+
+def stub_of(sample: Sample) -> Stub:
+    kept = sample.kept_objects
+    labels = sorted((item.label, repr(item.box)) for item in kept)
+    classes = tuple({item.label for item in kept})
+    size = sample.image.size if sample.image else 0
+    return Stub(
+        sample.source, sample.filename, sample.splits, size, classes, xxhash.xxh3_64_intdigest(ascii(labels).encode())
+    )
+
+
+def judge_copies(stubs: Iterable[Stub]) -> list[tuple[Stub, Finding | None]]:
+    """Each of the samples that share one image, with its finding if it has one."""
+    copies = sorted(stubs, key=lambda stub: stub.id)
+    best = by_precedence(stub.splits[0] for stub in copies)[0]
+    kept = next(stub for stub in copies if stub.splits[0] == best)
+    return [
+        (
+            stub,
+            None if stub is kept else duplicate_image(stub, kept) if stub.splits[0] == best else split_leak(stub, kept),
+        )
+        for stub in copies
+    ]
+
+
+@rule(Action.NOTED)
+def duplicate_image(copy: Stub, first: Stub) -> Finding:
+    """The same image is in one split twice.
+
+    Both are written. If their labels differ, one of them is probably wrong: name it in `exclude`.
+    """
+    labels = "agree" if copy.labels_digest == first.labels_digest else "differ"
+    return finding(duplicate_image, f"the same image as {_beside(first, copy)}; their labels {labels}", copy.filename)
+
+
+@rule(Action.DUPLICATE)
+def split_leak(copy: Stub, kept: Stub) -> Finding:
+    """The same image is in two splits, which would flatter the evaluation.
+
+    The copy in `test`, else the one in `val`, is written, and the others are withheld. A sample that two split
+    lists name is written once, by the same order.
+    """
+    message = f"the same image as {_beside(kept, copy)} in {kept.splits[0]}; left out of {copy.splits[0]}"
+    return finding(split_leak, message, copy.filename)
+
+
+def _beside(other: Stub, stub: Stub) -> str:
+    return other.filename if other.source == stub.source else other.id

@@ -1,0 +1,166 @@
+"""The values that travel through a build, from a listed file to a record.
+
+They are msgspec structs because each is copied and pickled several times an image, which those do in C.
+"""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+Size = tuple[float, float]
+"""Width and height in pixels."""
+
+
+class Task(StrEnum):
+    DETECTION = "detection"
+    CLASSIFICATION = "classification"
+
+
+class Status(StrEnum):
+    WRITTEN = "written"
+    QUARANTINED = "quarantined"
+    DUPLICATE = "duplicate"
+    SKIPPED = "skipped"
+
+
+class Action(StrEnum):
+    """What a rule did. The last three withhold the sample, under the status of the same name."""
+
+    NOTED = "noted"
+    REPAIRED = "repaired"
+    DROPPED = "dropped"
+    QUARANTINED = "quarantined"
+    DUPLICATE = "duplicate"
+    SKIPPED = "skipped"
+
+
+class Repair(StrEnum):
+    """What the shard writer does to an image."""
+
+    UNTAG = "untag"
+    TURN = "turn"
+    CONVERT = "convert"
+
+
+class File(Struct, frozen=True):
+    """A file of a source. With an offset, it is a range of an unpacked archive and its fingerprint is its XXH3."""
+
+    path: str
+    uri: str
+    size: int
+    fingerprint: str
+    offset: int | None = None
+
+
+class Pixels(Struct, frozen=True):
+    """A tiny image of a packed file, which travels inline: one plane of bytes a channel."""
+
+    width: int
+    height: int
+    planes: bytes
+
+    @property
+    def size(self) -> int:
+        return len(self.planes)
+
+
+class ImageFacts(Struct, frozen=True):
+    """What an image's bytes say, whatever its name and its annotation. Sizes are as stored, before any EXIF turn."""
+
+    sha256: str = ""
+    xxh3: str = ""
+    format: str = ""
+    width: int = 0
+    height: int = 0
+    orientation: int = 1
+    unusual: str = ""  # Why trainers cannot take it as it is.
+    damage: str = ""
+    excess: str = ""  # The limit that it passes.
+
+
+class Box(Struct, frozen=True):
+    """In pixels, measured from the top left. A box over the whole image runs from 0 to its width and height."""
+
+    x_min: float
+    y_min: float
+    x_max: float
+    y_max: float
+
+    @property
+    def area(self) -> float:
+        return (self.x_max - self.x_min) * (self.y_max - self.y_min)
+
+    def fractions(self, size: Size) -> tuple[float, float, float, float]:
+        return self.x_min / size[0], self.y_min / size[1], self.x_max / size[0], self.y_max / size[1]
+
+    def __str__(self) -> str:
+        return f"({self.x_min:g}, {self.y_min:g}, {self.x_max:g}, {self.y_max:g})"
+
+
+class Object(Struct, frozen=True):
+    """One annotation of an image: a labelled box or, in classification, a label alone."""
+
+    label: str
+    location: str
+    raw: Box | None = None  # As the source has it.
+    box: Box | None = None  # As the rules have left it.
+    fault: str = ""  # What the reader could not make out.
+    difficult: bool = False
+    truncated: bool = False
+    is_crowd: bool = False
+    group_of: bool = False
+    far_outside: bool = False
+    ignored: bool = False
+    dropped: bool = False
+
+
+class Finding(Struct, frozen=True, order=True):
+    file: str
+    location: str
+    rule: str
+    action: Action
+    message: str
+
+
+class Sample(Struct, frozen=True):
+    """An input image with its annotation. Until they are paired, each half travels as a sample of its own."""
+
+    source: str
+    filename: str  # The image's path in the source or, with no image, where it was expected.
+    image: File | Pixels | None = None
+    rivals: tuple[File, ...] = ()  # Other images that the annotation may mean.
+    annotation: str = ""  # The path of the file that labels it.
+    named: str = ""  # What the annotation calls the image.
+    fault: str = ""  # Why the reader could not make out the annotation.
+    declared_size: Size | None = None
+    objects: tuple[Object, ...] = ()
+    coarse_label: int | None = None
+    splits: tuple[str, ...] = ()  # All that claim it; the first has it.
+    facts: ImageFacts | None = None
+    size: tuple[int, int] | None = None  # Of the image as it will be stored.
+    repair: Repair | None = None
+    status: Status = Status.WRITTEN
+    findings: tuple[Finding, ...] = ()
+
+    @property
+    def id(self) -> str:
+        return f"{self.source}/{self.filename}"
+
+    @property
+    def split(self) -> str | None:
+        return self.splits[0] if self.splits else None
+
+    @property
+    def kept_objects(self) -> list[Object]:
+        return [item for item in self.objects if not item.dropped]
+
+
+class ListEntry(Struct, frozen=True):
+    """A line of a split list. A secondary one yields to any other, and may name nothing without being a fault."""
+
+    source: str
+    stem: str  # The image's path, less its extension.
+    split: str
+    file: str
+    line: int
+    secondary: bool = False

@@ -1,0 +1,171 @@
+"""Unpacks a zip or a tar once, into one file of which each member is a range.
+
+No member's name ever becomes a path in a store, so none can lead outside it.
+"""
+
+import lzma
+import posixpath
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import IO
+
+import webencodings
+import xxhash
+from msgspec.structs import replace
+
+from shardsmith import storage
+from shardsmith.errors import ConfigError, DataError, MissingFileError
+from shardsmith.records.parquet import DamagedTableError
+from shardsmith.samples import File
+from shardsmith.sources.listing import load_files, save_files
+from shardsmith.sources.names import is_litter, lineage
+from shardsmith.text import normal_path, quoted
+
+EXTENSIONS = ("zip", "tar", "tgz", "gz", "bz2", "xz")
+
+_BLOCK = 1 << 20
+_LINK_HOPS = 8
+# zipfile raises RuntimeError for a password, NotImplementedError for a compression that it lacks.
+_DAMAGE = (
+    zipfile.BadZipFile,
+    tarfile.TarError,
+    zlib.error,
+    lzma.LZMAError,
+    EOFError,
+    RuntimeError,
+    ValueError,
+    OSError,
+)
+
+
+def archive_files(archive: storage.Entry, cache: str, encoding: str, max_expansion: int) -> list[File]:
+    """The files of an archive, which is unpacked below `cache` unless that has been done."""
+    key = xxhash.xxh3_128_hexdigest(ascii((archive.uri, archive.fingerprint, encoding)).encode())
+    pack, contents = f"{cache}/{key}/pack", f"{cache}/{key}/contents.parquet"
+    with suppress(MissingFileError, DamagedTableError):
+        files = load_files(contents)
+        if all(file.uri == pack for file in files) and storage.find(pack):
+            return files
+    unpacker = _Unpacker(
+        archive, pack, (webencodings.lookup(encoding) or webencodings.UTF8).codec_info.name, max_expansion
+    )
+    with storage.local_copy(archive.uri) as path:
+        storage.write(pack, unpacker.blocks(path))
+    files = unpacker.finish()
+    save_files(contents, files)
+    return files
+
+
+@dataclass
+class _Unpacker:
+    archive: storage.Entry
+    pack: str
+    codec: str
+    max_expansion: int
+    files: dict[str, File] = field(default_factory=dict)
+    links: dict[str, str] = field(default_factory=dict)
+    offset: int = 0
+    expanded: int = 0
+
+    def blocks(self, path: str) -> Iterator[bytes]:
+        try:
+            with open(path, "rb") as file:
+                is_zip = file.read(2) == b"PK"
+            if not is_zip and tarfile.is_tarfile(path):
+                yield from self._tar(path)
+            elif is_zip or self.archive.uri.lower().endswith(".zip"):
+                yield from self._zip(path)
+            elif self.archive.uri.lower().endswith(tuple(f".{extension}" for extension in EXTENSIONS)):
+                raise tarfile.ReadError("it does not begin as a tar")
+            else:
+                raise ConfigError(
+                    f"{self.archive.uri} is one file, and neither a zip nor a tar. Name the folder that holds the data."
+                )
+        except UnicodeDecodeError as error:
+            raise DataError(
+                f"{self.archive.uri}: the names in it are not {self.codec}. Name the source's `encoding:` in a config."
+            ) from error
+        except _DAMAGE as error:
+            if isinstance(error, OSError) and error.errno:  # The disk's fault; decompressors set no number.
+                raise
+            raise DataError(
+                f"{self.archive.uri} cannot be unpacked: {error}. Copy it again, or unpack it and name the folder."
+            ) from error
+
+    def finish(self) -> list[File]:
+        """All files, with those that links inside the archive lead to."""
+        for _ in range(_LINK_HOPS if self.links else 0):
+            links_to: dict[str, list[str]] = {}
+            for link, target in self.links.items():
+                if not (link + "/").startswith(target + "/"):  # A link to a folder above it is a loop.
+                    links_to.setdefault(target, []).append(link)
+            known = len(self.files)
+            for path, file in list(self.files.items()):
+                for target in lineage(path):
+                    for link in links_to.get(target, ()):
+                        if (linked := link + path[len(target) :]) not in self.files:
+                            self._expand(file.size + tarfile.BLOCKSIZE)
+                            self.files[linked] = replace(file, path=linked)
+            if len(self.files) == known:
+                break
+        return [file for path, file in self.files.items() if not any(map(is_litter, path.split("/")))]
+
+    def _zip(self, path: str) -> Iterator[bytes]:
+        with zipfile.ZipFile(path, metadata_encoding=self.codec) as archive:
+            self._expand(sum(member.file_size for member in archive.infolist()))
+            for member in archive.infolist():
+                if member.filename.endswith(("/", "\\")):
+                    continue
+                with archive.open(member) as stream:
+                    if member.external_attr >> 28 == 0o12:  # The file type of a symbolic link.
+                        self._link(member.filename, stream.read(4096).decode(self.codec))
+                    else:
+                        yield from self._member(member.filename, stream)
+
+    def _tar(self, path: str) -> Iterator[bytes]:
+        with tarfile.open(path, encoding=self.codec) as archive:
+            for member in archive:
+                self._expand(member.size + tarfile.BLOCKSIZE)
+                if member.issym():
+                    self._link(member.name, member.linkname)
+                elif member.islnk():
+                    self.links[self._inside(member.name)] = self._inside(member.linkname)
+                elif member.isfile() and (stream := archive.extractfile(member)):
+                    yield from self._member(member.name, stream)
+            # tarfile takes a cut or garbled header for the end. Reading on also checks a compressed stream's CRC.
+            is_whole = archive.fileobj.tell() == archive.offset + tarfile.BLOCKSIZE
+            while is_whole and (block := archive.fileobj.read(_BLOCK)):
+                self._expand(len(block))
+                is_whole = not block.strip(b"\0")
+            if not is_whole:
+                raise tarfile.ReadError("it is cut short or damaged")
+
+    def _member(self, name: str, stream: IO[bytes]) -> Iterator[bytes]:
+        path, start, hasher = self._inside(name), self.offset, xxhash.xxh3_128()
+        while block := stream.read(_BLOCK):
+            hasher.update(block)
+            self.offset += len(block)
+            yield block
+        self.files[path] = File(path, self.pack, self.offset - start, hasher.hexdigest(), start)
+
+    def _link(self, name: str, target: str) -> None:
+        link = self._inside(name)
+        self.links[link] = posixpath.normpath(posixpath.join(posixpath.dirname(link), normal_path(target)))
+
+    def _inside(self, name: str) -> str:
+        path = posixpath.normpath(normal_path(name).lstrip("/"))
+        if path.partition("/")[0] == "..":
+            raise DataError(f"{self.archive.uri}: the member {quoted(name)} leads outside it. Pack it again without.")
+        return path
+
+    def _expand(self, size: int) -> None:
+        self.expanded += size
+        if self.expanded > self.archive.size * self.max_expansion:
+            raise DataError(
+                f"{self.archive.uri} expands more than {self.max_expansion:,} times. "
+                "If you trust it, raise limits.archive_expansion."
+            )

@@ -1,0 +1,85 @@
+"""A source's files, streamed to Parquet page by page, and the way to read one of them."""
+
+import itertools
+import os
+import posixpath
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+import xxhash
+
+from shardsmith import storage
+from shardsmith.errors import MissingFileError, SourceChangedError
+from shardsmith.records.parquet import read_table, table_bytes
+from shardsmith.samples import File
+from shardsmith.sources.names import is_litter, name_of
+from shardsmith.text import normal_path
+
+PAGE_FILES = 2000
+# A URI is stored as bytes because a file's name on disk need not be valid text.
+_SCHEMA = pa.schema(
+    {"path": pa.string(), "uri": pa.binary(), "size": pa.int64(), "fingerprint": pa.string(), "offset": pa.int64()}
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    folder: str
+    pages: int
+
+    def page(self, number: int) -> list[File]:
+        return load_files(page_uri(self.folder, number))
+
+
+def page_uri(folder: str, number: int) -> str:
+    return f"{folder}/{number:07}.parquet"
+
+
+def paged(files: Iterable[File]) -> Iterator[list[File]]:
+    stream = iter(files)
+    while page := list(itertools.islice(stream, PAGE_FILES)):
+        yield page
+
+
+def save_files(uri: str, files: Sequence[File]) -> None:
+    rows = [(file.path, os.fsencode(file.uri), file.size, file.fingerprint, file.offset) for file in files]
+    storage.write(uri, [table_bytes(_SCHEMA, rows)])
+
+
+def load_files(uri: str) -> list[File]:
+    columns = read_table(uri, _SCHEMA.names).to_pydict().values()
+    return [File(path, os.fsdecode(address), *rest) for path, address, *rest in zip(*columns, strict=True)]
+
+
+def folder_files(root: str, out: str) -> Iterator[File]:
+    """The files below a folder, less litter and less the dataset's own output."""
+    output, real_root = storage.real(out), storage.real(root)
+
+    def skip(uri: str) -> bool:
+        # A link may lead into a hidden folder, and is then no litter: only names inside the source count.
+        return uri == output or (uri.startswith((root, real_root)) and is_litter(name_of(uri)))
+
+    for entry in storage.walk(root, skip):
+        yield File(normal_path(entry.uri[len(root) :].lstrip("/")), *entry)
+
+
+def read_file(file: File) -> bytes:
+    """Reads a listed file, or says that the listing no longer holds."""
+    try:
+        # One byte more than was listed shows that a file has grown, without reading past a limit.
+        content = storage.read(file.uri, file.offset or 0, file.size + (file.offset is None))
+    except MissingFileError as error:
+        raise changed(file) from error
+    if file.offset is not None and xxhash.xxh3_128_hexdigest(content) != file.fingerprint:
+        storage.remove(posixpath.dirname(file.uri))
+        raise SourceChangedError(f"The unpacked copy of {file.path} was damaged, and has been removed. Build again.")
+    if len(content) != file.size:
+        raise changed(file)
+    return content
+
+
+def changed(file: File) -> SourceChangedError:
+    return SourceChangedError(
+        f"{file.path} changed while it was being read. Build again once nothing is writing to the source."
+    )

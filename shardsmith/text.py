@@ -1,0 +1,56 @@
+"""Text as users save it, and as messages show it."""
+
+import difflib
+import unicodedata
+from collections.abc import Iterable
+
+import webencodings
+
+from shardsmith.errors import DataError
+
+
+def decode(content: bytes, encoding: str, file: str) -> str:
+    """Decodes a text file. A byte order mark wins over `encoding`."""
+    try:
+        text: str = webencodings.decode(content, encoding, "strict")[0]
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise DataError(
+            f"{file}:{line}: not {encoding} text. Save the file as UTF-8, or name its `encoding:` in the config."
+        ) from error
+    if "\0" in text:
+        raise DataError(f"{file}: binary, or UTF-16 with no byte order mark. Save the file as UTF-8 text.")
+    return text
+
+
+def normal_path(path: str) -> str:
+    """A path in NFC with `/`. Bytes of a file name that are not UTF-8 are spelled as `%xx`."""
+    path = path.replace("\\", "/")
+    if path.isascii():
+        return path
+    spelled = "".join(f"%{ord(char) & 0xFF:02x}" if "\udc80" <= char <= "\udcff" else char for char in path)
+    return unicodedata.normalize("NFC", spelled)
+
+
+def normal_name(name: str) -> str:
+    """A class name in NFC, trimmed, and on one line, as `labels.txt` needs."""
+    return unicodedata.normalize("NFC", " ".join(filter(None, map(str.strip, name.splitlines()))))
+
+
+def nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
+    return next(iter(difflib.get_close_matches(word[:200], sorted(choices), 1, cutoff)), None)
+
+
+def quoted(value: str) -> str:
+    """A user's value for a message: in quotes, and cut if it is long."""
+    return repr(value if len(value) <= 80 else value[:77] + "...")
+
+
+def counted(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def some(names: Iterable[str], most: int = 4) -> str:
+    """The first few names, and how many more there are."""
+    listed = list(names)
+    return ", ".join(listed[:most]) + (f" and {len(listed) - most:,} more" if len(listed) > most else "")

@@ -1,0 +1,121 @@
+"""Reads records with TensorFlow's own reader, parser and decoders, and says what a trainer would trip on."""
+
+import hashlib
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from shardsmith.records import keys
+from shardsmith.samples import Task
+
+Record = dict[str, list[Any]]
+
+_BATCH_BYTES = 8 << 20
+_MAX_BATCH = 512
+_DTYPES = {keys.BYTES: tf.string, keys.FLOATS: tf.float32, keys.INTS: tf.int64}
+_SIGNATURES = {b"jpeg": b"\xff\xd8\xff", b"png": b"\x89PNG"}
+
+
+class Read(NamedTuple):
+    """One record. If TensorFlow could not read or parse it, `fault` says why and the values are empty."""
+
+    payload: bytes
+    values: Record
+    fault: str = ""
+
+
+def read_records(path: str, task: Task, record_bytes: int) -> Iterator[Read]:
+    """The records of a local file, up to the first that fails its checksum. `record_bytes` is a typical size."""
+    kinds = {**keys.PER_IMAGE[task], **keys.PER_OBJECT[task]}
+    done, batch_size = 0, max(1, min(_MAX_BATCH, _BATCH_BYTES // max(record_bytes, 1)))
+    while True:
+        try:
+            for batch in tf.data.TFRecordDataset(path, buffer_size=1 << 20).skip(done).batch(batch_size):
+                yield from _parsed(batch, kinds)
+                done += len(batch)
+            return
+        except (tf.errors.DataLossError, tf.errors.ResourceExhaustedError):
+            if batch_size == 1:
+                yield Read(b"", {}, "TensorFlow cannot read it: it is cut short, or fails its checksum")
+                return
+            batch_size = 1  # To find which record of the batch it was.
+
+
+def contract_faults(read: Read, task: Task, classes: Mapping[int, bytes]) -> Iterator[str]:
+    values, per_object = read.values, keys.PER_OBJECT[task]
+    if wrong := [key for key in keys.PER_IMAGE[task] if len(values[key]) != 1]:
+        yield f"{wrong[0]} has {len(values[wrong[0]])} values, not one"
+        return
+    if len(lengths := {len(values[key]) for key in per_object}) > 1:
+        yield "its per-object lists differ in length"
+        return
+    if lengths == {0}:  # The parser does not tell an empty list from a missing one.
+        features = tf.train.Example.FromString(read.payload).features.feature
+        lacking = (key for key, kind in per_object.items() if key not in features or not features[key].HasField(kind))
+        yield from (f"{key} is missing, or has no type" for key in lacking)
+    for box in zip(*(values[key] for key in keys.EDGES if key in per_object), strict=True):
+        if not (0 <= box[0] < box[2] <= 1 and 0 <= box[1] < box[3] <= 1):
+            fault = "has no area, or swapped corners" if all(0 <= edge <= 1 for edge in box) else "is outside [0, 1]"
+            yield f"the box ({', '.join(f'{edge:.7g}' for edge in box)}) {fault}"
+    for number, text in zip(*class_lists(values, task), strict=True):
+        if number not in classes or (task is Task.DETECTION and number < 1):
+            yield f"the label map lacks class id {number}"
+        elif classes[number] != text:
+            yield f"class id {number} is {classes[number].decode()!r} in the label map, but {text_of(text)!r} here"
+    if not re.fullmatch(rb"[0-9]{1,19}", source_id := values["image/source_id"][0]) or int(source_id) >> 63:
+        yield "image/source_id is not a decimal below 2^63"
+    signature = _SIGNATURES.get(values["image/format"][0])
+    if signature is None or not values["image/encoded"][0].startswith(signature):
+        yield "image/encoded is not the JPEG or PNG that image/format says"
+
+
+def decoding_faults(values: Record) -> Iterator[str]:
+    """Does what a trainer's input pipeline would: decodes the image and draws a crop around its boxes."""
+    content = values["image/encoded"][0]
+    if hashlib.sha256(content).hexdigest().encode() != values["image/key/sha256"][0]:
+        yield "image/key/sha256 is not the image's digest"
+    left, top, right, bottom = (values.get(key, []) for key in keys.EDGES)
+    try:
+        shape = tuple(tf.raw_ops.DecodeImage(contents=content, channels=3, expand_animations=False).shape)
+        tf.image.sample_distorted_bounding_box(
+            shape, np.array([top, left, bottom, right], np.float32).T[None], use_image_if_no_bounding_boxes=True
+        )
+    except tf.errors.InvalidArgumentError as error:
+        yield f"TensorFlow rejects it: {_cause(error)}"
+        return
+    if shape != (declared := (values["image/height"][0], values["image/width"][0], 3)):
+        yield f"the image decodes to the shape {shape}, not {declared}"
+
+
+def class_lists(values: Record, task: Task) -> tuple[list[int], list[bytes]]:
+    prefix = "image/object/class" if task is Task.DETECTION else "image/class"
+    return values[f"{prefix}/label"], values[f"{prefix}/text"]
+
+
+def text_of(value: bytes) -> str:
+    return value.decode(errors="replace")
+
+
+def _parsed(batch: Any, kinds: Mapping[str, str]) -> Iterator[Read]:
+    features = {key: tf.io.RaggedFeature(_DTYPES[kind], validate=False) for key, kind in kinds.items()}
+    try:
+        parsed = tf.io.parse_example(batch, features)
+    except tf.errors.InvalidArgumentError as error:
+        if len(batch) == 1:
+            yield Read(batch.numpy()[0], {}, f"TensorFlow cannot parse it: {_cause(error)}")
+        else:
+            for number in range(len(batch)):
+                yield from _parsed(batch[number : number + 1], kinds)
+        return
+    columns = [
+        (key, ragged.values.numpy().tolist(), ragged.row_splits.numpy().tolist()) for key, ragged in parsed.items()
+    ]
+    for number, payload in enumerate(batch.numpy()):
+        yield Read(payload, {key: values[splits[number] : splits[number + 1]] for key, values, splits in columns})
+
+
+def _cause(error: Any) -> str:
+    return " ".join(re.sub(r"\{\{.*?\}\}|\[Op:.*", "", error.message, flags=re.DOTALL).split())[:200]

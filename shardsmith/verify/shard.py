@@ -1,0 +1,98 @@
+"""Holds one shard to its manifest and its index, record by record."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import xxhash
+
+from shardsmith import storage
+from shardsmith.records import example
+from shardsmith.samples import Status, Task
+from shardsmith.verify import records
+from shardsmith.verify.spec import Report, VerifySpec
+from shardsmith.verify.version import Sighting, manifest_rows
+from shardsmith.versions.paths import shard_name
+
+_DECODE_ONE_IN = 50
+_COLUMNS = [
+    "sample_id",
+    "status",
+    "format",
+    "source_sha256",
+    "sha256",
+    "xxh3",
+    "record_xxh3",
+    "shard",
+    "offset",
+    "length",
+]
+_PACKED = re.compile(r"#\d+$")
+
+Row = dict[str, Any]
+
+
+def check_shard(item: tuple[str, str], spec: VerifySpec) -> tuple[Report, list[Sighting]]:
+    (split, part), report = item, Report()
+    name, sightings = shard_name(part), []
+    if storage.find(spec.folder.file(name)) is None:
+        report.complain(name, "the shard is missing")
+        return report, []
+    listed = manifest_rows(spec, "shards", part, ["path", "split", "records", "bytes", "xxh3"], report)
+    rows = manifest_rows(spec, "samples", part, _COLUMNS, report)
+    objects = manifest_rows(spec, "objects", part, ["dropped"], report)
+    if listed is None or rows is None or objects is None:
+        return report, []
+    rows = [row for row in rows if row["status"] == Status.WRITTEN]
+    task = spec.summary.task or Task.DETECTION
+    classes = {one.id: one.name.encode() for one in spec.summary.classes}
+    count = offset = object_count = 0
+    with storage.local_copy(spec.folder.file(name)) as path:
+        digest = storage.digest_of(path)
+        for count, read in enumerate(records.read_records(path, task, digest.size // max(len(rows), 1)), 1):
+            row = rows[count - 1] if count <= len(rows) else None
+            faults = [read.fault] if read.fault else list(records.contract_faults(read, task, classes))
+            if row and not faults:
+                faults += _manifest_faults(read, row, name, offset)
+                if spec.deep or count % _DECODE_ONE_IN == 1 or _must_decode(row):
+                    faults += records.decoding_faults(read.values)
+                    report.decoded += 1
+            for fault in faults:
+                report.complain(name, fault, count, row["sample_id"] if row else "")
+            if read.values:
+                sightings += [(source_id, name, count) for source_id in read.values["image/source_id"]]
+                object_count += len(records.class_lists(read.values, task)[0])
+            offset += example.HEAD_BYTES + len(read.payload) + example.TAIL_BYTES
+    report.records[split], report.objects[split] = count, object_count
+
+    found = {"path": name, "split": split, "records": count, "bytes": digest.size, "xxh3": digest.xxh3}
+    if differing := [key for key in found if len(listed) != 1 or listed[0][key] != found[key]]:
+        said = listed[0] if listed else {}
+        facts = (f"{key} is {found[key]}, not {said.get(key)}" for key in differing)
+        report.complain(name, f"it is not what the manifest says: {'; '.join(facts)}")
+    elif count != len(rows) or object_count != sum(not row["dropped"] for row in objects):
+        report.complain(name, "its records and objects are not as many as the manifest's rows")
+    index = spec.folder.index(part)
+    wanted = "".join(f"{row['offset']} {row['length']}\n" for row in rows).encode()
+    if storage.find(index) is None or storage.read(index) != wanted:
+        report.complain(index.removeprefix(spec.folder.file("")), "the index is missing, or differs from the manifest")
+    return report, sightings
+
+
+def _manifest_faults(read: records.Read, row: Row, shard: str, offset: int) -> Iterator[str]:
+    found = {
+        "sample_id": records.text_of(read.values["image/sample_id"][0]),
+        "sha256": records.text_of(read.values["image/key/sha256"][0]),
+        "xxh3": xxhash.xxh3_128_hexdigest(read.values["image/encoded"][0]),
+        "record_xxh3": xxhash.xxh3_128_hexdigest(read.payload),
+        "shard": shard,
+        "offset": offset,
+        "length": example.HEAD_BYTES + len(read.payload) + example.TAIL_BYTES,
+    }
+    if differing := [column for column, value in found.items() if row[column] != value]:
+        yield f"it differs from its row of the manifest in {', '.join(differing)}"
+
+
+def _must_decode(row: Row) -> bool:
+    """Whether the image is one that the build's own check does not vouch for: re-encoded, or not a JPEG."""
+    return (row["format"] != "jpeg" or row["sha256"] != row["source_sha256"]) and not _PACKED.search(row["sample_id"])

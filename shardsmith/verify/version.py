@@ -1,0 +1,119 @@
+"""The checks on a version as a whole: its files, its label maps, its accounting and the uniqueness of its records."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from shardsmith import storage
+from shardsmith.errors import DataError, MissingFileError
+from shardsmith.records import label_maps
+from shardsmith.records.parquet import DamagedTableError, read_table
+from shardsmith.verify.spec import Report, VerifySpec, save_report
+from shardsmith.versions.paths import SHARD_EXTENSION, part_name, shard_name
+
+_IDS_PER_BUCKET = 250_000
+
+Sighting = tuple[bytes, str, int]
+"""A record's `image/source_id`, its shard and its number there."""
+
+
+def expected_shards(spec: VerifySpec) -> Iterator[tuple[str, str]]:
+    """The split and the part name of each shard that the summary implies."""
+    for split, count in spec.summary.shards.items():
+        yield from ((split, part_name(split, index, count)) for index in range(count))
+
+
+def manifest_parts(spec: VerifySpec) -> Iterator[tuple[str, str]]:
+    for table in ("samples", "findings"):
+        for entry in storage.walk(spec.folder.table(table), _is_hidden):
+            yield table, entry.uri.rpartition("/")[2].removesuffix(".parquet")
+
+
+def manifest_rows(
+    spec: VerifySpec, table: str, part: str, columns: list[str], report: Report
+) -> list[dict[str, Any]] | None:
+    uri = spec.folder.table_part(table, part)
+    try:
+        return list(read_table(uri, columns).to_pylist())
+    except (MissingFileError, DamagedTableError) as error:
+        fault = "is missing" if isinstance(error, MissingFileError) else "is damaged"
+        report.complain(uri.removeprefix(spec.folder.file("")), f"this part of the manifest {fault}")
+        return None
+
+
+def count_manifest(item: tuple[str, str], spec: VerifySpec) -> Report:
+    (table, part), report = item, Report()
+    if table == "findings":
+        report.findings = dict(Counter(row["rule"] for row in manifest_rows(spec, table, part, ["rule"], report) or ()))
+    elif rows := manifest_rows(spec, table, part, ["status", "source_bytes"], report):
+        report.statuses = dict(Counter(row["status"] for row in rows))
+        report.input_images = sum(row["source_bytes"] is not None for row in rows)
+    return report
+
+
+def in_buckets(sightings: Iterable[Sighting], spec: VerifySpec) -> Iterator[tuple[int, list[Sighting]]]:
+    """Sorts ids so that equal ones meet, in groups that one worker can hold."""
+    count = 1 + sum(spec.summary.splits.values()) // _IDS_PER_BUCKET
+    buckets = defaultdict(list)
+    for sighting in sightings:
+        buckets[int.from_bytes(sighting[0]) % count].append(sighting)
+    yield from buckets.items()
+
+
+def find_repeats(batches: Iterable[list[Sighting]]) -> Report:
+    report = Report()
+    first: dict[bytes, tuple[str, int]] = {}
+    for source_id, shard, number in sorted(sighting for batch in batches for sighting in batch):
+        if (other := first.setdefault(source_id, (shard, number))) != (shard, number):
+            report.complain(shard, f"it repeats the image/source_id of {other[0]}, record {other[1]}", number)
+    return report
+
+
+def conclude(found: Report, spec: VerifySpec) -> None:
+    """Holds the totals to the summary, checks the side files and saves the report."""
+    report, summary = Report().absorb(found), spec.summary
+    objects: Counter[str] = Counter()
+    for one in summary.classes:
+        objects.update(one.objects)
+    claims = {
+        "records": (summary.splits, report.records),
+        "objects": (objects, report.objects),
+        "samples": (summary.samples, report.statuses),
+        "findings": (summary.findings, report.findings),
+        "written samples": ({"all": summary.samples.get("written", 0)}, {"all": sum(report.records.values())}),
+        "input images": ({"all": summary.input_images}, {"all": report.input_images}),
+    }
+    for noun, (claimed, counted) in claims.items():
+        for key in sorted({*claimed, *counted}):
+            if claimed.get(key, 0) != counted.get(key, 0):
+                what = noun if key == "all" else f"{noun} ({key})"
+                report.complain(
+                    "summary.json", f"it counts {claimed.get(key, 0):,} {what}, but {counted.get(key, 0):,} were found"
+                )
+    _check_label_maps(spec, report)
+    expected = {spec.folder.file(shard_name(part)) for _, part in expected_shards(spec)}
+    for entry in storage.walk(
+        spec.folder.uri, lambda uri: SHARD_EXTENSION not in uri.rpartition("/")[2] or _is_hidden(uri)
+    ):
+        if entry.uri not in expected:
+            report.complain(entry.uri.rpartition("/")[2], "the manifest does not list this shard")
+    save_report(report, spec)
+
+
+def _check_label_maps(spec: VerifySpec, report: Report) -> None:
+    """Records are held to the summary's classes, so each label map must say just the same."""
+    classes = [(one.id, one.name) for one in spec.summary.classes]
+    for name in label_maps.FILES:
+        try:
+            listed = label_maps.parse(storage.read(spec.folder.file(name)), name)
+        except (MissingFileError, DataError) as error:
+            report.complain(name, "it is missing" if isinstance(error, MissingFileError) else "it cannot be parsed")
+            continue
+        if lacking := sorted(set(classes) - set(listed)):
+            report.complain(name, f"the label map lacks class id {lacking[0][0]}, {lacking[0][1]!r}")
+        elif len(listed) != len(classes):
+            report.complain(name, "the label map has classes that the version does not")
+
+
+def _is_hidden(uri: str) -> bool:
+    return uri.rpartition("/")[2].startswith(".")

@@ -1,0 +1,122 @@
+"""Class ids. One that has been issued is never reused, and never moves to another class."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from shardsmith import storage
+from shardsmith.config.model import Labels
+from shardsmith.errors import ConfigError, DataError
+from shardsmith.records import label_maps
+from shardsmith.samples import Task
+from shardsmith.text import quoted
+from shardsmith.versions.catalog import Catalog
+
+ClassIds = dict[str, int]
+
+
+class Declared(NamedTuple):
+    """The config's classes. A plain list gives their order only; a label map fixes each id."""
+
+    ids: ClassIds
+    has_ids: bool
+
+
+def first_id(task: Task) -> int:
+    return 1 if task is Task.DETECTION else 0
+
+
+def declared_classes(labels: Labels, task: Task) -> Declared:
+    listed: Sequence[tuple[int | None, str]]
+    if not isinstance(labels.classes, str):
+        place, listed = "labels.classes", [(None, name) for name in labels.classes or ()]
+    elif storage.find(labels.classes) is None:
+        raise ConfigError(f"labels.classes: there is no file {labels.classes}. Name a file, or list classes as [a, b].")
+    else:
+        place = labels.classes
+        try:
+            listed = label_maps.parse(storage.read(place), place)
+        except DataError as error:
+            raise ConfigError(str(error)) from error
+    if task is Task.DETECTION and listed and not listed[0][0] and listed[0][1].strip("_").lower() == "background":
+        listed = listed[1:] if listed[0][0] == 0 or listed[0][1].startswith("_") else listed
+    numbered = [(position if number is None else number, name) for position, (number, name) in enumerate(listed)]
+    for noun, values in (("class", [name for _, name in numbered]), ("id", [number for number, _ in numbered])):
+        if repeated := [value for value, count in Counter(values).items() if count > 1]:
+            raise ConfigError(f"{place} has the {noun} {repeated[0]!r} twice. Remove one.")
+    ids = _from_first_id(dict(numbered), task)
+    for old, new in labels.rename.items():
+        if ids and new not in ids and new not in labels.ignore:
+            raise ConfigError(
+                f"labels.rename turns {quoted(old)} into {quoted(new)}, which {place} lacks. Add it there."
+            )
+    return Declared(ids, has_ids=any(number is not None for number, _ in listed))
+
+
+def known_classes(
+    catalog: Catalog, labels: Labels, declared: Declared, by_source: Iterable[Mapping[int, str]], task: Task
+) -> ClassIds:
+    """The ids that are settled before any annotation is read."""
+    if catalog.task not in (None, task):
+        raise ConfigError(f"The output holds a {catalog.task} dataset, and the source is for {task}. Use a new `out`.")
+    ids = {issued.name: issued.id for issued in catalog.classes}
+    # Declaring a published class in another letter case merges its labels into that spelling: a rename.
+    spellings = {name.lower(): name for name in declared.ids if len(name) > 1}
+    respelled = {old: spellings[old.lower()] for old in ids if old not in declared.ids and old.lower() in spellings}
+    ids = _renamed(ids, {**respelled, **labels.rename})
+    if declared.ids:
+        return _with_declared(ids, declared) if ids else declared.ids
+    for classes in by_source:
+        own = _renamed(_from_first_id(classes, task), labels.rename)
+        own = {
+            name: number
+            for name, number in own.items()
+            if name not in (*labels.ignore, *labels.rename.keys() - labels.rename.values())
+        }
+        ids = extended(ids, sorted(own, key=own.__getitem__), task) if ids else own
+    return ids
+
+
+def extended(ids: ClassIds, names: Iterable[str], task: Task) -> ClassIds:
+    """Appends the names that have no id yet, in their order."""
+    new = [name for name in names if name not in ids]
+    return ids | {name: number for number, name in enumerate(new, max(ids.values(), default=first_id(task) - 1) + 1)}
+
+
+def _from_first_id(classes: Mapping[int, str], task: Task) -> ClassIds:
+    shift = first_id(task) if 0 in classes else 0
+    return {name: number + shift for number, name in sorted(classes.items())}
+
+
+def _renamed(ids: ClassIds, rename: Mapping[str, str]) -> ClassIds:
+    """A class with a new name keeps its id. One that is merged into another stays, so that its id is not reused."""
+    ids = dict(ids)
+    waiting = [name for name in sorted(ids, key=ids.__getitem__) if name in rename]
+    # One rename may free the name that another wants.
+    while old := next((name for name in waiting if rename[name] not in ids), None):
+        ids[rename[old]] = ids.pop(old)
+        waiting.remove(old)
+    return ids
+
+
+def _with_declared(issued: ClassIds, declared: Declared) -> ClassIds:
+    ids, owners = dict(issued), {number: name for name, number in issued.items()}
+    next_id, previous = max(owners) + 1, ""
+    for name, wanted in declared.ids.items():
+        if name not in ids:
+            ids[name], next_id = wanted if declared.has_ids else next_id, next_id + 1
+        if declared.has_ids and ids[name] != wanted:
+            raise _renumbering(f"gives {quoted(name)} the id {wanted}, but it was published as {ids[name]}")
+        if owners.get(ids[name], name) != name:
+            raise _renumbering(f"gives {quoted(name)} the id {wanted}, which was published as {quoted(owners[wanted])}")
+        if previous and ids[previous] > ids[name]:
+            raise _renumbering(f"lists {quoted(previous)} before {quoted(name)}, which was published as {ids[name]}")
+        previous = name
+    return ids
+
+
+def _renumbering(fact: str) -> ConfigError:
+    return ConfigError(
+        f"labels.classes {fact}. Ids never change: keep the published order and add new classes at the end, "
+        "use labels.rename for a new name, or build into a new `out`."
+    )

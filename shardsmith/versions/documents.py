@@ -1,0 +1,40 @@
+"""The JSON documents of an output root, and the format version that they carry."""
+
+from typing import TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from shardsmith.errors import ConfigError, StorageError
+
+FORMAT_VERSION = 1
+
+
+class Stored(BaseModel):
+    """Keeps the fields that a later release adds."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+class Document(Stored):
+    format_version: int = FORMAT_VERSION
+
+    def to_bytes(self) -> bytes:
+        return self.model_dump_json(indent=2).encode() + b"\n"
+
+
+D = TypeVar("D", bound=Document)
+
+
+def parse(kind: type[D], content: bytes, uri: str) -> D:
+    try:
+        if (found := Document.model_validate_json(content).format_version) > FORMAT_VERSION:
+            raise ConfigError(
+                f"{uri} has format_version {found}, and this release reads up to {FORMAT_VERSION}. Upgrade Shardsmith."
+            )
+        return kind.model_validate_json(content)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        cause = " ".join([*map(str, fault["loc"]), fault["msg"]])
+        raise StorageError(
+            f"{uri} is damaged ({cause}). Restore it from a backup, or build into a new folder."
+        ) from None

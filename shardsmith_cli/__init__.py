@@ -1,0 +1,1 @@
+"""The `shardsmith` command: arguments in, rendering out."""

@@ -1,0 +1,148 @@
+"""Summaries and reports, as a person reads them."""
+
+import os
+import shlex
+from collections.abc import Iterable, Sequence
+
+from rich.filesize import decimal
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from shardsmith.samples import Action, Task
+from shardsmith.text import counted, some
+from shardsmith.verify.spec import Report
+from shardsmith.versions.paths import VersionFolder
+from shardsmith.versions.summary import RuleCount, Summary
+from shardsmith_cli.console import OUT, plain
+
+_CLASSES_SHOWN = 30
+_ACTION_STYLES = {
+    Action.QUARANTINED: "red",
+    Action.DUPLICATE: "red",
+    Action.SKIPPED: "yellow",
+    Action.DROPPED: "yellow",
+    Action.REPAIRED: "green",
+    Action.NOTED: "cyan",
+}
+
+
+def show_build(summary: Summary, out: str) -> None:
+    for source in summary.sources:
+        _field("Source", f"{_near(source.path)}: {source.layout}")
+    if summary.path is None:
+        return
+    _show_inputs(summary)
+    _field("Classes", some((one.name for one in summary.classes), 10) or "none")
+    _show_findings(summary.rules)
+    warnings = [f"{gate.name} was waived: {gate.message}" for gate in summary.gates if gate.waived]
+    if summary.notes or warnings:
+        OUT.print()
+    for note in (*summary.notes, *warnings):
+        _field("Note", note, "yellow")
+    OUT.print()
+    folder = VersionFolder(_near(summary.path))
+    if summary.status != "published":
+        _field("Findings", f"{folder.table('findings')}/")
+        _field("Summary", folder.summary)
+        return
+    OUT.print(
+        plain("Published ", "bold green") + plain(f"{summary.name}, verified with TensorFlow, in {summary.seconds:g} s")
+    )
+    _show_splits(summary)
+    OUT.print()
+    _field("Version", summary.version or "")
+    _field("Folder", f"{folder.uri}/")
+    if summary.findings:
+        _field("Findings", f"{folder.table('findings')}/")
+    _field("Next", shlex.join(["shardsmith", "path", _near(out), "--split", next(iter(summary.splits))]))
+
+
+def show_info(summary: Summary) -> None:
+    _field("Dataset", f"{summary.name} ({summary.task})")
+    _field("Version", summary.version or "")
+    _field("Folder", f"{_near(summary.path or '')}/")
+    _show_inputs(summary)
+    _field("Findings", ", ".join(f"{count:,} {rule}" for rule, count in summary.findings.items()) or "none")
+    if waived := [gate.name for gate in summary.gates if gate.waived]:
+        _field("Waived", ", ".join(waived), "yellow")
+    OUT.print()
+    _show_splits(summary)
+    OUT.print()
+    rows = [
+        (one.name, str(one.id), *(f"{one.objects.get(split, 0):,}" for split in summary.splits))
+        for one in summary.classes[:_CLASSES_SHOWN]
+    ]
+    _table(("class", "id", *summary.splits), rows)
+    if len(summary.classes) > _CLASSES_SHOWN:
+        OUT.print(f"  and {len(summary.classes) - _CLASSES_SHOWN:,} more, which --json lists")
+
+
+def show_report(summary: Summary, report: Report) -> None:
+    for problem in report.problems:
+        OUT.print(plain(str(problem)))
+    if report.problem_count > len(report.problems):
+        OUT.print(f"and {report.problem_count - len(report.problems):,} more")
+    if not report.problem_count:
+        records, shards = (
+            counted(sum(report.records.values()), "record"),
+            counted(sum(summary.shards.values()), "shard"),
+        )
+        facts = (
+            f"version {summary.version}: TensorFlow read {records} in {shards}, and decoded {report.decoded:,} of them."
+        )
+        OUT.print(plain("Valid ", "bold green") + plain(facts))
+
+
+def _show_inputs(summary: Summary) -> None:
+    statuses = ", ".join(f"{count:,} {status}" for status, count in summary.samples.items() if count)
+    _field("Inputs", f"{counted(sum(summary.samples.values()), 'sample')}: {statuses}")
+
+
+def _show_splits(summary: Summary) -> None:
+    has_objects = summary.task is Task.DETECTION
+    rows = [
+        (
+            split,
+            f"{records:,}",
+            *([f"{sum(one.objects.get(split, 0) for one in summary.classes):,}"] if has_objects else []),
+            f"{summary.shards[split]:,}",
+            decimal(summary.shard_bytes[split]),
+        )
+        for split, records in summary.splits.items()
+    ]
+    _table(("split", "records", *(["objects"] if has_objects else []), "shards", "size"), rows)
+
+
+def _show_findings(rules: Sequence[RuleCount]) -> None:
+    for action, style in _ACTION_STYLES.items():
+        for rule in (rule for rule in rules if rule.action == action):
+            OUT.print()
+            OUT.print(plain(rule.rule, "bold") + plain(f"  {rule.count:,} {_done(action)}", style))
+            for example in rule.examples:
+                separator = ":" if example.location[:1].isdigit() else ""
+                OUT.print(plain(f"  {example.file}{separator}{example.location}  ") + plain(example.message, "dim"))
+            if rule.count > len(rule.examples):
+                OUT.print(plain(f"  and {rule.count - len(rule.examples):,} more", "dim"))
+
+
+def _done(action: Action) -> str:
+    return "withheld" if action is Action.DUPLICATE else action.value
+
+
+def _field(name: str, value: str, style: str = "bold") -> None:
+    OUT.print(Text.assemble((f"{name:<10}", style), plain(value)))
+
+
+def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    table = Table(box=None, pad_edge=False, header_style="dim")
+    for number, heading in enumerate(headings):
+        table.add_column(plain(heading), justify="right" if number else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*map(plain, row))
+    OUT.print(Padding(table, (0, 0, 0, 2), expand=False))
+
+
+def _near(path: str) -> str:
+    """The path from the working folder, if it lies below it."""
+    return path.removeprefix(os.getcwd().rstrip("/") + "/") if os.getcwd() != "/" else path
