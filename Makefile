@@ -22,7 +22,7 @@ demo: $(READY)
 	$(BIN)/shardsmith demo
 
 test: $(READY)
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(READY)
 	$(BIN)/ruff check .

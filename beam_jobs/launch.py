@@ -92,11 +92,16 @@ class Job:
             return JobError(f"The {self.name} job {how}.{hint} Run again with --verbose to see its log.")
         trace = failure_file.read_text("utf-8")
         LOG.debug("%s", trace)
-        if found := _OUR_ERROR.findall(trace):
-            name, message = found[-1]
-            kind: type[ShardsmithError] = getattr(errors, name, errors.StorageError)
-            return kind(message)
-        return JobError(f"The {self.name} job failed: {trace.strip().splitlines()[-1]} Run again with --verbose.")
+        return error_in(trace, self.name)
+
+
+def error_in(trace: str, job: str) -> ShardsmithError:
+    """The error that a job's traceback tells of."""
+    if found := _OUR_ERROR.findall(trace):
+        name, message = found[-1]
+        kind: type[ShardsmithError] = getattr(errors, name, errors.StorageError)
+        return kind(message)
+    return JobError(f"The {job} job failed: {trace.strip().splitlines()[-1].rstrip('.')}. Run again with --verbose.")
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:

@@ -1,0 +1,30 @@
+import os
+
+# Before any import: tests reach loopback only, and libraries stay quiet.
+os.environ.update(
+    NO_GCE_CHECK="true",
+    AWS_EC2_METADATA_DISABLED="true",
+    DO_NOT_TRACK="1",
+    GCSFS_NO_TELEMETRY="1",
+    CHECKPOINT_DISABLE="1",
+    PREFECT_SERVER_ANALYTICS_ENABLED="false",
+    PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY="false",
+    PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS="false",
+    TF_CPP_MIN_LOG_LEVEL="3",
+)
+for name in ("PREFECT_API_URL", "PREFECT_API_KEY", "PREFECT_PROFILE"):
+    os.environ.pop(name, None)
+
+import pytest  # noqa: E402
+from drawing import Voc  # noqa: E402
+
+
+@pytest.fixture
+def voc(tmp_path):
+    return Voc(tmp_path / "raw")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def prefect_home(tmp_path_factory):
+    os.environ["PREFECT_HOME"] = str(tmp_path_factory.mktemp("prefect"))
+    return os.environ["PREFECT_HOME"]
