@@ -28,13 +28,15 @@ def normal_path(path: str) -> str:
     path = path.replace("\\", "/")
     if path.isascii():
         return path
+    path = path.encode("utf-8", "surrogateescape").decode("utf-8", "surrogateescape")  # Whatever the locale.
     spelled = "".join(f"%{ord(char) & 0xFF:02x}" if "\udc80" <= char <= "\udcff" else char for char in path)
     return unicodedata.normalize("NFC", spelled)
 
 
 def normal_name(name: str) -> str:
     """A class name in NFC, trimmed, and on one line, as `labels.txt` needs."""
-    return unicodedata.normalize("NFC", " ".join(filter(None, map(str.strip, name.splitlines()))))
+    lines = name.replace("\N{NO-BREAK SPACE}", " ").splitlines()
+    return unicodedata.normalize("NFC", " ".join(filter(None, map(str.strip, lines))))
 
 
 def nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:

@@ -1,5 +1,6 @@
 """The commands and their arguments. Each imports what it needs when it runs, so that the light ones start quickly."""
 
+import io
 import signal
 import sys
 from importlib import metadata
@@ -163,4 +164,6 @@ def _error_document(error: ShardsmithError) -> dict[str, Any]:
 def main() -> None:
     # As an exception, a request to stop lets a build remove its files and end its processes.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # A label may hold what the terminal cannot show.
     app(prog_name="shardsmith")

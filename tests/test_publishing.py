@@ -145,8 +145,12 @@ def test_refused_build_keeps_its_findings_and_leaves_the_current_version(voc, ou
 def test_boxes_in_the_wrong_convention_are_refused(voc):
     voc.add("a", [thing(), thing(box=(80, 0, 99, 9))]).add("b", [thing(), thing(box=(80, 0, 101, 9))])
     assert gate(build(voc.root, force=False), "max_far_outside") | {"message": ""} == {
-        "name": "max_far_outside", "passed": True, "waived": False,
-        "measured": 0.25, "limit": 0.25, "message": "",
+        "name": "max_far_outside",
+        "passed": True,
+        "waived": False,
+        "measured": 0.25,
+        "limit": 0.25,
+        "message": "",
     }
     assert build(voc.add("c", [thing(box=(60, 40, 150, 100))]).root, force=False).error.startswith(
         "max_far_outside: 2 of 5"
