@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: setup demo test lint format lock
+.PHONY: setup demo test lint format lock docs
 
 setup: $(READY)
 
@@ -37,3 +37,6 @@ format: $(READY)
 lock: | $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --generate-hashes --python-version 3.11 --group dev \
 		--custom-compile-command 'make lock' --output-file requirements.lock pyproject.toml
+
+docs: $(READY)
+	$(BIN)/python -m shardsmith.rules.reference > docs/rules.md

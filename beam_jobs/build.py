@@ -3,6 +3,7 @@
 Whole samples cross two shuffles, to be paired and to reach their shard. Pixels cross none, except packed ones.
 """
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -14,8 +15,8 @@ from shardsmith.build import plan, read, write
 from shardsmith.build.spec import BuildSpec
 from shardsmith.build.tally import Tally, Topic, merged
 from shardsmith.rules import pairing
-from shardsmith.rules.labels import Vocabulary, vocabulary
-from shardsmith.samples import ListEntry, Sample
+from shardsmith.rules.near_duplicates import Look, alike
+from shardsmith.samples import Finding, ListEntry, Sample
 
 _EXAMINE_BATCH = 64
 _JUDGE_BATCH = 1024
@@ -30,7 +31,11 @@ class Planned(NamedTuple):
 def graph(pipeline: beam.Pipeline, spec: BuildSpec) -> None:
     planned = plan_graph(pipeline, spec)
     written = planned.parts | "Write" >> beam.Map(_write, planned.plan, spec)
-    _total("Result", [*planned.tallies, written]) | "Finish" >> beam.Map(write.finish, planned.plan, spec)
+    finish(planned, spec, written)
+
+
+def finish(planned: Planned, spec: BuildSpec, *tallies: beam.PCollection) -> None:
+    _total("Result", [*planned.tallies, *tallies]) | "Finish" >> beam.Map(write.finish, planned.plan, spec)
 
 
 def plan_graph(pipeline: beam.Pipeline, spec: BuildSpec) -> Planned:
@@ -42,10 +47,10 @@ def plan_graph(pipeline: beam.Pipeline, spec: BuildSpec) -> Planned:
         | "SpreadPages" >> beam.Reshuffle()
         | "Batches" >> beam.FlatMap(read.batches, spec)
         | "SpreadBatches" >> beam.Reshuffle()
-        | "Read" >> beam.FlatMap(_read, spec).with_outputs("whole", "tally", main="halves")
+        | "Read" >> beam.FlatMap(_read, spec).with_outputs("whole", "findings", "tally", main="halves")
     )
     read_tally = _total("Read", [entries.tally])
-    words = beam.pvalue.AsSingleton(read_tally | "Vocabulary" >> beam.Map(_vocabulary, spec))
+    classes = beam.pvalue.AsSingleton(read_tally | "Classes" >> beam.Map(read.settle_classes, spec))
 
     by_path = (
         entries.halves
@@ -57,29 +62,40 @@ def plan_graph(pipeline: beam.Pipeline, spec: BuildSpec) -> Planned:
     examined = [
         samples
         | f"Batch{name}" >> batched(_EXAMINE_BATCH)
-        | f"Examine{name}" >> beam.FlatMap(_examine, words, spec).with_outputs("stubs", "tally", main="samples")
+        | f"Examine{name}" >> beam.FlatMap(_examine, classes, spec).with_outputs("stubs", "tally", main="samples")
         for name, samples in (("ByPath", by_path.paired), ("ByName", by_name), ("Whole", entries.whole))
     ]
 
+    stubs = [branch.stubs for branch in examined] | "Stubs" >> beam.Flatten()
+    if spec.book.output.source_id == "native":
+        ids = stubs | "NativeIds" >> beam.MapTuple(lambda _, stub: (stub.native_id, stub.id))
+        ids | "ByNativeId" >> beam.GroupByKey() | "CheckIds" >> beam.MapTuple(plan.check_native_id)
     judged = (
-        [branch.stubs for branch in examined]
-        | "Stubs" >> beam.Flatten()
+        stubs
         | "ByDigest" >> beam.GroupByKey()
-        | "Copies" >> beam.MapTuple(lambda _, stubs: list(stubs))
+        | "Copies" >> beam.MapTuple(lambda digest, copies: (digest, list(copies)))
         | "BatchCopies" >> batched(_JUDGE_BATCH)
-        | "JudgeCopies" >> beam.FlatMap(_judge).with_outputs("tally", main="verdicts")
+        | "JudgeCopies" >> beam.FlatMap(_judge, spec).with_outputs("looks", "tally", main="verdicts")
     )
-    plan_tally = _total("Plan", [judged.tally, *(branch.tally for branch in examined)])
-    the_plan = beam.pvalue.AsSingleton(plan_tally | "Plan" >> beam.Map(plan.make_plan, spec))
+    tally = _total("Plan", [entries.tally, judged.tally, *(branch.tally for branch in examined)])
+    the_plan = beam.pvalue.AsSingleton(tally | "Plan" >> beam.Map(_plan, classes, spec))
+    near = (
+        judged.looks
+        | "Bands" >> beam.FlatMap(plan.by_band, beam.pvalue.AsSingleton(tally))
+        | "ByBand" >> beam.GroupByKey()
+        | "Compare" >> beam.FlatMapTuple(_compare)
+        | "ByLook" >> beam.GroupByKey()
+        | "Closest" >> beam.MapTuple(_closest)
+    )
 
     parts = (
-        [judged.verdicts, *(branch.samples for branch in examined)]
+        [entries.findings, judged.verdicts, near, *(branch.samples for branch in examined)]
         | "SamplesAndVerdicts" >> beam.Flatten()
         | "AssignShard" >> beam.FlatMap(plan.by_part, the_plan)
         | "ByShard" >> beam.GroupByKey()
         | "Settle" >> beam.Map(plan.settle, the_plan)
     )
-    return Planned(parts, the_plan, [read_tally, plan_tally, parts | "Count" >> beam.Map(plan.count_part)])
+    return Planned(parts, the_plan, [tally, parts | "Count" >> beam.Map(plan.count_part)])
 
 
 def _total(name: str, tallies: Sequence[beam.PCollection]) -> beam.PCollection:
@@ -89,14 +105,13 @@ def _total(name: str, tallies: Sequence[beam.PCollection]) -> beam.PCollection:
 def _read(batch: read.Batch, spec: BuildSpec) -> Iterator[Any]:
     tally = Tally()
     for entry in read.read_batch(batch, spec, tally):
-        yield tagged("whole", entry) if read.is_whole(entry) else (pairing.path_key(entry), entry)
+        if isinstance(entry, Finding):
+            yield tagged("findings", [entry])
+        else:
+            yield tagged("whole", entry) if read.is_whole(entry) else (pairing.name_key(entry), entry)
     yield tagged("tally", tally)
     progress.advance(progress.READ, len(batch.files))
     progress.expect(progress.EXAMINE, tally.total(Topic.INPUT_IMAGES))
-
-
-def _vocabulary(tally: Tally, spec: BuildSpec) -> Vocabulary:
-    return vocabulary(tally.by(Topic.LABELS), spec.policy)
 
 
 def _pair_by_path(_: str, entries: Iterator[Sample | ListEntry]) -> Iterator[Any]:
@@ -108,8 +123,8 @@ def _pair_by_name(_: str, items: Iterator[Sample | str]) -> Iterator[Sample]:
     return pairing.pair_by_name(items)
 
 
-def _examine(paired: list[Sample], words: Vocabulary, spec: BuildSpec) -> Iterator[Any]:
-    samples, tally = read.examine_batch(paired, spec.book, words)
+def _examine(paired: list[Sample], classes: read.Classes, spec: BuildSpec) -> Iterator[Any]:
+    samples, tally = read.examine_batch(paired, spec.book, classes.words)
     yield samples
     yield tagged("tally", tally)
     yield from (tagged("stubs", stub) for stub in plan.stubs(samples))
@@ -117,9 +132,23 @@ def _examine(paired: list[Sample], words: Vocabulary, spec: BuildSpec) -> Iterat
     progress.expect(progress.WRITE, len(samples))
 
 
-def _judge(groups: list[list[Any]]) -> list[Any]:
-    verdicts, tally = plan.judge_batch(groups)
-    return [verdicts, tagged("tally", tally)]
+def _judge(groups: list[Any], spec: BuildSpec) -> list[Any]:
+    verdicts, looks, tally = plan.judge_batch(groups, spec.book)
+    return [verdicts, tagged("looks", looks), tagged("tally", tally)]
+
+
+def _plan(tally: Tally, classes: read.Classes, spec: BuildSpec) -> plan.Plan:
+    return plan.make_plan(tally, classes.ids, spec)
+
+
+def _compare(key: tuple[int, int], batches: Iterator[list[Look]]) -> Iterator[tuple[str, Any]]:
+    for look, closest in alike(itertools.chain.from_iterable(batches), key[0]):
+        yield f"{look.source}/{look.filename}", (look, closest)
+
+
+def _closest(_: str, matches: Iterator[Any]) -> list[plan.Verdict]:
+    looks, closest = zip(*matches, strict=True)
+    return plan.near_verdict(looks[0], closest)
 
 
 def _write(part: plan.Part, the_plan: plan.Plan, spec: BuildSpec) -> Tally:

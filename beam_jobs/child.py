@@ -20,7 +20,7 @@ from typing import NoReturn
 FAILURE_FILE = "failure"
 
 # Threads share one TensorFlow, which takes seconds and hundreds of megabytes to load, and releases the GIL.
-_MODES = {"build": "multi_processing", "verify": "multi_threading"}
+_MODES = {"build": "multi_processing", "check": "multi_processing", "verify": "multi_threading"}
 
 
 def main(job: str, folder: str) -> NoReturn:

@@ -37,7 +37,7 @@ _ENVIRONMENT = {
 class Job:
     """One of the jobs. Entering starts its process, so that it can load while other work goes on."""
 
-    def __init__(self, name: Literal["build", "verify"], runner: Runner) -> None:
+    def __init__(self, name: Literal["build", "check", "verify"], runner: Runner) -> None:
         self.name, self._runner = name, runner
         self._cleanup = ExitStack()
         self._started: tuple[subprocess.Popen[bytes], Path] | None = None

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 FILE_VARIABLE = "SHARDSMITH_PROGRESS_FILE"
 
+LIST = "Listing the sources"
 READ = "Reading annotations"
 EXAMINE = "Checking images"
 WRITE = "Writing shards"

@@ -12,7 +12,7 @@ from beam_jobs.launch import Job
 from flows import stages
 from shardsmith import storage
 from shardsmith.build import gates, summarize
-from shardsmith.build.spec import check_places
+from shardsmith.build.spec import check_config
 from shardsmith.config.model import Config
 from shardsmith.errors import DataError, ShardsmithError, SourceChangedError, TransientStorageError
 from shardsmith.versions import catalog, paths
@@ -60,7 +60,8 @@ def untracked(stage: Callable[P, R], /) -> Callable[P, R]:
 
 def check_request(config: Config, allow: Collection[str]) -> None:
     gates.check_waivers(allow)
-    check_places(config)
+    storage.require_conditional_writes(config.out)
+    check_config(config)
 
 
 def run_build(config: Config, allow: Collection[str] = (), force: bool = False, track: Tracker = untracked) -> Summary:
@@ -104,7 +105,8 @@ class _Attempt:
             self.summary = summarize.with_result(self.summary, spec, result)
             checked = track(stages.check_gates)(result, config, self.waived)
             self._update(version=self.version, path=self.folder.uri, gates=checked)
-            _refuse_if_unfit(self.summary)
+            if reason := gates.refusal(self.summary, config.rules):
+                raise DataError(reason)
             track(stages.run_verify_job)(verifier, self.summary, self.scratch)
         self._update(status="published")
         track(stages.publish)(config.out, base, self.summary)
@@ -139,12 +141,3 @@ class _Attempt:
     def _update(self, **fields: object) -> None:
         seconds = round((datetime.now(UTC) - self.started).total_seconds(), 1)
         self.summary = self.summary.model_copy(update={**fields, "seconds": seconds})
-
-
-def _refuse_if_unfit(summary: Summary) -> None:
-    reasons = [f"{gate.name}: {gate.message}" for gate in summary.gates if not gate.passed and not gate.waived]
-    if not summary.splits:
-        rules = ", ".join(f"{count:,} {rule}" for rule, count in summary.findings.items()) or "none"
-        reasons.insert(0, f"No sample is fit to be written, so there is nothing to publish. Findings: {rules}.")
-    if reasons:
-        raise DataError("\n".join(reasons))

@@ -42,7 +42,7 @@ def read_catalog(out: str) -> catalog.Snapshot:
 
 
 def list_sources(config: Config, base: catalog.Snapshot, version: str) -> BuildSpec:
-    announce("Listing the sources")
+    announce(progress.LIST)
     return prepare(config, base.catalog, version)
 
 

@@ -42,6 +42,12 @@ class Repair(StrEnum):
     CONVERT = "convert"
 
 
+class Units(StrEnum):
+    PIXELS = "pixels"
+    FRACTIONS = "fractions"
+    CORNER_FRACTIONS = "corner-fractions"  # Fractions by the format's rule, and plain corners if they are pixels.
+
+
 class File(Struct, frozen=True):
     """A file of a source. With an offset, it is a range of an unpacked archive and its fingerprint is its XXH3."""
 
@@ -64,6 +70,17 @@ class Pixels(Struct, frozen=True):
         return len(self.planes)
 
 
+class Embedded(Struct, frozen=True):
+    """An image inside a LabelMe file or, with a span, inside the record at those bytes of a TFRecord file."""
+
+    container: File
+    size: int
+    span: tuple[int, int] | None = None
+
+
+ImageRef = File | Embedded | Pixels
+
+
 class ImageFacts(Struct, frozen=True):
     """What an image's bytes say, whatever its name and its annotation. Sizes are as stored, before any EXIF turn."""
 
@@ -76,6 +93,7 @@ class ImageFacts(Struct, frozen=True):
     unusual: str = ""  # Why trainers cannot take it as it is.
     damage: str = ""
     excess: str = ""  # The limit that it passes.
+    look: int = 0  # Its perceptual hash, or 0 if it is too small or too plain for one.
 
 
 class Box(Struct, frozen=True):
@@ -97,6 +115,19 @@ class Box(Struct, frozen=True):
         return f"({self.x_min:g}, {self.y_min:g}, {self.x_max:g}, {self.y_max:g})"
 
 
+class Runs(Struct, frozen=True):
+    """A mask as lengths of alternate runs of 0 and 1, column by column. With an origin, it covers part of the image."""
+
+    counts: tuple[int, ...]
+    width: int
+    height: int
+    origin: tuple[int, int] | None = None
+
+
+Polygon = tuple[float, ...]
+"""x, y, x, y and so on."""
+
+
 class Object(Struct, frozen=True):
     """One annotation of an image: a labelled box or, in classification, a label alone."""
 
@@ -105,6 +136,12 @@ class Object(Struct, frozen=True):
     raw: Box | None = None  # As the source has it.
     box: Box | None = None  # As the rules have left it.
     fault: str = ""  # What the reader could not make out.
+    undeclared: bool = False  # The source has a table of classes, and this one is not in it.
+    no_area: str = ""  # The kind of shape, if it is a point or a line.
+    from_polygon: bool = False
+    mask: tuple[Polygon | Runs, ...] = ()  # Their union. Read only where the config asks for masks.
+    keypoints: tuple[float, ...] = ()  # x, y and visibility of each. Read only where the config asks for them.
+    area: float | None = None  # Where the source measures the object itself, and not its box.
     difficult: bool = False
     truncated: bool = False
     is_crowd: bool = False
@@ -127,12 +164,20 @@ class Sample(Struct, frozen=True):
 
     source: str
     filename: str  # The image's path in the source or, with no image, where it was expected.
-    image: File | Pixels | None = None
+    image: ImageRef | None = None
+    embedded: Embedded | None = None  # The image to use if the source has no file of it.
+    alias: str = ""  # The `image/filename` that a record came with.
     rivals: tuple[File, ...] = ()  # Other images that the annotation may mean.
     annotation: str = ""  # The path of the file that labels it.
     named: str = ""  # What the annotation calls the image.
     fault: str = ""  # Why the reader could not make out the annotation.
+    is_stray: bool = False  # The file is no annotation, and so matters only if an image has its name.
     declared_size: Size | None = None
+    owes_size: bool = False  # Its format must declare one.
+    units: Units = Units.PIXELS
+    native_id: str = ""
+    is_background: bool = False  # In its format, an image with no annotation has no objects.
+    needs_list: bool = False  # Its source names the members of each split, so it has no split unless it is named.
     objects: tuple[Object, ...] = ()
     coarse_label: int | None = None
     splits: tuple[str, ...] = ()  # All that claim it; the first has it.
@@ -147,6 +192,10 @@ class Sample(Struct, frozen=True):
         return f"{self.source}/{self.filename}"
 
     @property
+    def stored_filename(self) -> str:
+        return self.alias or self.filename
+
+    @property
     def split(self) -> str | None:
         return self.splits[0] if self.splits else None
 
@@ -155,12 +204,25 @@ class Sample(Struct, frozen=True):
         return [item for item in self.objects if not item.dropped]
 
 
-class ListEntry(Struct, frozen=True):
-    """A line of a split list. A secondary one yields to any other, and may name nothing without being a fault."""
+class ListEntry(Struct, frozen=True, order=True):
+    """A line of a split list."""
 
     source: str
-    stem: str  # The image's path, less its extension.
+    root: str  # It names a sample below this folder.
+    steps: tuple[str, ...]  # The path as typed, less its extension.
     split: str
     file: str
     line: int
-    secondary: bool = False
+    is_secondary: bool = False  # It yields to any other line.
+    is_optional: bool = False  # It may name nothing without being a fault.
+
+
+class ClassTable(Struct, frozen=True):
+    """The classes that one file of a source declares, under the file's own ids."""
+
+    file: str
+    names: dict[int, str]
+
+
+Entry = Sample | ListEntry | ClassTable | Finding
+"""What a reader yields. A finding on its own is about no sample."""

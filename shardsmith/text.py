@@ -56,3 +56,8 @@ def some(names: Iterable[str], most: int = 4) -> str:
     """The first few names, and how many more there are."""
     listed = list(names)
     return ", ".join(listed[:most]) + (f" and {len(listed) - most:,} more" if len(listed) > most else "")
+
+
+def glimpse(head: bytes, encoding: str) -> str:
+    """A file's first bytes as text, to tell what it is. They may end inside a character."""
+    return str(webencodings.decode(head, encoding, "replace")[0])

@@ -1,16 +1,19 @@
-"""Runs a build for a command, and shows how it ended."""
+"""Runs a build or a check for a command, and shows how it ended."""
 
 import os
 from collections.abc import Sequence
-from typing import Any
+from contextlib import ExitStack
+from typing import Any, Literal
 
 from flows import stages
+from flows.checking import run_check
 from flows.sequence import NotPublishedError, check_request, run_build
 from shardsmith.config.model import Config
-from shardsmith.errors import ShardsmithError
+from shardsmith.errors import DataError, ShardsmithError
+from shardsmith.records import manifest
 from shardsmith.versions.summary import Summary
 from shardsmith_cli.console import print_json, progress_display
-from shardsmith_cli.render import show_build
+from shardsmith_cli.render import show_build, show_check
 
 
 def build_and_show(config: Config, allow: Sequence[str], *, force: bool, tracked: bool, as_json: bool) -> None:
@@ -28,10 +31,24 @@ def build_and_show(config: Config, allow: Sequence[str], *, force: bool, tracked
         show_build(summary, config.out)
 
 
+def check_and_show(config: Config, waived: Sequence[str], *, show_all: bool, as_json: bool) -> str | None:
+    """Returns why a build would be refused, if it would."""
+    with ExitStack() as stack:
+        with progress_display() as watcher, stages.watching(watcher):
+            summary, folder = stack.enter_context(run_check(config, waived))
+        rows = manifest.rows_of(folder, "findings") if show_all else None
+        if as_json:
+            print_json(summary.model_dump(mode="json") | ({} if rows is None else {"all_findings": list(rows)}))
+        else:
+            show_check(summary, rows)
+    return summary.error
+
+
 def failure_document(error: ShardsmithError) -> dict[str, Any]:
     if isinstance(error, NotPublishedError):
         return error.summary.model_dump(mode="json")
-    return Summary(status="failed", error=str(error), exit_code=error.exit_code).model_dump(mode="json")
+    status: Literal["refused", "failed"] = "refused" if isinstance(error, DataError) else "failed"
+    return Summary(status=status, error=str(error), exit_code=error.exit_code).model_dump(mode="json")
 
 
 def _through_prefect(config: Config, allow: Sequence[str], force: bool) -> Summary:

@@ -9,7 +9,21 @@ from typing import Annotated, Any
 import typer
 
 from shardsmith.errors import ConfigError, DataError, ShardsmithError
-from shardsmith_cli.console import OUT, plain, print_json, progress_display, reporting
+from shardsmith_cli.console import OUT, plain, print_json, reporting
+from shardsmith_cli.options import (
+    Allow,
+    Annotations,
+    BeamOptions,
+    Force,
+    Format,
+    Images,
+    Json,
+    NoPrefect,
+    Out,
+    OutFlag,
+    Target,
+    Verbose,
+)
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -18,11 +32,6 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog="Start with `shardsmith demo`. Exit codes: 0 done, 1 data refused, 2 wrong usage, 3 other failure.",
 )
-
-Out = Annotated[str, typer.Argument(metavar="OUT", help="A dataset's output folder, or OUT@VERSION for one version.")]
-Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON document.")]
-Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show tracebacks, and the logs of the libraries.")]
-NoPrefect = Annotated[bool, typer.Option("--no-prefect", help="Run the same stages without Prefect, which is quicker.")]
 
 
 def _print_version(wanted: bool) -> None:
@@ -40,61 +49,160 @@ def _shardsmith(
 
 @app.command(epilog="Example: `shardsmith build VOCdevkit --out datasets/voc`")
 def build(
-    target: Annotated[str, typer.Argument(metavar="TARGET", help="A dataset's folder or archive, or a YAML config.")],
-    beam_options: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="[-- BEAM_OPTIONS]", help="Options for Beam, such as `--direct_num_workers=2`."),
-    ] = None,
-    out: Annotated[str | None, typer.Option(metavar="OUT", help="Where versions go. Wins over the config's.")] = None,
-    source_format: Annotated[
-        str | None, typer.Option("--format", metavar="FORMAT", help="`voc` or `cifar`. Detected when left out.")
-    ] = None,
+    target: Target,
+    beam_options: BeamOptions = None,
+    out: OutFlag = None,
+    source_format: Format = None,
+    annotations: Annotations = None,
+    images: Images = None,
     runner: Annotated[str | None, typer.Option(metavar="NAME", help="Where Beam runs: `direct`, this machine.")] = None,
-    allow: Annotated[list[str] | None, typer.Option(metavar="GATE", help="Waive a gate. May be repeated.")] = None,
-    force: Annotated[bool, typer.Option("--force", help="Waive all gates, but never verification.")] = False,
+    allow: Allow = None,
+    force: Force = False,
     no_prefect: NoPrefect = False,
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> None:
     """Build a version of a dataset, verify it and publish it."""
     from beam_jobs.options import from_flags
-    from shardsmith.config.load import load_config
+    from shardsmith.config.load import Flags, load_config
     from shardsmith_cli.building import build_and_show, failure_document
 
     with reporting(verbose, failure_document if as_json else None):
-        options = from_flags(beam_options or [])
-        config = load_config(target, out=out, source_format=source_format, runner=runner, runner_options=options)
-        build_and_show(config, allow or [], force=force, tracked=not no_prefect, as_json=as_json)
+        flags = Flags(out, source_format, annotations or (), images, runner, from_flags(beam_options or []))
+        build_and_show(load_config(target, flags), allow or [], force=force, tracked=not no_prefect, as_json=as_json)
 
 
-@app.command(epilog="Example: `shardsmith validate datasets/voc --deep`")
-def validate(
-    out: Out,
-    deep: Annotated[bool, typer.Option("--deep", help="Decode every image, and not only a sample.")] = False,
+@app.command(epilog="Example: `shardsmith check exports/roboflow`")
+def check(
+    target: Target,
+    beam_options: BeamOptions = None,
+    source_format: Format = None,
+    annotations: Annotations = None,
+    images: Images = None,
+    allow: Allow = None,
+    force: Force = False,
+    show_all: Annotated[bool, typer.Option("--all", help="List every finding, one a line.")] = False,
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> None:
-    """Read a published version back with TensorFlow, and check it against its manifest."""
-    import msgspec
+    """Show what a build would find, and whether it would pass the gates. Writes nothing."""
+    import tempfile
 
-    from flows import stages
-    from shardsmith.text import counted
-    from shardsmith.versions.catalog import open_version
-    from shardsmith_cli.render import show_report
+    from beam_jobs.options import from_flags
+    from shardsmith.build import gates
+    from shardsmith.config.load import Flags, load_config
+    from shardsmith_cli.building import check_and_show, failure_document
+
+    with reporting(verbose, failure_document if as_json else None), tempfile.TemporaryDirectory() as nowhere:
+        flags = Flags(None, source_format, annotations or (), images, None, from_flags(beam_options or []))
+        config = load_config(target, flags, default_out=f"{nowhere}/check")
+        refusal = check_and_show(config, gates.NAMES if force else allow or [], show_all=show_all, as_json=as_json)
+    _refuse(refusal)
+
+
+@app.command(epilog="Example: `shardsmith init exports/coco`")
+def init(
+    source: Annotated[str, typer.Argument(metavar="SOURCE", help="A dataset's folder, archive or file of records.")],
+    out: OutFlag = None,
+    source_format: Format = None,
+    annotations: Annotations = None,
+    images: Images = None,
+    file: Annotated[str, typer.Option("--file", metavar="FILE", help="The config to write.")] = "dataset.yaml",
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """Write a commented config for a source."""
+    import shlex
+
+    from shardsmith import storage
+    from shardsmith.build.starter import starter
+    from shardsmith.config.load import Flags, load_config
 
     with reporting(verbose, _error_document if as_json else None):
-        summary = open_version(out)
-        with progress_display() as watcher, stages.watching(watcher):
-            report = stages.validate(summary, deep=deep)
+        uri = storage.resolve(file)
+        if storage.find(uri):
+            raise ConfigError(f"{file} is there already. Remove it, or name another with --file.")
+        if source.lower().endswith((".yaml", ".yml")):
+            raise ConfigError(f"{source} is a YAML file. Name the dataset's folder.")
+        name = storage.resolve(source).rpartition("/")[2].partition(".")[0] or "dataset"
+        folder = uri.rpartition("/")[0]
+        config = load_config(
+            source, Flags(out, source_format, annotations or (), images), default_out=f"{folder}/built/{name}"
+        )
+        text, layout = starter(config, folder)
+        storage.write(uri, [text.encode()])
         if as_json:
-            verdict = {"valid": not report.problem_count, "version": summary.version, "path": summary.path}
-            print_json(verdict | msgspec.to_builtins(report))
+            print_json(
+                {"path": uri, "format": layout.source.format, "layout": layout.description, "notes": layout.notes}
+            )
+            return
+        for line in (
+            f"Found {layout.description}.",
+            *layout.notes,
+            f"Wrote {file}. Next: shardsmith check {shlex.quote(file)}",
+        ):
+            OUT.print(plain(line))
+
+
+@app.command(epilog="Example: `shardsmith validate train.record --label-map label_map.pbtxt`")
+def validate(
+    path: Annotated[
+        str, typer.Argument(metavar="PATH", help="An output folder, or any tool's TFRecords: a file, folder or glob.")
+    ],
+    deep: Annotated[bool, typer.Option("--deep", help="Decode every image of a version, not only a sample.")] = False,
+    label_map: Annotated[str | None, typer.Option(metavar="FILE", help="A label map to hold the class ids to.")] = None,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """Check that a published version, or TFRecords from any tool, are fit to train on."""
+    from shardsmith_cli.validating import validate_and_show
+
+    with reporting(verbose, _error_document if as_json else None):
+        refusal = validate_and_show(path, label_map, deep=deep, as_json=as_json)
+    _refuse(refusal)
+
+
+@app.command(epilog="Example: `shardsmith inspect label_map.pbtxt`")
+def inspect(
+    file: Annotated[str, typer.Argument(metavar="FILE", help="Any file.")],
+    records: Annotated[int, typer.Option(metavar="N", min=0, help="How many records to show.")] = 1,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """Say what a file really is, whatever its name, and show records readably."""
+    from shardsmith import storage
+    from shardsmith.samples import File
+    from shardsmith.sources.identify import identify
+    from shardsmith.text import normal_path
+    from shardsmith_cli.render import show_identity
+
+    with reporting(verbose, _error_document if as_json else None):
+        if (entry := storage.find(storage.resolve(file))) is None:
+            raise ConfigError(f"{file} is not a file. For a dataset's folder, use `shardsmith check`.")
+        found = File(normal_path(file), *entry)
+        identity = identify(found, records)
+        if as_json:
+            print_json({"path": found.path, "bytes": found.size, **identity._asdict()})
         else:
-            show_report(summary, report)
-    with reporting(False, None):
-        if report.problem_count:
-            problems = counted(report.problem_count, "problem")
-            raise DataError(f"version {summary.version} has {problems}. Do not train on it: build again.")
+            show_identity(found, identity)
+
+
+@app.command(epilog="Example: `shardsmith explain box-outside-image`")
+def explain(
+    rule: Annotated[str | None, typer.Argument(metavar="[RULE]", help="Left out, all rules are listed.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Say what a rule finds, what is done about it, and what you can do."""
+    from shardsmith.rules.reference import all_rules, rule_named
+    from shardsmith_cli.render import show_rule, show_rules
+
+    with reporting(False, _error_document if as_json else None):
+        if as_json:
+            print_json(rule_named(rule)._asdict() if rule else {"rules": [one._asdict() for one in all_rules()]})
+        elif rule:
+            show_rule(rule_named(rule))
+        else:
+            show_rules(all_rules())
 
 
 @app.command(epilog="Example: `shardsmith info datasets/voc`")
@@ -153,8 +261,15 @@ def demo(
         if not as_json:
             faults = "a box that ends at 1.002, a JPEG cut short, a list saved on Windows, and more"
             OUT.print(plain(f"Drew a dataset in {folder}/raw with {faults}.\n"))
-        config = load_config(f"{root}/raw", out=f"{root}/shapes")
+        config = load_config(f"{root}/raw", default_out=f"{root}/shapes")
         build_and_show(config, [], force=False, tracked=not no_prefect, as_json=as_json)
+
+
+def _refuse(reason: str | None) -> None:
+    """Ends a command that has printed its result with exit code 1, if there is a reason to."""
+    with reporting(False, None):
+        if reason:
+            raise DataError(reason)
 
 
 def _error_document(error: ShardsmithError) -> dict[str, Any]:

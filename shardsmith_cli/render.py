@@ -2,19 +2,25 @@
 
 import os
 import shlex
+import textwrap
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from rich.filesize import decimal
 from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from shardsmith.samples import Action, Task
+from shardsmith.rules.registry import Rule
+from shardsmith.samples import Action, File, Task
 from shardsmith.text import counted, some
 from shardsmith.verify.spec import Report
 from shardsmith.versions.paths import VersionFolder
 from shardsmith.versions.summary import RuleCount, Summary
 from shardsmith_cli.console import OUT, plain
+
+if TYPE_CHECKING:  # It loads the image libraries, which `info` has no use for.
+    from shardsmith.sources.identify import Identity
 
 _CLASSES_SHOWN = 30
 _ACTION_STYLES = {
@@ -28,20 +34,15 @@ _ACTION_STYLES = {
 
 
 def show_build(summary: Summary, out: str) -> None:
-    for source in summary.sources:
-        _field("Source", f"{_near(source.path)}: {source.layout}")
+    _show_sources(summary)
     if summary.path is None:
         return
     _show_inputs(summary)
     _field("Classes", some((one.name for one in summary.classes), 10) or "none")
     _show_findings(summary.rules)
-    warnings = [f"{gate.name} was waived: {gate.message}" for gate in summary.gates if gate.waived]
-    if summary.notes or warnings:
-        OUT.print()
-    for note in (*summary.notes, *warnings):
-        _field("Note", note, "yellow")
+    _show_notes(summary)
     OUT.print()
-    folder = VersionFolder(_near(summary.path))
+    folder = VersionFolder(near(summary.path))
     if summary.status != "published":
         _field("Findings", f"{folder.table('findings')}/")
         _field("Summary", folder.summary)
@@ -55,13 +56,66 @@ def show_build(summary: Summary, out: str) -> None:
     _field("Folder", f"{folder.uri}/")
     if summary.findings:
         _field("Findings", f"{folder.table('findings')}/")
-    _field("Next", shlex.join(["shardsmith", "path", _near(out), "--split", next(iter(summary.splits))]))
+    _field("Next", shlex.join(["shardsmith", "path", near(out), "--split", next(iter(summary.splits))]))
+
+
+def show_check(summary: Summary, every_finding: Iterable[dict[str, str | None]] | None) -> None:
+    _show_sources(summary)
+    _show_inputs(summary)
+    _field("Splits", ", ".join(f"{count:,} {split}" for split, count in summary.splits.items()) or "none")
+    _field("Classes", some((one.name for one in summary.classes), 10) or "none")
+    if every_finding is None:
+        _show_findings(summary.rules)
+    for row in every_finding or ():
+        OUT.print(plain(f"{_place(row['file'] or '', row['location'] or '')}  {row['rule']}  {row['message']}"))
+    _show_notes(summary)
+    OUT.print()
+    for gate in summary.gates:
+        verdict = ("passed", "green") if gate.passed else ("waived", "yellow") if gate.waived else ("failed", "red")
+        _field(verdict[0], f"{gate.name}: {gate.measured:.1%}, limit {gate.limit * 100:g}%", verdict[1])
+    total = sum(summary.findings.values())
+    more = (
+        " --all lists each one."
+        if every_finding is None and any(one.count > len(one.examples) for one in summary.rules)
+        else ""
+    )
+    OUT.print()
+    OUT.print(
+        f"{counted(total, 'finding')}.{more} `shardsmith explain RULE` says what to do." if total else "No findings."
+    )
+
+
+def show_identity(file: File, identity: "Identity") -> None:
+    OUT.print(plain(f"{file.path}: ") + plain(identity.kind, "bold") + plain(f", {decimal(file.size)}"))
+    for fact in identity.facts:
+        OUT.print(plain(f"  {fact}"))
+    for number, record in enumerate(identity.records or (), 1):
+        OUT.print(plain(f"\nRecord {number}", "bold"))
+        width = max(map(len, record), default=0)
+        for key, values in record.items():
+            OUT.print(plain(f"  {key:<{width}}  ", "dim") + plain(", ".join(map(str, values))))
+    if identity.advice:
+        OUT.print()
+        OUT.print(plain(identity.advice, "yellow"))
+
+
+def show_rules(rules: Sequence[Rule]) -> None:
+    width = max(len(rule.name) for rule in rules)
+    for rule in rules:
+        action = plain(f"{rule.action:<13}", _ACTION_STYLES[rule.action])
+        OUT.print(plain(f"{rule.name:<{width}}  ", "bold") + action + plain(rule.summary))
+
+
+def show_rule(rule: Rule) -> None:
+    OUT.print(plain(rule.name, "bold") + plain(f"  {rule.action}", _ACTION_STYLES[rule.action]))
+    for paragraph in (*rule.page.split("\n\n"), f"In the config's `rules:` it may be {' or '.join(rule.choices)}."):
+        OUT.print("\n" + textwrap.fill(paragraph, min(OUT.width, 100), break_on_hyphens=False))
 
 
 def show_info(summary: Summary) -> None:
     _field("Dataset", f"{summary.name} ({summary.task})")
     _field("Version", summary.version or "")
-    _field("Folder", f"{_near(summary.path or '')}/")
+    _field("Folder", f"{near(summary.path or '')}/")
     _show_inputs(summary)
     _field("Findings", ", ".join(f"{count:,} {rule}" for rule, count in summary.findings.items()) or "none")
     if waived := [gate.name for gate in summary.gates if gate.waived]:
@@ -94,6 +148,27 @@ def show_report(summary: Summary, report: Report) -> None:
         OUT.print(plain("Valid ", "bold green") + plain(facts))
 
 
+def _show_sources(summary: Summary) -> None:
+    for source in summary.sources:
+        _field("Source", f"{near(source.path)}: {source.layout}")
+
+
+def _show_notes(summary: Summary) -> None:
+    is_build = summary.path is not None
+    notes = [
+        *summary.notes,
+        *(f"{gate.name} was waived: {gate.message}" for gate in summary.gates if gate.waived and is_build),
+    ]
+    if notes:
+        OUT.print()
+    for note in notes:
+        _field("Note", note, "yellow")
+
+
+def _place(file: str, location: str) -> str:
+    return file + ":" * (location[:1] not in ("", "#")) + location
+
+
 def _show_inputs(summary: Summary) -> None:
     statuses = ", ".join(f"{count:,} {status}" for status, count in summary.samples.items() if count)
     _field("Inputs", f"{counted(sum(summary.samples.values()), 'sample')}: {statuses}")
@@ -120,8 +195,7 @@ def _show_findings(rules: Sequence[RuleCount]) -> None:
             OUT.print()
             OUT.print(plain(rule.rule, "bold") + plain(f"  {rule.count:,} {_done(action)}", style))
             for example in rule.examples:
-                separator = ":" if example.location[:1].isdigit() else ""
-                OUT.print(plain(f"  {example.file}{separator}{example.location}  ") + plain(example.message, "dim"))
+                OUT.print(plain(f"  {_place(example.file, example.location)}  ") + plain(example.message, "dim"))
             if rule.count > len(rule.examples):
                 OUT.print(plain(f"  and {rule.count - len(rule.examples):,} more", "dim"))
 
@@ -143,6 +217,6 @@ def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     OUT.print(Padding(table, (0, 0, 0, 2), expand=False))
 
 
-def _near(path: str) -> str:
+def near(path: str) -> str:
     """The path from the working folder, if it lies below it."""
     return path.removeprefix(os.getcwd().rstrip("/") + "/") if os.getcwd() != "/" else path

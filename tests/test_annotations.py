@@ -24,6 +24,7 @@ CASES = {
     "old_mac": (PLAIN.replace("\n", "\r"), "utf-8", [], FOX),
     "notepad_unicode": ('<?xml version="1.0" encoding="utf-8"?>\n' + PLAIN, "utf-16", [], FOX),
     "blank_first_line": ('\n <?xml version="1.0"?>\n' + PLAIN, "utf-8", [], FOX),
+    "blank_line_behind_a_mark": ('\r\n<?xml version="1.0"?>\n' + PLAIN, "utf-16", [], FOX),
     "declared_latin": (
         '<?xml version="1.0" encoding="ISO-8859-1"?>' + xml(thing("écureuil")),
         "latin-1",
@@ -64,6 +65,9 @@ CASES = {
     "infinite": (xml(thing(), thing(box=(1, 1, "inf", 9))), "utf-8", ["object-unreadable"], None),
     "comma": (xml(thing(box=(1, 1, "1,234", 9))), "utf-8", ["object-unreadable"], None),
     "no_name": (xml(thing(" ")), "utf-8", ["object-unreadable"], None),
+    "two_names": (xml(thing(extra="<name>owl</name>")), "utf-8", ["object-unreadable"], None),
+    "attributes": (xml('<object name="fox" xmin="1"/>'), "utf-8", ["object-unreadable"], None),
+    "nested_deep": (xml(thing(), "<a>" * 100, "</a>" * 100), "utf-8", ["annotation-unreadable"], None),
     "no_box": (xml("<object><name>fox</name></object>"), "utf-8", ["object-unreadable"], None),
     "undeclared_latin": (xml(thing("écureuil")), "latin-1", ["annotation-unreadable"], None),
     "cut": (PLAIN[:-20], "utf-8", ["annotation-unreadable"], None),

@@ -7,7 +7,6 @@ from drawing import Folder
 from harness import build, config_for, pixels_of
 
 from shardsmith.build.spec import prepare
-from shardsmith.config.model import Limits
 from shardsmith.errors import ConfigError, DataError
 from shardsmith.formats import pickles
 from shardsmith.versions.catalog import read_catalog
@@ -55,7 +54,7 @@ def samples_of(root):
     config = config_for(root)
     source = prepare(config, read_catalog(config.out).catalog, "v").sources["main"]
     files = [file for file in source.listing.page(0) if source.layout.role(file.path)]
-    return [sample for file in files for sample in source.layout.read(file, Limits())]
+    return [sample for file in files for sample in source.layout.read(file)]
 
 
 @pytest.mark.parametrize("hundred", [False, True])

@@ -109,7 +109,7 @@ def test_prefect_retries_a_storage_error_and_not_refused_data(demo, voc, prefect
             raise TransientStorageError("a passing fault")
         storage.walk = fail_once
         try:
-            build_dataset(load_config({str(voc.root)!r}, out={str(voc.root.with_name("retried"))!r}))
+            build_dataset(load_config({str(voc.root)!r}, default_out={str(voc.root.with_name("retried"))!r}))
         except sequence.NotPublishedError as error:
             print(error.summary.status)
     """

@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from beam_jobs.options import from_flags, to_flags
-from shardsmith.config.load import load_config
+from shardsmith.config.load import Flags, load_config
 from shardsmith.errors import ConfigError
 
 BASE = "out: built\nsources:\n  - path: raw\n"
@@ -11,7 +11,7 @@ BASE = "out: built\nsources:\n  - path: raw\n"
 
 def load(tmp_path, text, encoding="utf-8", **flags):
     (tmp_path / "dataset.yaml").write_bytes(text.encode(encoding))
-    return load_config(str(tmp_path / "dataset.yaml"), **flags)
+    return load_config(str(tmp_path / "dataset.yaml"), Flags(**flags))
 
 
 @pytest.mark.parametrize(
@@ -29,7 +29,7 @@ def test_config_is_the_same_however_it_was_saved(tmp_path, newline, encoding):
 
 def test_flags_win_and_start_at_the_working_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path.parent)
-    config = load(tmp_path, BASE, out="here", source_format="cifar", runner_options={"direct_num_workers": "2"})
+    config = load(tmp_path, BASE, out="here", format="cifar", runner_options={"direct_num_workers": "2"})
     assert (config.out, config.sources[0].format) == (str(tmp_path.parent / "here"), "cifar")
     assert config.runner.options == {"direct_num_workers": "2"}
 
@@ -40,7 +40,7 @@ def test_flags_win_and_start_at_the_working_folder(tmp_path, monkeypatch):
         (BASE + "gtaes: {}\n", "dataset.yaml:4: `gtaes` is not a setting. Did you mean `gates`?"),
         (BASE + "    encodng: gbk\n", ":4: `sources[0].encodng` is not a setting. Did you mean `encoding`?"),
         (BASE + "gates:\n  max_leaked: 5\n", ":5: `gates.max_leaked` is '5': it should be less than or equal to 1"),
-        (BASE + "    format: vocc\n", "'voc' or 'cifar'"),
+        (BASE + "    format: vocc\n", "'voc', 'coco'"),
         (BASE + "    encoding: klingon\n", "not an encoding"),
         (BASE + "    split: all\n", "a split's name"),
         (BASE + "  - path: more\n", "needs a `name` of its own"),
@@ -51,7 +51,7 @@ def test_flags_win_and_start_at_the_working_folder(tmp_path, monkeypatch):
         (BASE + "name: !!python/object/apply:os.getcwd []\n", "could not determine a constructor"),
         ("sources: [{path: raw}]\n", "`out` is missing"),
         ("", "holds no settings"),
-        ("a: " + "[" * 5000, "Mend the YAML"),
+        ("a: " + "[" * 5000, "limits.nesting"),
     ],
     ids=range(15),
 )

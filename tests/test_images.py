@@ -76,6 +76,7 @@ REPAIRED = {
     "turned_webp.webp": (as_camera_stores("webp", 6, "WEBP"), ["image-converted", "image-exif-orientation"]),
     "as_stored.jpg": (saved(scene("as_stored"), orientation=8), ["image-exif-orientation"]),
     "as_stored_tiff.tiff": (saved(scene("stored"), "TIFF", 6), ["image-converted", "image-exif-orientation"]),
+    "xmp_only.jpg": (saved(scene("xmp"), xmp=b'<x tiff:Orientation="3"/>'), []),
     "no_such_turn.jpg": (saved(scene("zero"), orientation=0), []),
 }
 BROKEN = {

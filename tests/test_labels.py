@@ -11,16 +11,18 @@ from shardsmith.records import label_maps
 from shardsmith.rules.labels import LabelPolicy, vocabulary
 from shardsmith.samples import Task
 from shardsmith.versions.catalog import Catalog
-from shardsmith.versions.classes import declared_classes, known_classes
+from shardsmith.versions.classes import declared_classes, known_classes, with_tables
 
 AWKWARD = ['say "hi"', "back\\slash", "a,b", "1:2", "<script>", "杯子", "=SUM(A1)", "it's"]
 
 
-def ids_after(published, task=Task.DETECTION, source=None, **settings):
+def ids_after(published, task=Task.DETECTION, source=None, renames=(), **settings):
     classes = [{"id": number, "name": name} for name, number in published.items()]
     labels = Labels(**settings)
-    catalog = Catalog(current=None, versions=[], classes=classes)
-    return known_classes(catalog, labels, declared_classes(labels, task), [source or {}], task)
+    catalog = Catalog(current=None, versions=[], classes=classes, renames=dict(renames))
+    ids = known_classes(catalog, labels, declared_classes(labels, task), task)
+    words = vocabulary({}, [], LabelPolicy(frozenset(), frozenset(), labels.rename, frozenset(labels.ignore)))
+    return with_tables(ids, [source or {}], words.class_of, task)
 
 
 @pytest.mark.parametrize(
@@ -32,13 +34,15 @@ def ids_after(published, task=Task.DETECTION, source=None, **settings):
         ({"fox": 9, "Fox": 1}, {"issued": {"Fox"}, "declared": {"FOX"}}, {"fox": "FOX", "Fox": "FOX"}),
         ({"a": 9, "A": 1}, {}, {}),
         ({"ms": 9, "Ms": 1, "MS": 1}, {"declared": {"ms", "Ms"}}, {}),
-        ({"ms": 9, "Ms": 1}, {"by_source": {"main": {"ms", "Ms"}}}, {}),
+        ({"ms": 9, "Ms": 1}, {"tables": [{"ms", "Ms"}]}, {}),
+        ({"fox": 1, "Fox": 9}, {"tables": [{"fox"}, {"Fox"}]}, {"Fox": "fox"}),
+        ({"Dust": 1}, {"issued": {"Dust"}, "ignore": {"dust"}}, {"Dust": "dust"}),
         ({"Cub": 1}, {"rename": {"cub": "fox"}}, {"Cub": "cub"}),
     ],
 )
 def test_spellings_merge_in_the_documented_order(counts, policy, merged):
-    blank = {"declared": set(), "by_source": {}, "issued": set(), "rename": {}, "ignore": set()}
-    assert vocabulary(counts, LabelPolicy(**blank | policy)).spelling == merged
+    settings = {"declared": set(), "tables": [], "issued": set(), "rename": {}, "ignore": set()} | policy
+    assert vocabulary(counts, settings.pop("tables"), LabelPolicy(**settings)).spelling == merged
 
 
 def test_declared_classes_rename_and_ignore(voc):
@@ -84,7 +88,7 @@ def test_ids_are_append_only_from_version_to_version(voc):
 )
 def test_published_ids_survive_a_change_of_config(settings, ids):
     assert ids_after({"fox": 1, "owl": 2}, **settings) == ids
-    assert ids_after(ids, **settings) == ids
+    assert ids_after(ids, renames=settings.get("rename", {}), **settings) == ids
 
 
 @pytest.mark.parametrize("listed", ["owl\nfox\n", "fox\nbat\nowl\n", "1:fox\n3:owl\n", "1:fox\n2:bat\n"])
@@ -92,6 +96,12 @@ def test_renumbering_is_an_error(tmp_path, listed):
     (tmp_path / "names.txt").write_text(listed)
     with pytest.raises(ConfigError, match="Ids never change"):
         ids_after({"fox": 1, "owl": 2}, classes=str(tmp_path / "names.txt"))
+
+
+def test_chained_rename_moves_nothing_in_a_second_build(voc):
+    voc.add("a", [thing("0"), thing("1")])
+    labels = {"rename": {"0": "1", "1": "2", "2": "3"}}
+    assert build(voc.root, labels=labels).classes == build(voc.root, labels=labels).classes == {"1": 1, "2": 2}
 
 
 def test_first_ids_follow_the_config_and_else_the_source():

@@ -32,6 +32,8 @@ LAYOUTS = {
     "nested": {(f"JPEGImages/clip {n}", f"Annotations/clip {n}"): "train" for n in range(3)},
     "annotations_below": {("photos", "photos/outputs"): "train"},
     "images_below": {("export/images", "export"): "train"},
+    "named_pairs": {(f"{split}_images", f"{split}_annotations"): split for split in ("train", "test")},
+    "one_level_down": {("images", "annotations/xmls"): "train"},
     "trainval_alone": {("trainval", "trainval"): "trainval", ("test", "test"): "test"},
 }
 
@@ -52,7 +54,7 @@ def test_layout_pairs_folder_for_folder_though_names_repeat(voc, name):
 def test_masks_beside_the_images_are_not_taken_for_them(voc):
     voc.add("a", at=("pictures", "boxes")).put("masks/a.png", saved(scene("mask"), "PNG"))
     layout = layout_of(voc.root)
-    assert layout.images_for == {"boxes": "pictures"}
+    assert layout.folders == {"boxes": "pictures"}
     assert "masks/" in " ".join(layout.notes)
 
 
@@ -84,7 +86,7 @@ def test_two_candidates_are_never_chosen_between_in_silence(voc, folders, words)
 
 def test_source_with_no_dataset_says_what_it_holds(voc):
     voc.add("a", xml="<project/>", at=("", "")).put("voc.zip", b"PK")
-    with pytest.raises(ConfigError, match=r"found no voc or cifar dataset.*1 image file.*such as voc\.zip"):
+    with pytest.raises(ConfigError, match=r"found no labelled dataset.*1 image file.*such as voc\.zip"):
         layout_of(voc.root)
 
 
@@ -205,6 +207,30 @@ def test_lists_apply_to_xml_beside_the_images_and_yield_to_the_split_setting(voc
     voc.put("test.txt", "b\n")
     assert splits_of(build(voc.root)) == {"data/a.jpg": "train", "data/b.jpg": "test"}
     assert set(splits_of(build(voc.root, source={"split": "extra"})).values()) == {"extra"}
+
+
+@pytest.mark.parametrize("folders", [("images/train", "images/val"), ("JPEGImages-train", "JPEGImages-val")])
+def test_one_folder_of_annotations_may_serve_a_folder_for_each_split(voc, folders):
+    for number in range(40):
+        voc.add(f"n{number}", at=(folders[number == 39], "xml"))
+    assert build(voc.root).summary["splits"] == {"train": 39, "val": 1}
+
+
+def test_lists_far_above_name_samples_by_bare_name_or_by_path(voc):
+    voc.add("A", at=("2007/JPEGImages/x", "2007/Annotations/x")).add("b", at=("2007/JPEGImages", "2007/Annotations"))
+    voc.add("b", at=("2012/JPEGImages", "2012/Annotations")).add("c", at=("2012/JPEGImages", "2012/Annotations"))
+    voc.put("train_list.txt", "a 1 1\n/old/2012/JPEGImages/b.jpg\n")
+    voc.put("val_list.txt", "2007/JPEGImages/b.jpg 2007/Annotations/b.xml\nAnnotations/c.xml\n")
+    assert splits_of(build(voc.root)) == {
+        **dict.fromkeys(("2007/JPEGImages/x/A.jpg", "2012/JPEGImages/b.jpg"), "train"),
+        **dict.fromkeys(("2007/JPEGImages/b.jpg", "2012/JPEGImages/c.jpg"), "val"),
+    }
+
+
+def test_folder_whose_first_images_are_gone_is_still_read(voc):
+    for number in range(40):
+        voc.add(f"n{number:02}", image=None if number < 20 else photo(str(number)), at=("pics", "xml"))
+    assert build(voc.root).summary["findings"] == {"image-missing": 20}
 
 
 def test_output_inside_the_source_is_not_read_as_part_of_it(voc):

@@ -11,7 +11,7 @@ import xxhash
 from drawing import Voc, thing
 from harness import build, run_json, validate
 
-from shardsmith.records import example
+from shardsmith.records import framing
 
 PART = "train-00000-of-00001"
 SHARD = f"{PART}.tfrecord"
@@ -192,8 +192,8 @@ def test_validate_command_exits_1_and_names_the_problem(version):
 
 def test_build_that_fails_verification_is_not_published_even_when_forced(voc, monkeypatch):
     first = build(voc.add("a").root)
-    framed = example.framed
-    monkeypatch.setattr(example, "framed", lambda record: (*framed(record)[:2], bytes(4)))
+    framed = framing.framed
+    monkeypatch.setattr(framing, "framed", lambda record: (*framed(record)[:2], bytes(4)))
     second = build(voc.root, force=True)
     assert (second.status, second.summary["exit_code"]) == ("failed", 3)
     assert "fails its checksum" in second.error

@@ -1,15 +1,15 @@
 """Gates: shares of a whole dataset, beyond which a build is refused."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from shardsmith.build.tally import Tally, Topic
 from shardsmith.config.model import Gates
 from shardsmith.errors import ConfigError
 from shardsmith.sources.names import is_evaluation
-from shardsmith.text import nearest
-from shardsmith.versions.summary import Gate
+from shardsmith.text import counted, nearest
+from shardsmith.versions.summary import Gate, Summary
 
 NAMES = tuple(Gates.model_fields)
 
@@ -68,3 +68,18 @@ def evaluate(tally: Tally, limits: Gates, waived: Collection[str]) -> list[Gate]
         is_waived = not passed and name in waived
         gates.append(Gate(name=name, passed=passed, waived=is_waived, measured=share, limit=limit, message=message))
     return gates
+
+
+def refusal(summary: Summary, overrides: Mapping[str, str]) -> str | None:
+    """Why the data may not be published, if it may not. Only gates can be waived."""
+    reasons = [f"{gate.name}: {gate.message}" for gate in summary.gates if not gate.passed and not gate.waived]
+    for rule in summary.rules:
+        if overrides.get(rule.rule) == "fail":
+            first = f"{rule.examples[0].file}: {rule.examples[0].message}"
+            reasons.append(
+                f"{rule.rule} is set to `fail` in `rules`, and has {counted(rule.count, 'finding')}. {first}."
+            )
+    if not summary.splits:
+        rules = ", ".join(f"{count:,} {rule}" for rule, count in summary.findings.items()) or "none"
+        reasons.insert(0, f"No sample is fit to be written, so there is nothing to publish. Findings: {rules}.")
+    return "\n".join(reasons) or None

@@ -1,5 +1,6 @@
 """The first steps of the build job: from the listing to samples, and from paired samples to verdicts."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -7,9 +8,11 @@ from shardsmith.build.spec import BuildSpec
 from shardsmith.build.tally import Tally, Topic
 from shardsmith.formats.layout import Role
 from shardsmith.rules.apply import Rulebook, examine
-from shardsmith.rules.labels import Vocabulary
+from shardsmith.rules.labels import Vocabulary, vocabulary
 from shardsmith.rules.selection import exclusion_of
-from shardsmith.samples import File, ListEntry, Sample, Status
+from shardsmith.samples import ClassTable, File, Finding, ListEntry, Sample, Status
+from shardsmith.sources.names import split_of_file
+from shardsmith.versions.classes import with_tables
 
 _BATCH_FILES = 250
 _OWN_BATCH_BYTES = 1 << 20
@@ -21,6 +24,11 @@ class Batch(NamedTuple):
     source: str
     role: Role
     files: list[File]
+
+
+class Classes(NamedTuple):
+    words: Vocabulary
+    ids: dict[str, int]
 
 
 def pages(source: str, spec: BuildSpec) -> Iterator[tuple[str, int]]:
@@ -40,20 +48,38 @@ def batches(page: tuple[str, int], spec: BuildSpec) -> Iterator[Batch]:
         yield from (Batch(page[0], role, taken[at : at + _BATCH_FILES]) for at in range(0, len(taken), _BATCH_FILES))
 
 
-def read_batch(batch: Batch, spec: BuildSpec, tally: Tally) -> Iterator[Sample | ListEntry]:
-    """Images become samples with no annotation, unopened. Files of labels go to the format's reader."""
+def read_batch(batch: Batch, spec: BuildSpec, tally: Tally) -> Iterator[Sample | ListEntry | Finding]:
+    """Images become samples, unopened. Files of labels go to the format's reader."""
+    layout = spec.sources[batch.source].layout
     for file in batch.files:
-        if batch.role is Role.IMAGE:
-            tally.add(Topic.INPUT_IMAGES)
-            yield Sample(batch.source, file.path, image=file)
-            continue
-        tally.add(Topic.OPENED)
-        for entry in spec.sources[batch.source].layout.read(file, spec.book.limits):
+        tally.add(Topic.OPENED, count=batch.role is Role.LABELS)
+        for entry in layout.read(file) if batch.role is Role.LABELS else [layout.image(file)]:
+            if isinstance(entry, ClassTable):
+                for number, name in entry.names.items():
+                    tally.add(Topic.DECLARED, batch.source, entry.file, str(number), name)
+                continue
             if isinstance(entry, Sample):
                 tally.add(Topic.INPUT_IMAGES, count=entry.image is not None)
                 for item in entry.objects:
                     tally.add(Topic.LABELS, item.label)
+            tally.add(Topic.WITHHELD, count=isinstance(entry, Finding))
             yield entry
+
+
+def settle_classes(tally: Tally, spec: BuildSpec) -> Classes:
+    """Spellings, and the ids of all classes but those that are only learned from what is written."""
+    found: dict[tuple[str, str], dict[int, str]] = defaultdict(dict)
+    for (source, file, number, name), _ in tally.rows(Topic.DECLARED):
+        found[source, file][int(number)] = name
+    tables = []
+    for name, listed in spec.sources.items():
+        files = sorted(
+            (file for source, file in found if source == name), key=lambda file: (split_of_file(file) != "train", file)
+        )
+        tables += [*(table.names for table in listed.layout.tables), *(found[name, file] for file in files)]
+    words = vocabulary(tally.by(Topic.LABELS), [table.values() for table in tables], spec.policy)
+    known = dict(spec.known_classes)
+    return Classes(words, known if spec.policy.declared else with_tables(known, tables, words.class_of, spec.book.task))
 
 
 def is_whole(entry: Sample | ListEntry) -> bool:
@@ -67,8 +93,14 @@ def examine_batch(paired: Sequence[Sample], book: Rulebook, words: Vocabulary) -
     for sample in samples:
         if isinstance(sample.image, File) and sample.facts and sample.facts.sha256:
             tally.add(Topic.OPENED)
+        if sample.embedded and sample.image == sample.embedded:
+            tally.add(Topic.INPUT_IMAGES)
         if sample.status is not Status.WRITTEN:
             tally.add(Topic.WITHHELD)
+        else:
+            tally.add(Topic.COMPARABLE, sample.splits[0], count=bool(sample.facts and sample.facts.look))
+            for item in (item for item in sample.kept_objects if item.keypoints):
+                tally.add(Topic.KEYPOINTS, str(len(item.keypoints) // 3))
         for split in sample.splits:
             if sample.image or sample.annotation:
                 tally.add(Topic.PRESENT, sample.source, split)
@@ -77,7 +109,7 @@ def examine_batch(paired: Sequence[Sample], book: Rulebook, words: Vocabulary) -
         if sample.status is Status.SKIPPED:
             if entry := exclusion_of(sample, book.exclude):
                 tally.add(Topic.EXCLUSIONS, entry)
-        elif sample.annotation:
+        elif sample.annotation or (sample.image):
             tally.add(Topic.LABELLED, sample.source)
             tally.add(Topic.QUARANTINED, sample.source, count=sample.status is Status.QUARANTINED)
             boxes = [item for item in sample.objects if item.box and not item.ignored]

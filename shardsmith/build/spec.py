@@ -7,12 +7,15 @@ from shardsmith import storage
 from shardsmith.config.model import Config, Output
 from shardsmith.errors import ConfigError
 from shardsmith.formats.detect import detect
-from shardsmith.formats.layout import Layout
+from shardsmith.formats.layout import Context, Layout
 from shardsmith.rules.apply import Rulebook
 from shardsmith.rules.labels import LabelPolicy
+from shardsmith.rules.reference import check_overrides
+from shardsmith.rules.splitting import Splitter
 from shardsmith.samples import Task
+from shardsmith.sources.gather import source_files
 from shardsmith.sources.listing import Listing
-from shardsmith.sources.tree import list_source
+from shardsmith.sources.tree import list_files
 from shardsmith.versions import classes, paths
 from shardsmith.versions.catalog import Catalog
 from shardsmith.versions.paths import VersionFolder
@@ -32,14 +35,13 @@ class BuildSpec:
     book: Rulebook
     policy: LabelPolicy
     known_classes: Mapping[str, int]
-    output: Output
     folder: VersionFolder
     scratch: str
 
 
-def check_places(config: Config) -> None:
-    """Refuses a config whose places cannot work, before anything is started or written."""
-    storage.require_conditional_writes(config.out)
+def check_config(config: Config) -> None:
+    """Refuses a config that cannot work, before anything is started or written."""
+    check_overrides(config.rules)
     out = storage.real(config.out)
     if storage.find(out):
         raise ConfigError(f"{config.out} is a file. The output needs a folder of its own.")
@@ -51,33 +53,60 @@ def check_places(config: Config) -> None:
             raise ConfigError(f"{source.path} is both a source and where the output goes. Choose another `out`.")
 
 
-def prepare(config: Config, catalog: Catalog, version: str) -> BuildSpec:
-    """Lists the sources, detects their formats and settles what can be known of the classes."""
-    scratch = paths.scratch_folder(config.out, version)
+def list_sources(config: Config, work: str, scratch: str) -> dict[str, ListedSource]:
+    """Lists the sources, and detects their formats. `work` is the root under which archives are unpacked."""
+    listed = classes.listed_classes(config.labels)
+    class_names = {at if number is None else number: name for at, (number, name) in enumerate(listed)}
+    # Where the config speaks of classes by number, it has said what the numbers mean.
+    is_by_number = any(name.isdigit() for name in (*config.labels.rename, *config.labels.ignore, *class_names.values()))
+    context = Context(config.limits, config.output, scratch, {} if is_by_number else class_names)
     sources = {}
     for number, source in enumerate(config.sources):
-        tree = list_source(source, config, f"{scratch}/listing-{number}")
-        sources[source.name] = ListedSource(detect(tree, source), tree.listing, tree.files, tree.size)
-    layouts = {name: source.layout for name, source in sources.items()}
-    task = _shared_task(layouts)
+        tree = list_files(source_files(source, config, paths.archive_cache(work)), f"{scratch}/listing-{number}")
+        sources[source.name] = ListedSource(detect(tree, source, context), tree.listing, tree.files, tree.size)
+    return sources
+
+
+def prepare(config: Config, catalog: Catalog, version: str, work: str | None = None) -> BuildSpec:
+    """Works out a build whose files go under `work`, which is the output root unless this is only a check."""
+    work = work or config.out
+    scratch = paths.scratch_folder(work, version)
+    sources = list_sources(config, work, scratch)
+    task = _shared_task({name: source.layout for name, source in sources.items()})
+    _check_output(config.output, task, [source.layout for source in sources.values()])
     declared = classes.declared_classes(config.labels, task)
-    by_source = [layout.classes for layout in layouts.values()]
-    known = classes.known_classes(catalog, config.labels, declared, by_source, task)
+    known = classes.known_classes(catalog, config.labels, declared, task)
     return BuildSpec(
         sources=sources,
-        book=Rulebook(task, {one.name: one for one in config.sources}, frozenset(config.exclude), config.limits),
+        book=Rulebook(
+            task=task,
+            sources={source.name: source for source in config.sources},
+            exclude=frozenset(config.exclude),
+            splitter=Splitter(config.splits, config.split_group),
+            overrides=config.rules,
+            output=config.output,
+            limits=config.limits,
+        ),
         policy=LabelPolicy(
             declared=frozenset(declared.ids),
-            by_source={name: frozenset(layout.classes.values()) for name, layout in layouts.items()},
             issued=frozenset(known),
             rename=config.labels.rename,
             ignore=frozenset(config.labels.ignore),
+            merges_variants=config.rules.get("label-variant") != "keep",
         ),
         known_classes=known,
-        output=config.output,
-        folder=VersionFolder.of(config.out, version),
+        folder=VersionFolder.of(work, version),
         scratch=scratch,
     )
+
+
+def _check_output(output: Output, task: Task, layouts: list[Layout]) -> None:
+    if task is Task.CLASSIFICATION and (output.masks or output.keypoints):
+        raise ConfigError("output.masks and output.keypoints are for objects, and the source labels whole images.")
+    if output.source_id == "native" and (others := [one.source for one in layouts if one.source.format != "coco"]):
+        raise ConfigError(
+            f"output.source_id: native takes COCO's image ids, and {others[0].name} is {others[0].format}."
+        )
 
 
 def _shared_task(layouts: Mapping[str, Layout]) -> Task:

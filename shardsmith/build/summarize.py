@@ -52,6 +52,8 @@ def with_result(summary: Summary, spec: BuildSpec, result: BuildResult) -> Summa
             "shards": by_split(Topic.SHARDS),
             "shard_bytes": by_split(Topic.SHARD_BYTES),
             "classes": [ClassCount(id=number, name=name, objects=objects[name]) for number, name in classes],
+            "masks": spec.book.output.masks,
+            "keypoints": result.keypoints,
             "input_images": tally.total(Topic.INPUT_IMAGES),
             "samples": {status.value: tally.by(Topic.STATUSES)[status.value] for status in Status},
             "findings": dict(tally.by(Topic.FINDINGS)),
@@ -70,11 +72,18 @@ def _rule_counts(tally: Tally) -> Iterator[RuleCount]:
 
 def _notes(tally: Tally, spec: BuildSpec) -> Iterator[str]:
     if (splits := tally.by(Topic.RECORDS)) and not any(map(is_evaluation, splits)):
-        yield f"There is no evaluation split: every record is in {' or '.join(splits)}."
+        yield f"There is no evaluation split: every record is in {' or '.join(splits)}. `splits` in a config makes one."
     if idle := sorted(spec.book.exclude - tally.by(Topic.EXCLUSIONS).keys()):
         example = f"{next(iter(spec.sources))}/JPEGImages/a.jpg"
         yield f"`exclude` matches no sample for {some(map(quoted, idle))}. A sample id looks like {example}."
-    labels = {label.lower() for label in (*tally.by(Topic.LABELS), *spec.policy.rename.values())}
+    labels = {
+        label.lower()
+        for label in (
+            *tally.by(Topic.LABELS),
+            *(key[3] for key, _ in tally.rows(Topic.DECLARED)),
+            *spec.policy.rename.values(),
+        )
+    }
     for setting, named in (("rename", spec.policy.rename), ("ignore", spec.policy.ignore)):
         if idle := sorted(name for name in named if name.lower() not in labels):
             yield f"labels.{setting} matches no label for {some(map(quoted, idle))}."

@@ -9,7 +9,7 @@ from msgspec import Struct, field
 
 from shardsmith.samples import Finding
 
-_EXAMPLES = 3
+_EXAMPLES = 5
 
 
 class Topic(StrEnum):
@@ -18,6 +18,8 @@ class Topic(StrEnum):
     INPUT_IMAGES = auto()
     OPENED = auto()
     LABELS = auto()  # label, as the source spells it
+    DECLARED = auto()  # source, file, id, name
+    KEYPOINTS = auto()  # how many an object has
     LABELLED = auto()  # source
     QUARANTINED = auto()  # source; of the labelled samples
     BOXES = auto()  # source
@@ -25,7 +27,8 @@ class Topic(StrEnum):
     EXCLUSIONS = auto()  # entry of `exclude`
     PRESENT = auto()  # source, split; samples with an image or an annotation
     LISTED_ONLY = auto()  # source, split, list; samples with neither
-    WITHHELD = auto()
+    WITHHELD = auto()  # and findings about no sample
+    COMPARABLE = auto()  # split; samples with a perceptual hash
     CLAIMED = auto()  # split; samples fit to be written, before leaks are withheld
     LEAKED = auto()  # split
     RECORDS = auto()  # split

@@ -1,91 +1,86 @@
 """Reads a config from YAML or from command-line flags, and words what is wrong with it."""
 
 import posixpath
-import re
-from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, ClassVar, get_args
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, get_args
 
 import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from shardsmith import storage
-from shardsmith.config.model import Config, Section
-from shardsmith.errors import ConfigError
+from shardsmith.config.model import Config, Limits, Section
+from shardsmith.errors import ConfigError, DataError
+from shardsmith.parsing import load_yaml
+from shardsmith.sources.names import before_wildcard
 from shardsmith.text import nearest, quoted
 
-_NULL = "tag:yaml.org,2002:null"
-_MERGE = "tag:yaml.org,2002:merge"
+
+class Flags(NamedTuple):
+    """What the command line says, which wins over a config file. Its paths start at the working folder."""
+
+    out: str | None = None
+    format: str | None = None
+    annotations: Sequence[str] = ()
+    images: str | None = None
+    runner: str | None = None
+    runner_options: Mapping[str, Any] | None = None
 
 
-class _TextLoader(yaml.SafeLoader):
-    """Leaves scalars as typed, so that classes named `007` or `no` survive. The model converts the numbers."""
-
-    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    raise yaml.MarkedYAMLError(problem=f"`{key.value}` is given twice", problem_mark=key.start_mark)
-                seen.add(key.value)
-        return super().construct_mapping(node, deep)
-
-
-_TextLoader.add_implicit_resolver(_NULL, re.compile("^(?:~|null|)$"), ["~", "n", ""])
-_TextLoader.add_implicit_resolver(_MERGE, re.compile("^<<$"), ["<"])
-
-
-def load_config(
-    target: str,
-    *,
-    out: str | None = None,
-    source_format: str | None = None,
-    runner: str | None = None,
-    runner_options: Mapping[str, Any] | None = None,
-) -> Config:
-    """The config for a YAML file, or for a source that needs none. The keyword arguments win over the file."""
+def load_config(target: str, flags: Flags | None = None, *, default_out: str | None = None) -> Config:
+    """The config for a YAML file, or for a source that needs none."""
+    out, source_format, annotations, images, runner, runner_options = flags or Flags()
     uri = storage.resolve(target)
     is_file = storage.find(uri) is not None
     if not is_file and not storage.is_folder(uri):
         raise ConfigError(f"{target}: no such file or folder. Name a dataset's folder, an archive or a YAML config.")
     if is_file and uri.lower().endswith((".yaml", ".yml")):
         settings, root = _parse(target, storage.read(uri))
-    elif out is None:
+    elif out is None and default_out is None:
         raise ConfigError(f"Say where the dataset built from {target} should go: add --out FOLDER.")
     else:
         settings, root = {"sources": [{"path": uri}]}, None
-    if out is not None:
-        settings["out"] = storage.resolve(out)
+    if out is not None or (default_out is not None and not settings.get("out")):
+        settings["out"] = storage.resolve(out or default_out or "")
 
     settings = _validated(settings, target if root else "", root).model_dump()
     folder = posixpath.dirname(uri)
     settings["out"] = storage.resolve(settings["out"], folder)
     if isinstance(settings["labels"]["classes"], str):
         settings["labels"]["classes"] = storage.resolve(settings["labels"]["classes"], folder)
+    if len(settings["sources"]) > 1 and (source_format or annotations or images):
+        raise ConfigError(f"{target} has several sources, so set `format`, `annotations` and `images` in each of them.")
     for source in settings["sources"]:
         source["path"] = storage.resolve(source["path"], folder)
         source["format"] = source_format or source["format"]
+        start = "" if annotations else folder
+        source["annotations"] = [_located(path, source["path"], start) for path in annotations or source["annotations"]]
+        if path := images or source["images"]:
+            source["images"] = _located(path, source["path"], "" if images else folder)
     settings["runner"]["name"] = runner or settings["runner"]["name"]
     settings["runner"]["options"].update(runner_options or {})
     return _validated(settings, "", None)
 
 
+def _located(path: str, source: str, start: str) -> str:
+    """A source's `annotations` or `images`: inside the source if it is there, and else from `start`."""
+    inside, outside = storage.resolve(path, source), storage.resolve(path, start)
+    for uri in (inside, outside):
+        fixed = uri if storage.find(uri) or storage.is_folder(uri) else before_wildcard(uri)
+        if storage.find(fixed) or storage.is_folder(fixed):
+            return uri
+    return inside if storage.find(source) else outside  # Only unpacking can tell what an archive holds.
+
+
 def _parse(file: str, content: bytes) -> tuple[dict[str, Any], yaml.Node]:
     try:
-        loader = _TextLoader(content)
-        root = loader.get_single_node()
-        settings = loader.construct_document(root) if root else None
-    except yaml.MarkedYAMLError as error:
-        line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise ConfigError(f"{file}{line}: {error.problem}. Mend the YAML there.") from error
-    except yaml.YAMLError as error:
-        raise ConfigError(f"{file}: not UTF-8 or UTF-16 text. Save it as UTF-8.") from error
-    except (RecursionError, ValueError) as error:
-        raise ConfigError(f"{file}: cannot be read as settings ({error}). Mend the YAML.") from error
+        settings, root = load_yaml(content, file, Limits().nesting)
+    except DataError as error:
+        raise ConfigError(str(error)) from error
     if root is None or not isinstance(settings, dict):
         raise ConfigError(f"{file}: holds no settings. A config needs at least `sources:` and `out:`.")
+    if "names" in settings and "sources" not in settings:
+        raise ConfigError(f"{file} describes a YOLO dataset, and is not a config. Name the folder that it lies in.")
     return settings, root
 
 

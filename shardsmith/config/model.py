@@ -7,8 +7,10 @@ from typing import Annotated, Any, Literal, Self
 import webencodings
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, model_validator
 
+from shardsmith.sources.names import split_named
 from shardsmith.text import normal_name, normal_path
 
+_ALIASES = {"cp936": "gbk", "cp932": "shift_jis", "cp949": "euc-kr", "cp950": "big5", "utf-8-sig": "utf-8"}
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _SECRET_OPTION = re.compile("token|secret|password|credential|key", re.IGNORECASE)
 _SECRET_IN_URL = re.compile(r"(?<=://)[^/@]*:[^/@]*@|\?.*")
@@ -23,13 +25,14 @@ def _duration(value: object) -> object:
 
 
 def _encoding(label: str) -> str:
-    for spelling in (label, label.replace("-", ""), label.replace("_", "-")):
+    for spelling in (label, label.replace("-", ""), label.replace("_", "-"), _ALIASES.get(label.lower(), "")):
         if encoding := webencodings.lookup(spelling):
             return str(encoding.name)
     raise ValueError("not an encoding; try a name such as utf-8, gbk, shift_jis or windows-1252")
 
 
 def _split(name: str) -> str:
+    name = split_named(name) or name
     if name == "all" or not re.fullmatch("[a-z0-9_]+", name):
         raise ValueError("a split's name has lower-case letters, digits and _ only, and is not `all`")
     return name
@@ -41,12 +44,33 @@ def _source_name(name: str) -> str:
     return name
 
 
+def _whole(shares: dict[str, float]) -> dict[str, float]:
+    if shares and abs(sum(shares.values()) - 1) > 1e-6:
+        raise ValueError(f"the shares add up to {sum(shares.values()):g}, and should add up to 1")
+    return shares
+
+
+def _pattern(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        raise ValueError(f"not a regular expression: {error}") from error
+    return pattern
+
+
 def _excluded(entry: str) -> str:
     return entry.lower() if re.fullmatch("[0-9a-fA-F]{64}", entry) else normal_path(entry)
 
 
 Text = Annotated[str, Field(min_length=1)]
 ClassName = Annotated[str, AfterValidator(normal_name), Field(min_length=1)]
+SplitName = Annotated[str, AfterValidator(_split)]
+Format = Literal["voc", "coco", "yolo", "csv", "labelme", "cvat", "kitti", "folders", "cifar", "idx", "tfrecord"]
+Column = Literal[
+    "filename", "label", "split", "confidence", "width", "height",
+    "xmin", "ymin", "xmax", "ymax", "x_center", "y_center", "box_width", "box_height",
+    "difficult", "truncated", "is_crowd", "group_of",
+]  # fmt: skip
 Share = Annotated[float, Field(ge=0, le=1)]
 Bytes = Annotated[ByteSize, Field(gt=0)]
 
@@ -65,12 +89,16 @@ class Section(BaseModel):
 class Source(Section):
     name: Annotated[str, AfterValidator(_source_name)] = "main"
     path: Text
-    format: Literal["voc", "cifar"] | None = None
-    split: Annotated[str, AfterValidator(_split)] | None = None
+    format: Format | None = None
+    annotations: Annotated[list[Text], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)] = []
+    images: Text | None = None
+    split: SplitName | None = None
     encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8"
     one_based: bool = False
     exif_frame: Literal["displayed", "stored"] | None = None
     on_size_mismatch: Literal["quarantine", "trust-image", "rescale"] = "quarantine"
+    columns: dict[Column, Text] = {}
+    units: Literal["pixels", "fractions"] | None = None
 
 
 class Labels(Section):
@@ -88,6 +116,9 @@ class Gates(Section):
 class Output(Section):
     shard_size: Bytes = ByteSize(128 << 20)
     seed: int = 0
+    masks: bool = False
+    keypoints: bool = False
+    source_id: Literal["hash", "native"] = "hash"
 
 
 class Limits(Section):
@@ -95,6 +126,7 @@ class Limits(Section):
     image_bytes: Bytes = ByteSize(512 << 20)
     annotation_bytes: Bytes = ByteSize(64 << 20)
     objects_per_image: Annotated[int, Field(gt=0)] = 100_000
+    nesting: Annotated[int, Field(gt=0, le=200)] = 100  # The parsers go no deeper than 200.
     archive_expansion: Annotated[int, Field(gt=0)] = 1000
 
 
@@ -114,6 +146,9 @@ class Config(Section):
     sources: Annotated[list[Source], Field(min_length=1)]
     labels: Labels = Labels()
     exclude: list[Annotated[Text, AfterValidator(_excluded)]] = []
+    splits: Annotated[dict[SplitName, Share], AfterValidator(_whole)] = {}
+    split_group: Annotated[Text, AfterValidator(_pattern)] | None = None
+    rules: dict[str, Literal["keep", "quarantine", "fail"]] = {}
     gates: Gates = Gates()
     output: Output = Output()
     limits: Limits = Limits()
@@ -123,6 +158,12 @@ class Config(Section):
     def _sources_have_their_own_names(self) -> Self:
         if len({source.name for source in self.sources}) < len(self.sources):
             raise ValueError("from the second source on, each needs a `name` of its own")
+        return self
+
+    @model_validator(mode="after")
+    def _groups_need_splits(self) -> Self:
+        if self.split_group and not self.splits:
+            raise ValueError("`split_group` keeps samples together when `splits` shares them out, so set `splits` too")
         return self
 
     @property

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardsmith.config.model import Limits, Source
-from shardsmith.errors import ConfigError, DataError
+from shardsmith.config.model import Source
+from shardsmith.errors import DataError
 from shardsmith.formats import pickles
-from shardsmith.formats.layout import Layout, Role
-from shardsmith.samples import File, Object, Pixels, Sample, Task
+from shardsmith.formats.layout import Context, Layout, Role, UnusableError
+from shardsmith.samples import ClassTable, File, Object, Pixels, Sample, Task
 from shardsmith.sources import names
 from shardsmith.sources.listing import read_file
 from shardsmith.sources.tree import Tree
@@ -52,8 +52,9 @@ class CifarLayout(Layout):
     def role(self, path: str) -> Role | None:
         return Role.LABELS if path in self.batches else None
 
-    def read(self, file: File, limits: Limits) -> Iterator[Sample]:
-        split = self.source.split or ("test" if names.name_of(file.path).lower().startswith("test") else "train")
+    def read(self, file: File) -> Iterator[Sample]:
+        split = "test" if names.name_of(file.path).lower().startswith("test") else "train"
+        classes = self.tables[0].names
         items = _binary_items(file, self.label_bytes) if self.label_bytes else _pickled_items(file)
         for number, item in enumerate(items):
             yield Sample(
@@ -61,13 +62,17 @@ class CifarLayout(Layout):
                 f"{file.path}#{number}",
                 image=item.pixels,
                 annotation=file.path,
-                objects=(Object(self.classes.get(item.label, str(item.label)), f"#{number}"),),
+                objects=(
+                    Object(
+                        classes.get(item.label, str(item.label)), f"#{number}", undeclared=item.label not in classes
+                    ),
+                ),
                 coarse_label=item.coarse_label,
                 splits=(split,),
             )
 
 
-def find(tree: Tree, source: Source) -> Layout | None:
+def find(tree: Tree, source: Source, context: Context) -> Layout | None:
     found = [
         (folder, edition, batches)
         for folder in sorted({*tree.having(""), *tree.having("bin")})
@@ -76,7 +81,8 @@ def find(tree: Tree, source: Source) -> Layout | None:
     ]
     if len(found) > 1:
         copies = some(f"{edition.title} in {names.shown(folder)}" for folder, edition, _ in found)
-        raise ConfigError(f"{source.path} holds {copies}. Name a folder that holds just one of them.")
+        labelled = max(sum(file.size // _PIXEL_BYTES for file in batches) for _, _, batches in found)
+        raise UnusableError(f"it holds {copies}. Name a folder that holds just one of them.", labelled)
     if not found:
         return None
     [(folder, edition, batches)] = found
@@ -85,14 +91,19 @@ def find(tree: Tree, source: Source) -> Layout | None:
     numbers = {int(match[1]) for file in batches if (match := re.search(r"_(\d{1,4})(\.bin)?$", file.path))}
     if gaps := sorted(set(range(1, max(numbers, default=0))) - numbers):
         notes.append(f"The training batches skip a number: {some(map(str, gaps))}. Check that the copy is whole.")
+    beside = tree.files_in(folder, "bin" if edition.label_bytes else "")
+    if strays := [
+        file.path for file in beside if "batch" in file.path.lower().rpartition("/")[2] and file not in batches
+    ]:
+        notes.append(f"Left unused: {some(sorted(strays))}. Batches are named as {names.name_of(batches[0].path)} is.")
+    numbered = context.class_names or {number: str(number) for number in range(edition.classes)}
     return CifarLayout(
         source=source,
+        context=context,
         task=Task.CLASSIFICATION,
         description=f"{edition.title}, {counted(len(batches), 'batch', 'batches')} in {names.shown(folder)}",
         labelled=sum(max(1, file.size // _PIXEL_BYTES) for file in batches),
-        classes=_class_names(names_file, edition, source)
-        if names_file
-        else {n: str(n) for n in range(edition.classes)},
+        tables=(ClassTable("", _class_names(names_file, edition, source) if names_file else numbered),),
         notes=tuple(notes),
         batches=frozenset(file.path for file in batches),
         label_bytes=edition.label_bytes,

@@ -3,30 +3,55 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from shardsmith.config.model import Source
+from shardsmith.config.model import Format, Source
 from shardsmith.errors import ConfigError
-from shardsmith.formats import cifar, voc
-from shardsmith.formats.layout import Layout, Role
-from shardsmith.sources import archives
+from shardsmith.formats import cifar, coco, csv, cvat, folders, idx, kitti, labelme, tfrecord, voc, yolo
+from shardsmith.formats.layout import Context, Layout, Role, UnusableError
+from shardsmith.sources import archives, names
 from shardsmith.sources.names import IMAGE, shown
 from shardsmith.sources.tree import Tree
 from shardsmith.text import counted, some
 
 # A tie goes to the earlier row.
-FORMATS: dict[str, Callable[[Tree, Source], Layout | None]] = {"voc": voc.find, "cifar": cifar.find}
+FORMATS: dict[Format, Callable[[Tree, Source, Context], Layout | None]] = {
+    "voc": voc.find,
+    "coco": coco.find,
+    "yolo": yolo.find,
+    "csv": csv.find,
+    "labelme": labelme.find,
+    "cvat": cvat.find,
+    "kitti": kitti.find,
+    "folders": folders.find,
+    "cifar": cifar.find,
+    "idx": idx.find,
+    "tfrecord": tfrecord.find,
+}
+_UNSUPPORTED = {"createml": "CreateML JSON", "labeltxt/": "DOTA's oriented boxes", "via_region_data": "VIA JSON"}
 
 
-def detect(tree: Tree, source: Source) -> Layout:
+def detect(tree: Tree, source: Source, context: Context) -> Layout:
     """The layout that labels the most images. Its source names the format, and its notes say what was left unused."""
-    names = [source.format] if source.format else list(FORMATS)
-    candidates = (FORMATS[name](tree, source.model_copy(update={"format": name})) for name in names)
-    found = [layout for layout in candidates if layout]
+    found: dict[Format, Layout | UnusableError] = {}
+    for name in [source.format] if source.format else FORMATS:
+        try:
+            if layout := FORMATS[name](tree, source, context):
+                found[name] = replace(layout, source=source.model_copy(update={"format": name}))
+        except UnusableError as error:
+            found[name] = error
+    if len(found) > 1:
+        found.pop("folders", None)  # Beside annotations, folders are not classes.
     if not found:
-        raise ConfigError(f"{source.path}: found no {' or '.join(names)} dataset. {_seen(tree)}")
-    chosen = max(found, key=lambda layout: layout.labelled)
+        raise ConfigError(f"{source.path}: found no {source.format or 'labelled'} dataset. {_seen(tree)}")
+    chosen = max(found.values(), key=_weight) if len(found) > 1 else next(iter(found.values()))
+    if isinstance(chosen, UnusableError):
+        usable = [name for name, other in found.items() if isinstance(other, Layout)]
+        hint = f" The source also holds {some(usable)}: --format chooses one." if usable else ""
+        raise ConfigError(f"{source.path}: {chosen}{hint}")
     notes = [
-        f"Left unused: {other.description}. To build that instead, use --format {other.source.format}."
-        for other in found
+        f"Left unused: {other.description}. To build that instead, use --format {name}."
+        if isinstance(other, Layout)
+        else f"Left unused: {other}"
+        for name, other in found.items()
         if other is not chosen
     ]
     unused = [
@@ -38,6 +63,10 @@ def detect(tree: Tree, source: Source) -> Layout:
     return replace(chosen, notes=(*chosen.notes, *notes))
 
 
+def _weight(candidate: Layout | UnusableError) -> int:
+    return candidate.count_labelled() if isinstance(candidate, Layout) else candidate.labelled
+
+
 def _seen(tree: Tree) -> str:
     groups = sorted(
         (-count, path, kind) for path, folder in tree.folders.items() for kind, count in folder.counts.items() if count
@@ -45,6 +74,20 @@ def _seen(tree: Tree) -> str:
     if not groups:
         return "It holds no files. Check the path."
     seen = some((f"{counted(-count, f'{kind} file'.strip())} in {shown(path)}" for count, path, kind in groups), 6)
-    if packed := [tree.folders[path].examples[kind][0].path for _, path, kind in groups if kind in archives.EXTENSIONS]:
-        return f"It holds {seen}. To build an archive, name the archive itself, such as {packed[0]}."
-    return f"It holds {seen}. Name a folder that holds both the images and their annotations."
+    paths = [file.path for folder in tree.folders.values() for files in folder.examples.values() for file in files]
+    if known := next(
+        (title for mark, title in _UNSUPPORTED.items() if any(mark in path.lower() for path in paths)), None
+    ):
+        advice = f"It seems to be {known}, which is not supported. Export it as COCO, VOC or YOLO."
+    elif masks := [path for path in tree.having(IMAGE) if names.is_derived_folder(path)]:
+        advice = f"{shown(masks[0])} seems to hold masks, and semantic and panoptic masks are not supported."
+    elif packed := [
+        tree.folders[path].examples[kind][0].path for _, path, kind in groups if kind in archives.EXTENSIONS
+    ]:
+        advice = f"To build an archive, name the archive itself, such as {packed[0]}."
+    else:
+        advice = (
+            f"The formats are {', '.join(FORMATS)}. If images and annotations lie apart, use --images and "
+            "--annotations; if each folder is a class, use --format folders."
+        )
+    return f"It holds {seen}. {advice}"

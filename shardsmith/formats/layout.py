@@ -1,15 +1,16 @@
 """What every format provides.
 
-A format's module has `find(tree, source) -> Layout | None`, and one row in `detect.FORMATS`.
+A format's module has `find(tree, source, context) -> Layout | None`, and one row in `detect.FORMATS`.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import Enum, auto
 
-from shardsmith.config.model import Limits, Source
-from shardsmith.samples import File, ListEntry, Sample, Task
+from shardsmith.config.model import Limits, Output, Source
+from shardsmith.errors import ConfigError
+from shardsmith.samples import ClassTable, Entry, File, Finding, Sample, Task
 
 
 class Role(Enum):
@@ -17,15 +18,35 @@ class Role(Enum):
     LABELS = auto()  # Anything that `read` takes: an annotation file, a split list, a packed batch.
 
 
+class UnusableError(ConfigError):
+    """A format is there, but cannot be built as it stands. It matters only if no other labels more images."""
+
+    def __init__(self, message: str, labelled: int = 0) -> None:
+        super().__init__(message)
+        self.labelled = labelled
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    """What a reader may know of the config."""
+
+    limits: Limits
+    output: Output
+    scratch: str
+    class_names: dict[int, str]  # The config's, under its own numbers, for a source that has numbers only.
+
+
 @dataclass(frozen=True, kw_only=True)
 class Layout(ABC):
     """Where one format's files lie in a source, and how to read them. It travels to the workers, so it is small."""
 
     source: Source
+    context: Context
     task: Task
     description: str
-    labelled: int  # About how many images it labels.
-    classes: dict[int, str] = field(default_factory=dict)  # Those that the source declares, under its own ids.
+    labelled: int  # How many images it labels.
+    tables: tuple[ClassTable, ...] = ()  # Those that are known before its files are read.
+    findings: tuple[Finding, ...] = ()
     notes: tuple[str, ...] = ()
 
     @abstractmethod
@@ -33,5 +54,13 @@ class Layout(ABC):
         """What a listed file is to this layout, if anything."""
 
     @abstractmethod
-    def read(self, file: File, limits: Limits) -> Iterator[Sample | ListEntry]:
+    def read(self, file: File) -> Iterator[Entry]:
         """Reads a file of labels. A fault in one sample goes into that sample; one in a shared file is a DataError."""
+
+    def image(self, file: File) -> Sample:
+        """What an image's path alone says. The image is not opened."""
+        return Sample(self.source.name, file.path, image=file)
+
+    def count_labelled(self) -> int:
+        """`labelled`, for a format in which counting is too dear to do unless there is a rival."""
+        return self.labelled

@@ -37,7 +37,7 @@ class _Dtype:
         self.order = _text(state[1])
 
     def numbers(self, buffer: bytes) -> np.ndarray:
-        if not re.fullmatch(r"[iufSU]\d{1,3}", self.code):
+        if not re.fullmatch(r"[biufSU]\d{1,3}", self.code):
             raise UnreadablePickleError("it holds an array of neither numbers nor text")
         return np.frombuffer(buffer, np.dtype(self.order + self.code))
 

@@ -1,27 +1,34 @@
 """Untrusted XML: no entity is expanded, and nothing is fetched."""
 
+import codecs
+import functools
 import re
 
 import webencodings
 from lxml import etree
 
+from shardsmith.errors import DataError
+from shardsmith.parsing import too_deep
+
 Element = etree._Element
 
+_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _DECLARES_ENCODING = re.compile(rb"<\?xml[^>]*\bencoding\b")
 
 
-class UnreadableXmlError(Exception):
-    """The file cannot be trusted to say what its author meant."""
+def root_tag(head: str) -> str:
+    """The tag of the first element in a file's first text, in lower case."""
+    match = re.search(r"<(?:[\w.-]+:)?([^\W\d][\w.-]*)", re.sub(r"<!--.*?(-->|$)", "", head, flags=re.DOTALL))
+    return match[1].lower() if match else ""
 
 
-def parse(content: bytes, encoding: str) -> Element:
+def parse(content: bytes, encoding: str, file: str, nesting: int) -> Element:
     """The root element. `encoding` applies where the file has neither a byte order mark nor a declared one."""
-    content = content.lstrip()
+    # lxml takes nothing before the declaration, and blank lines can only be trimmed from behind a mark as text.
+    imposed = content.startswith(_MARKS) or (encoding != "utf-8" and not _DECLARES_ENCODING.match(content.lstrip()))
+    content = (webencodings.decode(content, encoding, "replace")[0].encode() if imposed else content).lstrip()
     if not content:
-        raise UnreadableXmlError("the file is empty")
-    imposed = encoding != "utf-8" and not _DECLARES_ENCODING.match(content)
-    if imposed:
-        content = webencodings.decode(content, encoding, "replace")[0].encode()
+        raise DataError(f"{file}: the file is empty.")
     # Recovery turns undeclared bytes into U+FFFD, which does no harm in a field that nobody reads.
     parser = etree.XMLParser(
         encoding="utf-8" if imposed else None,
@@ -37,12 +44,21 @@ def parse(content: bytes, encoding: str) -> Element:
         root = None
     for error in parser.error_log.filter_from_errors():
         if error.type_name != "ERR_INVALID_ENCODING":
-            raise UnreadableXmlError(f"not well-formed XML at line {error.line}: {error.message.strip()}")
+            if "Excessive depth" in error.message:
+                raise too_deep(file, nesting)
+            raise DataError(f"{file}:{error.line}: not well-formed XML: {error.message.strip()}.")
     if root is None:
-        raise UnreadableXmlError("the file holds no XML element")
+        raise DataError(f"{file}: the file holds no XML element.")
     if (entity := next(root.iter(etree.Entity), None)) is not None:
-        raise UnreadableXmlError(f"it uses the XML entity {entity.text}, and entities are never expanded")
+        raise DataError(f"{file}: it uses the XML entity {entity.text}, and entities are never expanded.")
+    if _deeper_than(nesting)(root):
+        raise too_deep(file, nesting)
     return root
+
+
+@functools.cache
+def _deeper_than(depth: int) -> etree.XPath:
+    return etree.XPath(f"boolean({'/*' * (depth + 1)})")
 
 
 def tag_of(element: Element) -> str:
@@ -60,7 +76,7 @@ def text_of(element: Element | None) -> str:
     if element is None or not element.text:
         return ""
     if "\ufffd" in element.text:
-        raise UnreadableXmlError(
+        raise DataError(
             f"<{tag_of(element)}> at line {element.sourceline} is not in the expected encoding; "
             "name the source's `encoding:` in a config, or correct the encoding that the file declares"
         )

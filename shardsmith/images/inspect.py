@@ -4,32 +4,35 @@ import hashlib
 
 import xxhash
 from msgspec.structs import replace
-from PIL import UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
 from shardsmith.config.model import Limits
-from shardsmith.images import jpeg, pixels, png
-from shardsmith.samples import File, ImageFacts, Pixels
-from shardsmith.sources.listing import read_file
+from shardsmith.images import jpeg, likeness, pixels, png
+from shardsmith.images.fetch import read_image
+from shardsmith.samples import ImageFacts, ImageRef, Pixels
 
 # TensorFlow refuses a JPEG of this many values in three channels, and libpng a longer side.
 _TENSORFLOW_VALUES = 1 << 29
 _TENSORFLOW_SIDE = 1_000_000
 
 
-def inspect(image: File | Pixels, limits: Limits) -> ImageFacts:
+def inspect(image: ImageRef, encoding: str, limits: Limits) -> ImageFacts:
     if isinstance(image, Pixels):
         return ImageFacts(hashlib.sha256(image.planes).hexdigest(), "", "PNG", image.width, image.height)
     if image.size > limits.image_bytes:
         return ImageFacts(excess=f"its {image.size:,} bytes pass limits.image_bytes")
-    return probe(read_file(image), limits)
+    return probe(read_image(image, encoding, limits), limits)
 
 
 def probe(content: bytes, limits: Limits) -> ImageFacts:
     facts = ImageFacts(hashlib.sha256(content).hexdigest(), xxhash.xxh3_128_hexdigest(content))
+    # Known even if the rest is damaged, so that a message can say what the file was meant to be.
+    kind = "JPEG" if content.startswith(jpeg.SIGNATURE) else "PNG" if content.startswith(png.SIGNATURE) else ""
+    facts = replace(facts, format=kind)
     if not content:
         return replace(facts, damage="the file is empty")
     try:
-        return (_probe_jpeg if content.startswith(jpeg.SIGNATURE) else _probe_other)(content, facts, limits)
+        return (_probe_jpeg if kind == "JPEG" else _probe_other)(content, facts, limits)
     except UnidentifiedImageError:
         return replace(facts, damage=f"not an image that can be read; it begins with {content[:16]!r}")
     except pixels.DAMAGE as error:
@@ -41,14 +44,26 @@ def _probe_jpeg(content: bytes, facts: ImageFacts, limits: Limits) -> ImageFacts
     facts = _sized(facts, "JPEG", header.width, header.height, limits)
     if facts.excess:
         return facts
-    jpeg.check(content, header.channels)
+    small = jpeg.thumbnail(content, header.channels)
     if header.has_metadata:
         facts = replace(facts, orientation=pixels.orientation_of(pixels.opened(content)))
     if header.channels == 4 or not header.is_plain:
         facts = replace(facts, unusual="a CMYK JPEG" if header.channels == 4 else "a JPEG in a rare coding")
-    if facts.unusual or facts.orientation > 1:
-        pixels.opened(content).load()  # A repair must not be the first to find that it cannot.
-    return facts
+    # A repair must not be the first to find that Pillow cannot decode the image.
+    if small is None or facts.unusual or facts.orientation > 1:
+        return _with_look(facts, pixels.in_eight_bits(pixels.opened(content)))
+    # libjpeg scales by eighths and rounds up, so the last row and column may be partly padding.
+    scale = round(8 * max(small.shape) / max(header.width, header.height) - 0.2) / 8
+    extent = min(small.shape[1], header.width * scale), min(small.shape[0], header.height * scale)
+    return _with_look(facts, Image.fromarray(small), extent)
+
+
+def _with_look(facts: ImageFacts, image: Image.Image, extent: tuple[float, float] | None = None) -> ImageFacts:
+    if min(facts.width, facts.height) < likeness.MIN_SIDE:
+        return facts
+    return replace(
+        facts, look=likeness.look_of(image.convert("L"), extent or image.size, pixels.TURNS.get(facts.orientation))
+    )
 
 
 def _probe_other(content: bytes, facts: ImageFacts, limits: Limits) -> ImageFacts:
@@ -69,9 +84,8 @@ def _probe_other(content: bytes, facts: ImageFacts, limits: Limits) -> ImageFact
     unusual = facts.unusual or (f"in {kind} format" if kind != "PNG" else "")
     if not unusual and pixels.is_transparent(image):
         unusual = "partly transparent"
-    if unusual:
-        pixels.in_eight_bits(image)
-    return replace(facts, width=image.width, height=image.height, orientation=orientation, unusual=unusual)
+    facts = replace(facts, width=image.width, height=image.height, orientation=orientation, unusual=unusual)
+    return _with_look(facts, pixels.in_eight_bits(image) if unusual else image)
 
 
 def _sized(facts: ImageFacts, kind: str, width: int, height: int, limits: Limits) -> ImageFacts:

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
+import numpy as np
 import simplejpeg
 
 SIGNATURE = b"\xff\xd8\xff"
@@ -41,21 +43,21 @@ def header(content: bytes) -> Header:
     raise ValueError("it ends before its picture begins")
 
 
-def check(content: bytes, channels: int) -> None:
-    """Raises ValueError if any of the picture is lost."""
+def thumbnail(content: bytes, channels: int) -> np.ndarray | None:
+    """A small grey copy. Raises ValueError if any of the picture is lost; None means that this decoder cannot tell."""
     try:
-        _decode(content, channels)
+        return _decode(content, channels)
     except ValueError as error:
+        if "Could not determine subsampling" in str(error):
+            return None
         if not any(warning in str(error) for warning in _HARMLESS):
             raise
         # libjpeg stops at its first warning, and a harmless one may hide a loss: judge a copy without the oddities.
         # Padding cannot be told from the scan's own last zeros, so each likely length is tried.
-        for zeros in (0, 1, 2):
-            try:
+        for zeros in (0, 1):
+            with suppress(ValueError):
                 return _decode(_tidied(content, zeros), channels)
-            except ValueError:
-                if zeros == 2:
-                    raise
+        return _decode(_tidied(content, 2), channels)
 
 
 def without_metadata(content: bytes) -> bytes:
@@ -70,9 +72,12 @@ def without_metadata(content: bytes) -> bytes:
     return b"".join([*kept, content[position:]])
 
 
-def _decode(content: bytes, channels: int) -> None:
+def _decode(content: bytes, channels: int) -> np.ndarray:
     # At an eighth of the size and in grey, all the data is still read, but little of it is turned into pixels.
-    simplejpeg.decode_jpeg(content, "CMYK" if channels == 4 else "GRAY", min_height=1, min_width=1, min_factor=8)
+    small = simplejpeg.decode_jpeg(
+        content, "CMYK" if channels == 4 else "GRAY", min_height=32, min_width=32, min_factor=8
+    )
+    return np.asarray(small[..., 0])
 
 
 def _segments(content: bytes) -> Iterator[_Segment]:

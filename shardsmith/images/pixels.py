@@ -5,7 +5,7 @@ import struct
 import zlib
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile
+from PIL import ExifTags, Image, ImageFile, PngImagePlugin
 
 from shardsmith.images import jpeg
 from shardsmith.samples import ImageFacts, Pixels, Repair
@@ -18,10 +18,11 @@ DAMAGE = (
 
 # limits.image_megapixels takes the place of Pillow's own guard.
 Image.MAX_IMAGE_PIXELS = None
+PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # Editors leave megabytes of history in one.
 
-_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
+_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "PPM", "JPEG2000")
 _JPEG_QUALITY = 95
-_TURNS = {
+TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -38,9 +39,13 @@ def opened(content: bytes) -> ImageFile.ImageFile:
 
 
 def orientation_of(image: Image.Image) -> int:
-    """1 to 8, or 0 where the tag holds something else."""
+    """The EXIF orientation, 1 to 8. 0 means a tag that no viewer follows: one that is not valid, or is only in XMP."""
     try:
         value = image.getexif().get(ExifTags.Base.Orientation, 1)
+        if value != 1 and image.format != "TIFF" and "Raw profile type exif" not in image.info:
+            exif = Image.Exif()
+            exif.load(image.info.get("exif", b""))
+            value = exif.get(ExifTags.Base.Orientation, 0)
     except DAMAGE:
         return 0
     return int(value) if value in range(1, 9) else 0
@@ -49,8 +54,8 @@ def orientation_of(image: Image.Image) -> int:
 def as_stored(image: Image.Image, orientation: int) -> Image.Image:
     """Decodes the pixels in the frame in which the file stores them."""
     image.load()
-    if image.format == "TIFF" and orientation in _TURNS:  # The one format that Pillow turns by itself.
-        return image.transpose(_TURNS[{6: 8, 8: 6}.get(orientation, orientation)])
+    if image.format == "TIFF" and orientation in TURNS:  # The one format that Pillow turns by itself.
+        return image.transpose(TURNS[{6: 8, 8: 6}.get(orientation, orientation)])
     return image
 
 
@@ -76,16 +81,16 @@ def repaired(content: bytes, facts: ImageFacts, repair: Repair) -> bytes:
         return jpeg.without_metadata(content)
     image = in_eight_bits(as_stored(opened(content), facts.orientation))
     if repair is Repair.TURN:
-        image = image.transpose(_TURNS[facts.orientation])
-    return _encoded(image, "JPEG" if facts.format == "JPEG" else "PNG")
+        image = image.transpose(TURNS[facts.orientation])
+    return encoded(image, "JPEG" if facts.format == "JPEG" else "PNG")
 
 
 def as_png(pixels: Pixels) -> bytes:
-    planes = np.frombuffer(pixels.planes, np.uint8).reshape(3, pixels.height, pixels.width)
-    return _encoded(Image.fromarray(planes.transpose(1, 2, 0)), "PNG")
+    planes = np.frombuffer(pixels.planes, np.uint8).reshape(-1, pixels.height, pixels.width)
+    return encoded(Image.fromarray(planes[0] if len(planes) == 1 else planes.transpose(1, 2, 0)), "PNG")
 
 
-def _encoded(image: Image.Image, kind: str) -> bytes:
+def encoded(image: Image.Image, kind: str) -> bytes:
     image.info = {}  # Or Pillow would carry the old orientation, transparency and profile over.
     buffer = io.BytesIO()
     image.save(buffer, kind, quality=_JPEG_QUALITY, subsampling=0)

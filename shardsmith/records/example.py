@@ -1,21 +1,19 @@
 """Turns a sample into the bytes of one record."""
 
-import struct
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-import google_crc32c
-
+from shardsmith.config.model import Output
+from shardsmith.images import masks
 from shardsmith.records import keys, order
 from shardsmith.records.messages import Example
-from shardsmith.samples import Sample, Task
-
-HEAD_BYTES, TAIL_BYTES = 12, 4
+from shardsmith.samples import Object, Sample, Task
 
 _KINDS = {
     **keys.PER_IMAGE[Task.CLASSIFICATION],
     **keys.PER_OBJECT[Task.DETECTION],
-    keys.COARSE_LABEL: keys.INTS,
+    **keys.OPTIONAL,
 }
 
 
@@ -28,7 +26,17 @@ class StoredImage(NamedTuple):
     xxh3: str
 
 
-def serialized(sample: Sample, image: StoredImage, class_ids: Mapping[str, int], task: Task) -> bytes:
+class Schema(NamedTuple):
+    """What all the records of a version share."""
+
+    task: Task
+    class_ids: Mapping[str, int]
+    output: Output
+    keypoints: int  # For each object.
+
+
+def serialized(sample: Sample, image: StoredImage, schema: Schema) -> bytes:
+    task, class_ids, output, _ = schema
     objects = sample.kept_objects
     prefix = "image/object/class" if task is Task.DETECTION else "image/class"
     values: dict[str, Sequence[bytes | float]] = {
@@ -36,10 +44,12 @@ def serialized(sample: Sample, image: StoredImage, class_ids: Mapping[str, int],
         "image/format": [image.format.encode()],
         "image/height": [image.height],
         "image/width": [image.width],
-        "image/filename": [sample.filename.encode()],
+        "image/filename": [sample.stored_filename.encode()],
         "image/sample_id": [sample.id.encode()],
         "image/key/sha256": [image.sha256.encode()],
-        "image/source_id": [b"%d" % order.source_id(sample.id)],
+        "image/source_id": [
+            b"%d" % (int(sample.native_id) if output.source_id == "native" else order.source_id(sample.id))
+        ],
         f"{prefix}/label": [class_ids[item.label] for item in objects],
         f"{prefix}/text": [item.label.encode() for item in objects],
     }
@@ -47,8 +57,13 @@ def serialized(sample: Sample, image: StoredImage, class_ids: Mapping[str, int],
         boxes = [item.box for item in objects if item.box]
         edges = [box.fractions((image.width, image.height)) for box in boxes]
         values |= {key: [box[number] for box in edges] for number, key in enumerate(keys.EDGES)}
-        values["image/object/area"] = [box.area for box in boxes]
+        values["image/object/area"] = [_area(item, image) for item in objects]
         values |= {f"image/object/{flag}": [int(getattr(item, flag)) for item in objects] for flag in keys.FLAGS}
+        if output.masks:
+            values[keys.MASK] = [masks.as_png(item.mask, image.width, image.height) for item in objects]
+        if output.keypoints:
+            points = [point for item in objects for point in _keypoints(item, image, schema.keypoints)]
+            values |= {key: [point[number] for point in points] for number, key in enumerate(keys.KEYPOINTS)}
     if sample.coarse_label is not None:
         values[keys.COARSE_LABEL] = [sample.coarse_label]
     example = Example()
@@ -60,12 +75,16 @@ def serialized(sample: Sample, image: StoredImage, class_ids: Mapping[str, int],
     return bytes(example.SerializeToString(deterministic=True))
 
 
-def framed(record: bytes) -> tuple[bytes, bytes, bytes]:
-    """A record as a TFRecord file holds it: its length and the length's checksum, itself, and its checksum."""
-    length = struct.pack("<Q", len(record))
-    return length + _masked_crc(length), record, _masked_crc(record)
+def _area(item: Object, image: StoredImage) -> float:
+    """The source's own measure of the object, by which COCO's evaluation sorts it; else that of its box."""
+    is_measured = item.area is not None and 0 < item.area <= image.width * image.height
+    return item.area if item.area and is_measured else item.box.area if item.box else 0
 
 
-def _masked_crc(data: bytes) -> bytes:
-    crc = google_crc32c.value(data)
-    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
+def _keypoints(item: Object, image: StoredImage, count: int) -> Iterator[tuple[float, float, int]]:
+    padded = item.keypoints + (0,) * (3 * count - len(item.keypoints))
+    for x, y, visibility in zip(padded[::3], padded[1::3], padded[2::3], strict=True):
+        if visibility > 0:
+            yield min(max(x / image.width, 0), 1), min(max(y / image.height, 0), 1), min(math.ceil(visibility), 2)
+        else:
+            yield 0, 0, 0

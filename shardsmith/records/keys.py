@@ -7,6 +7,9 @@ BYTES, FLOATS, INTS = "bytes_list", "float_list", "int64_list"
 EDGES = tuple(f"image/object/bbox/{edge}" for edge in ("xmin", "ymin", "xmax", "ymax"))
 FLAGS = ("is_crowd", "difficult", "truncated", "group_of")
 COARSE_LABEL = "image/class/coarse_label"
+MASK = "image/object/mask"
+KEYPOINTS = tuple(f"image/object/keypoint/{part}" for part in ("x", "y", "visibility"))
+OPTIONAL = {COARSE_LABEL: INTS, MASK: BYTES, **dict(zip(KEYPOINTS, (FLOATS, FLOATS, INTS), strict=True))}
 
 _IMAGE = {
     "image/encoded": BYTES,

@@ -7,8 +7,10 @@ from collections.abc import Mapping
 
 from google.protobuf import text_format
 
+from shardsmith import storage
 from shardsmith.errors import DataError
 from shardsmith.records.messages import LabelMap
+from shardsmith.records.reading import begins_as_records, records_as_text_advice
 from shardsmith.text import decode, normal_name
 
 FILES = ("label_map.pbtxt", "label_map.csv", "labels.txt")
@@ -33,6 +35,8 @@ def render(ids: Mapping[str, int]) -> dict[str, bytes]:
 
 def parse(content: bytes, file: str) -> Entries:
     """The ids and names in a pbtxt, a CSV of `id,name`, or a text file of `id:name` or of names alone."""
+    if begins_as_records(content):
+        raise DataError(records_as_text_advice(file))
     text = decode(content, "utf-8", file)
     lines = [line for line in text.splitlines() if line.strip()]
     if file.lower().endswith(".pbtxt") or re.search(r"^\s*item\s*:?\s*\{", text, re.MULTILINE):
@@ -82,3 +86,9 @@ def _from_csv(text: str, file: str) -> Entries:
     if not entries:
         raise DataError(f"{file} has no row of the form `id,name`. For names alone, use a .txt file.")
     return entries
+
+
+def read(uri: str) -> Entries:
+    """The label map in a file that a user has named. Records given by mistake are not read to their end."""
+    head = storage.read(uri, 0, 4096)
+    return parse(head if begins_as_records(head) else storage.read(uri), uri)

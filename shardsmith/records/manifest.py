@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from shardsmith import storage
 from shardsmith.records import keys
-from shardsmith.records.parquet import table_bytes
+from shardsmith.records.parquet import read_table, table_bytes
 from shardsmith.samples import Box, Finding, Sample, Status
 from shardsmith.versions.paths import VersionFolder
 
@@ -58,7 +58,14 @@ def sample_row(sample: Sample, placement: Placement | None) -> Row:
     facts = sample.facts
     size = sample.size or ((facts.width, facts.height) if facts and facts.width else (None, None))
     return (
-        *(sample.id, sample.source, sample.filename, sample.split, sample.status.value, sample.annotation or None),
+        *(
+            sample.id,
+            sample.source,
+            sample.stored_filename,
+            sample.split,
+            sample.status.value,
+            sample.annotation or None,
+        ),
         sample.image.size if sample.image else None,
         (facts and facts.sha256) or None,
         *size,
@@ -87,3 +94,9 @@ def write_part(folder: VersionFolder, table: str, part: str, rows: Sequence[Row]
 
 def _edges(box: Box | None) -> Row:
     return (box.x_min, box.y_min, box.x_max, box.y_max) if box else (None,) * 4
+
+
+def rows_of(folder: VersionFolder, table: str) -> Iterator[dict[str, Any]]:
+    """Streams a table, part by part."""
+    for entry in sorted(storage.walk(folder.table(table))):
+        yield from read_table(entry.uri, SCHEMAS[table].names).to_pylist()

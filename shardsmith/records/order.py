@@ -1,5 +1,7 @@
 """The hashes that place and name a record. Changing one would reorder or rename every published record."""
 
+import re
+
 import xxhash
 
 MIN_RECORDS_PER_SHARD = 32
@@ -25,3 +27,12 @@ def shard_count(records: int, size: int, shard_size: int) -> int:
     while size > count * shard_size and records >= 2 * count * MIN_RECORDS_PER_SHARD:
         count *= 2
     return count
+
+
+def split_point(key: str) -> float:
+    """A number from 0 up to 1, by which `splits` shares samples out."""
+    return (xxhash.xxh3_64_intdigest(f"split\0{key}".encode()) >> 11) / (1 << 53)
+
+
+def is_source_id(text: str) -> bool:
+    return re.fullmatch("0|[1-9][0-9]{0,18}", text) is not None and not int(text) >> 63

@@ -24,7 +24,7 @@ def from_one_based(sample: Sample) -> Sample:
     return replace(sample, objects=tuple(replace(item, box=item.box and shifted(item.box)) for item in sample.objects))
 
 
-def mend_boxes(sample: Sample, size: Size) -> Sample:
+def mend_boxes(sample: Sample, size: Size, keep_duplicates: bool) -> Sample:
     """Applies the rules on single boxes, each to what the one before has left."""
     objects: list[Object] = []
     findings: list[Finding] = []
@@ -34,9 +34,13 @@ def mend_boxes(sample: Sample, size: Size) -> Sample:
             ordered, swapped = box_corners_swapped(item.box)
             box, outside = box_outside_image(ordered, size)
             faults: dict[Callable[..., object], str | None]
-            if empty := box_empty(ordered, box, size):
+            empty, twice = box_empty(ordered, box, size), box_duplicate(item.label, box, seen)
+            if twice and keep_duplicates:
+                findings.append(finding(box_duplicate, twice, sample.annotation, item.location, Action.NOTED))
+                twice = None
+            if empty:
                 faults = {box_empty: empty}
-            elif twice := box_duplicate(item.label, box, seen):
+            elif twice:
                 faults = {box_duplicate: twice}
             else:
                 faults = {box_corners_swapped: swapped, box_outside_image: outside}
@@ -52,7 +56,7 @@ def mend_boxes(sample: Sample, size: Size) -> Sample:
 
 @rule(Action.QUARANTINED)
 def object_unreadable(sample: Sample) -> Sample:
-    """An object's name or one of its coordinates is missing, NaN or not a number.
+    """An object's name or a coordinate is missing, NaN or not a number; or a record's lists differ in length.
 
     The whole image is withheld, since without the object it would teach the model that it is background. Mend the
     value in the annotation.
@@ -106,24 +110,27 @@ def box_empty(box: Box, clipped: Box, size: Size) -> str | None:
     return f"{box} lies outside the image" if box.area and not clipped.area else f"{box} has no area"
 
 
-@rule(Action.DROPPED)
+@rule(Action.DROPPED, can_keep=True)
 def box_duplicate(label: str, box: Box, seen: set[tuple[str, Box]]) -> str | None:
     """An image has the same box of the same class twice.
 
-    The first is kept.
+    The first is written, or with `keep` both.
     """
     return f"{quoted(label)} at {box} is there already" if (label, box) in seen else None
 
 
-@rule(Action.QUARANTINED)
-def no_objects_left(sample: Sample) -> Sample:
+@rule(Action.QUARANTINED, can_keep=True)
+def no_objects_left(sample: Sample, keep: bool) -> Sample:
     """Every object of an image was dropped as faulty.
 
-    Someone saw an object there, so the image is not written as background. Draw its boxes again.
+    Someone saw an object there, so the image is not written as background unless the rule is set to `keep`. Draw its
+    boxes again.
     """
     wanted = [item for item in sample.objects if not item.ignored]
     if wanted and all(item.dropped for item in wanted):
-        return flag(sample, no_objects_left, "all its boxes were dropped", sample.annotation)
+        return flag(
+            sample, no_objects_left, "all its boxes were dropped", sample.annotation, Action.NOTED if keep else None
+        )
     return sample
 
 

@@ -19,6 +19,8 @@ class Stub(Struct, frozen=True):
     size: int
     classes: tuple[str, ...]
     labels_digest: int
+    look: int
+    native_id: str
 
     @property
     def id(self) -> str:
@@ -30,9 +32,8 @@ def stub_of(sample: Sample) -> Stub:
     labels = sorted((item.label, repr(item.box)) for item in kept)
     classes = tuple({item.label for item in kept})
     size = sample.image.size if sample.image else 0
-    return Stub(
-        sample.source, sample.filename, sample.splits, size, classes, xxhash.xxh3_64_intdigest(ascii(labels).encode())
-    )
+    digest, look = xxhash.xxh3_64_intdigest(ascii(labels).encode()), sample.facts.look if sample.facts else 0
+    return Stub(sample.source, sample.filename, sample.splits, size, classes, digest, look, sample.native_id)
 
 
 def judge_copies(stubs: Iterable[Stub]) -> list[tuple[Stub, Finding | None]]:
@@ -56,19 +57,26 @@ def duplicate_image(copy: Stub, first: Stub) -> Finding:
     Both are written. If their labels differ, one of them is probably wrong: name it in `exclude`.
     """
     labels = "agree" if copy.labels_digest == first.labels_digest else "differ"
-    return finding(duplicate_image, f"the same image as {_beside(first, copy)}; their labels {labels}", copy.filename)
+    return finding(
+        duplicate_image,
+        f"the same image as {name_beside(first.source, first.filename, copy.source)}; their labels {labels}",
+        copy.filename,
+    )
 
 
-@rule(Action.DUPLICATE)
+@rule(Action.DUPLICATE, can_keep=True)
 def split_leak(copy: Stub, kept: Stub) -> Finding:
     """The same image is in two splits, which would flatter the evaluation.
 
-    The copy in `test`, else the one in `val`, is written, and the others are withheld. A sample that two split
-    lists name is written once, by the same order.
+    The copy in `test`, else the one in `val`, is written, and the others are withheld; with `keep` all are
+    written. A sample that two split lists name is always written once, by the same order. The gate `max_leaked` counts
+    the leak either way.
     """
-    message = f"the same image as {_beside(kept, copy)} in {kept.splits[0]}; left out of {copy.splits[0]}"
+    other = name_beside(kept.source, kept.filename, copy.source)
+    message = f"in {copy.splits[0]}, and the same image as {other} in {kept.splits[0]}"
     return finding(split_leak, message, copy.filename)
 
 
-def _beside(other: Stub, stub: Stub) -> str:
-    return other.filename if other.source == stub.source else other.id
+def name_beside(source: str, filename: str, own_source: str) -> str:
+    """How a message about a sample of `own_source` names another."""
+    return filename if source == own_source else f"{source}/{filename}"

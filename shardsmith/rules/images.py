@@ -4,7 +4,8 @@ from msgspec.structs import replace
 
 from shardsmith.config.model import Source
 from shardsmith.rules.registry import flag, rule
-from shardsmith.samples import Action, Box, File, ImageFacts, Repair, Sample, Size
+from shardsmith.rules.shapes import scaled
+from shardsmith.samples import Action, File, ImageFacts, Polygon, Repair, Runs, Sample, Size
 from shardsmith.sources.names import IMAGE_FORMATS, extension_of
 
 _SIZE_TOLERANCE = 2  # pixels
@@ -50,8 +51,9 @@ def image_wrong_extension(sample: Sample, facts: ImageFacts) -> Sample:
 
 @rule(Action.REPAIRED)
 def image_converted(sample: Sample, facts: ImageFacts) -> Sample:
-    """An image is WebP, GIF, BMP, TIFF, AVIF, CMYK, 16-bit or partly transparent, which trainers misread.
+    """An image is neither JPEG nor PNG, or is CMYK, 16-bit or partly transparent, which trainers misread.
 
+    WebP, GIF, BMP, TIFF, AVIF, PPM and JPEG 2000 are read.
     It is stored in 8 bits: a JPEG as a JPEG of quality 95, anything else as a PNG. Transparent parts become white,
     and an animation gives its first frame.
     """
@@ -79,6 +81,8 @@ def image_exif_orientation(sample: Sample, facts: ImageFacts, source: Source) ->
     displayed = (facts.height, facts.width) if facts.orientation in _QUARTER_TURNS else stored
     declared = sample.declared_size
     fits_stored = declared and _close(declared, stored) and _distance(declared, stored) < _distance(declared, displayed)
+    if declared and source.on_size_mismatch == "rescale" and not is_declared_size(declared, facts):
+        fits_stored = stored != displayed and (declared[0] > declared[1]) == (stored[0] > stored[1])
     if source.exif_frame == "stored" or (source.exif_frame is None and fits_stored):
         message = f"orientation {facts.orientation}, but labelled as stored; the tag was removed"
         return flag(untagged, image_exif_orientation, message)
@@ -88,11 +92,11 @@ def image_exif_orientation(sample: Sample, facts: ImageFacts, source: Source) ->
 
 @rule(Action.REPAIRED)
 def size_missing(sample: Sample, size: Size) -> Sample:
-    """An annotation's image size is absent, zero or negative.
+    """A VOC or COCO annotation's image size is absent, zero or negative.
 
     The decoded size is used.
     """
-    if sample.declared_size and min(sample.declared_size) > 0:
+    if not sample.owes_size or (sample.declared_size and min(sample.declared_size) > 0):
         return sample
     return flag(sample, size_missing, f"it gives no size; the image's {_shown(size)} is used", sample.annotation)
 
@@ -114,15 +118,16 @@ def size_mismatch(sample: Sample, size: Size, facts: ImageFacts, source: Source)
     if is_declared_size(declared, facts) or source.on_size_mismatch == "trust-image":
         return flag(sample, size_mismatch, f"{fact}; the image's size is used", sample.annotation, Action.REPAIRED)
     if source.on_size_mismatch == "rescale":
-        objects = tuple(replace(item, box=item.box and _scaled(item.box, declared, size)) for item in sample.objects)
+        # A mask of runs cannot follow, and counts as missing.
+        objects = tuple(scaled(item, size[0] / declared[0], size[1] / declared[1]) for item in sample.objects)
+        objects = tuple(replace(item, mask=()) if any(map(_is_patch, item.mask)) else item for item in objects)
         message = f"{fact}; the boxes were rescaled"
         return flag(replace(sample, objects=objects), size_mismatch, message, sample.annotation, Action.REPAIRED)
     return flag(sample, size_mismatch, f"{fact}; see `on_size_mismatch`", sample.annotation)
 
 
-def _scaled(box: Box, old: Size, new: Size) -> Box:
-    left, top, right, bottom = box.fractions(old)
-    return Box(left * new[0], top * new[1], right * new[0], bottom * new[1])
+def _is_patch(part: Polygon | Runs) -> bool:
+    return isinstance(part, Runs) and part.origin is not None
 
 
 def _distance(one: Size, other: Size) -> float:

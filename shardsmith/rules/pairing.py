@@ -1,6 +1,7 @@
 """Pairs annotations with images and split lists, in two rounds.
 
-The first groups by path less extension, and settles nearly everything. The second groups what is left by bare name.
+The first groups by bare name, and pairs what has the same path. The second pairs what is left by the name that each
+annotation gives its image.
 """
 
 from collections import defaultdict
@@ -10,10 +11,13 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from shardsmith.rules.duplicates import split_leak
+from shardsmith.rules.listing import apply_lists
 from shardsmith.rules.registry import finding, flag, rule, with_findings
 from shardsmith.samples import Action, File, ListEntry, Sample
 from shardsmith.sources import names
 from shardsmith.text import quoted, some
+
+_FEW = 16
 
 
 class Loose(NamedTuple):
@@ -23,30 +27,30 @@ class Loose(NamedTuple):
     item: Sample | str
 
 
-def path_key(entry: Sample | ListEntry) -> str:
-    return f"{entry.source}/{entry.stem if isinstance(entry, ListEntry) else names.stem_of(entry.filename)}"
+def name_key(entry: Sample | ListEntry) -> str:
+    if isinstance(entry, ListEntry):
+        return f"{entry.source}/{entry.steps[-1].casefold()}"
+    return _name_key(entry.source, entry.filename)
 
 
 def pair_by_path(entries: Iterable[Sample | ListEntry]) -> Iterator[Sample | Loose]:
-    """The first round, for the entries of one `path_key`."""
-    images: list[Sample] = []
-    labels: list[Sample] = []
-    listed: list[ListEntry] = []
-    for entry in entries:
-        if isinstance(entry, ListEntry):
-            listed.append(entry)
-        else:
-            (images if entry.image else labels).append(entry)
-    primary = [entry for entry in listed if not entry.secondary]
-    if not images and not labels:
-        if primary:
-            yield _listed_only(primary)
-        return
-    if listed:
-        splits = names.by_precedence(entry.split for entry in primary or listed)
-        images = [replace(image, splits=splits) for image in images]
-        labels = [replace(label, splits=splits) for label in labels]
+    """The first round, for the entries of one `name_key`."""
+    given = list(entries)
+    lines = [entry for entry in given if isinstance(entry, ListEntry)]
+    halves, unmatched = apply_lists([entry for entry in given if isinstance(entry, Sample)], lines)
+    by_path: dict[str, list[Sample]] = defaultdict(list)
+    for half in halves:
+        by_path[names.stem_of(half.filename)].append(half)
+    for group in by_path.values():
+        yield from _pair_one_path([one for one in group if one.image], [one for one in group if not one.image])
+    by_line: dict[str, list[ListEntry]] = defaultdict(list)
+    for entry in unmatched:
+        by_line[names.join(entry.root, *entry.steps)].append(entry)
+    yield from (_listed_only(path, found) for path, found in by_line.items())
 
+
+def _pair_one_path(images: list[Sample], labels: list[Sample]) -> Iterator[Sample | Loose]:
+    labels = [label for label in labels if images or not label.is_stray]
     images.sort(key=_image_order)
     claims: dict[str, list[Sample]] = defaultdict(list)
     for label in labels:
@@ -74,39 +78,47 @@ def pair_by_name(items: Iterable[Sample | str]) -> Iterator[Sample]:
         else:
             (images if item.image else labels).append(item)
     paths = sorted([*taken, *(image.filename for image in images)])
-    in_folder: dict[str, list[str]] = defaultdict(list)
+    clues: dict[tuple[str, object], list[str]] = defaultdict(list)
     for path in paths:
-        in_folder[names.folder_of(path)].append(path)
+        for clue in _clues(path, names.split_of_folder(names.folder_of(path))):
+            clues[clue].append(path)
     free: dict[str, list[Sample]] = defaultdict(list)
     for image in sorted(images, key=_image_order):
         free[image.filename].append(image)
 
     claims: dict[str, list[Sample]] = defaultdict(list)
     for label in labels:
-        near = in_folder.get(names.folder_of(label.filename), [])
-        choices = [path for path in near if names.name_of(path) == label.named] or near or paths
+        choices = next((clues[clue] for clue in _clues(label.filename, label.split) if clue in clues), paths)
+        if 1 < len(choices) <= _FEW:
+            choices = [path for path in choices if names.name_of(path) == label.named] or choices
         if len(choices) == 1 and choices[0] in free and not _in_other_split(label, choices[0]):
             claims[choices[0]].append(label)
+        elif label.embedded:
+            yield replace(label, image=label.embedded)
         elif len(choices) > 1 and choices[0] in free and choices[1] in free:
             yield image_ambiguous(label, f"it may mean any of {len(choices):,} images, such as {some(choices[:2])}")
         else:
             yield image_missing(label)
     for path, candidates in free.items():
         if path in claims:
-            yield filename_mismatch(_paired(claims[path], candidates), moved=True)
+            yield filename_mismatch(
+                _paired(claims[path], candidates), expected=claims[path][0].filename if len(claims[path]) == 1 else ""
+            )
         else:
             yield from candidates
 
 
 @rule(Action.NOTED)
-def filename_mismatch(sample: Sample, *, moved: bool = False) -> Sample:
+def filename_mismatch(sample: Sample, expected: str = "") -> Sample:
     """An annotation names another image than the one it is paired with, or its image is not where it should be.
 
     An annotation goes with the image of its own name. Where there is none, it goes with the image that it names,
     if only one has that name and no annotation of its own. Check that the boxes fit the picture.
     """
-    if moved:
-        return flag(sample, filename_mismatch, f"paired by name with {sample.filename}", sample.annotation)
+    if expected:
+        return flag(
+            sample, filename_mismatch, f"there is no {expected}; paired with {sample.filename}", sample.annotation
+        )
     if sample.named and names.stem_of(sample.named) != names.stem_of(names.name_of(sample.filename)):
         message = f"it names {quoted(sample.named)}; paired with {sample.filename}, which has its own name"
         return flag(sample, filename_mismatch, message, sample.annotation)
@@ -131,10 +143,10 @@ def image_missing(sample: Sample) -> Sample:
     return flag(sample, image_missing, f"there is no image {sample.filename}", sample.annotation)
 
 
-def _listed_only(entries: Sequence[ListEntry]) -> Sample:
+def _listed_only(path: str, entries: Sequence[ListEntry]) -> Sample:
     first = min(entries, key=lambda entry: (entry.file, entry.line))
-    sample = Sample(first.source, first.stem, splits=names.by_precedence(entry.split for entry in entries))
-    message = f"there is neither an image nor an annotation for {quoted(first.stem)}"
+    sample = Sample(first.source, path, splits=names.by_precedence(entry.split for entry in entries))
+    message = f"there is neither an image nor an annotation for {quoted('/'.join(first.steps))}"
     return with_findings(sample, finding(image_missing, message, first.file, str(first.line)))
 
 
@@ -152,7 +164,14 @@ def _paired(labels: list[Sample], images: Sequence[Sample]) -> Sample:
 
 
 def _called(name: str, images: Sequence[Sample]) -> list[Sample]:
-    return [image for image in images if names.name_of(image.filename) == name]
+    alike = [image for image in images if names.name_of(image.filename).casefold() == name.casefold()]
+    return [image for image in alike if names.name_of(image.filename) == name] or alike
+
+
+def _clues(path: str, split: str | None) -> list[tuple[str, object]]:
+    """What a path that leads nowhere may share with the right one, the most telling first."""
+    folder = names.folder_of(path)
+    return [("folder", folder), ("parent", names.name_of(folder)), *([("split", split)] if split else [])]
 
 
 def _image_order(image: Sample) -> tuple[str, str]:
@@ -164,5 +183,4 @@ def _name_key(source: str, path: str) -> str:
 
 
 def _in_other_split(label: Sample, path: str) -> bool:
-    here, there = (names.split_of_folder(names.folder_of(one)) for one in (label.filename, path))
-    return bool(here and there and here != there)
+    return names.splits_differ(*(names.split_of_folder(names.folder_of(one)) for one in (label.filename, path)))

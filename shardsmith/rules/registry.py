@@ -17,14 +17,21 @@ class Rule(NamedTuple):
     name: str
     action: Action
     page: str  # What is wrong, in one line; then a blank line; then what is done, and what the user can do.
+    choices: tuple[str, ...]  # What `rules:` may set it to.
+
+    @property
+    def summary(self) -> str:
+        return self.page.partition("\n")[0]
 
 
 RULES: dict[Callable[..., object], Rule] = {}
 
 
-def rule(action: Action) -> Callable[[F], F]:
+def rule(action: Action, *, choices: tuple[str, ...] = (), can_keep: bool = False) -> Callable[[F], F]:
+    choices = choices or ("keep",) * (can_keep or action is Action.NOTED) + ("quarantine", "fail")
+
     def register(function: F) -> F:
-        RULES[function] = Rule(function.__name__.replace("_", "-"), action, inspect.getdoc(function) or "")
+        RULES[function] = Rule(function.__name__.replace("_", "-"), action, inspect.getdoc(function) or "", choices)
         return function
 
     return register

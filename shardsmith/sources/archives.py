@@ -29,6 +29,7 @@ EXTENSIONS = ("zip", "tar", "tgz", "gz", "bz2", "xz")
 
 _BLOCK = 1 << 20
 _LINK_HOPS = 8
+_UTF8_NAME = 0x800
 # zipfile raises RuntimeError for a password, NotImplementedError for a compression that it lacks.
 _DAMAGE = (
     zipfile.BadZipFile,
@@ -83,12 +84,9 @@ class _Unpacker:
                 raise tarfile.ReadError("it does not begin as a tar")
             else:
                 raise ConfigError(
-                    f"{self.archive.uri} is one file, and neither a zip nor a tar. Name the folder that holds the data."
+                    f"{self.archive.uri} is neither an archive nor TFRecords. Name the folder that holds the images, "
+                    "and this file with --annotations."
                 )
-        except UnicodeDecodeError as error:
-            raise DataError(
-                f"{self.archive.uri}: the names in it are not {self.codec}. Name the source's `encoding:` in a config."
-            ) from error
         except _DAMAGE as error:
             if isinstance(error, OSError) and error.errno:  # The disk's fault; decompressors set no number.
                 raise
@@ -115,16 +113,19 @@ class _Unpacker:
         return [file for path, file in self.files.items() if not any(map(is_litter, path.split("/")))]
 
     def _zip(self, path: str) -> Iterator[bytes]:
-        with zipfile.ZipFile(path, metadata_encoding=self.codec) as archive:
+        with zipfile.ZipFile(path) as archive:
             self._expand(sum(member.file_size for member in archive.infolist()))
             for member in archive.infolist():
-                if member.filename.endswith(("/", "\\")):
+                name = member.filename
+                if not member.flag_bits & _UTF8_NAME:  # zipfile has taken it for CP437, which loses nothing.
+                    name = name.encode("cp437", "replace").decode(self.codec, "surrogateescape")
+                if name.endswith(("/", "\\")):
                     continue
                 with archive.open(member) as stream:
                     if member.external_attr >> 28 == 0o12:  # The file type of a symbolic link.
-                        self._link(member.filename, stream.read(4096).decode(self.codec))
+                        self._link(name, stream.read(4096).decode(self.codec, "surrogateescape"))
                     else:
-                        yield from self._member(member.filename, stream)
+                        yield from self._member(name, stream)
 
     def _tar(self, path: str) -> Iterator[bytes]:
         with tarfile.open(path, encoding=self.codec) as archive:

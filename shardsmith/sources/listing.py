@@ -13,10 +13,9 @@ from shardsmith import storage
 from shardsmith.errors import MissingFileError, SourceChangedError
 from shardsmith.records.parquet import read_table, table_bytes
 from shardsmith.samples import File
-from shardsmith.sources.names import is_litter, name_of
-from shardsmith.text import normal_path
 
 PAGE_FILES = 2000
+_FIRST_BLOCK, _LARGEST_BLOCK = 64 << 10, 8 << 20  # Many readers stop after the first.
 # A URI is stored as bytes because a file's name on disk need not be valid text.
 _SCHEMA = pa.schema(
     {"path": pa.string(), "uri": pa.binary(), "size": pa.int64(), "fingerprint": pa.string(), "offset": pa.int64()}
@@ -52,18 +51,6 @@ def load_files(uri: str) -> list[File]:
     return [File(path, os.fsdecode(address), *rest) for path, address, *rest in zip(*columns, strict=True)]
 
 
-def folder_files(root: str, out: str) -> Iterator[File]:
-    """The files below a folder, less litter and less the dataset's own output."""
-    output, real_root = storage.real(out), storage.real(root)
-
-    def skip(uri: str) -> bool:
-        # A link may lead into a hidden folder, and is then no litter: only names inside the source count.
-        return uri == output or (uri.startswith((root, real_root)) and is_litter(name_of(uri)))
-
-    for entry in storage.walk(root, skip):
-        yield File(normal_path(entry.uri[len(root) :].lstrip("/")), *entry)
-
-
 def read_file(file: File) -> bytes:
     """Reads a listed file, or says that the listing no longer holds."""
     try:
@@ -71,12 +58,41 @@ def read_file(file: File) -> bytes:
         content = storage.read(file.uri, file.offset or 0, file.size + (file.offset is None))
     except MissingFileError as error:
         raise changed(file) from error
-    if file.offset is not None and xxhash.xxh3_128_hexdigest(content) != file.fingerprint:
-        storage.remove(posixpath.dirname(file.uri))
-        raise SourceChangedError(f"The unpacked copy of {file.path} was damaged, and has been removed. Build again.")
+    if file.offset is not None:
+        _check_unpacked(file, xxhash.xxh3_128_hexdigest(content))
     if len(content) != file.size:
         raise changed(file)
     return content
+
+
+def read_part(file: File, start: int, size: int) -> bytes:
+    """Some bytes of a listed file, or as many as it has from there."""
+    size = max(0, min(size, file.size - start))
+    try:
+        content = storage.read(file.uri, (file.offset or 0) + start, size) if size else b""
+    except MissingFileError as error:
+        raise changed(file) from error
+    if len(content) != size:
+        raise changed(file)
+    return content
+
+
+def read_blocks(file: File) -> Iterator[bytes]:
+    """Streams a file that need not fit in memory."""
+    hasher, start, size = xxhash.xxh3_128(), 0, _FIRST_BLOCK
+    while start < file.size:
+        block = read_part(file, start, size)
+        hasher.update(block)
+        start, size = start + size, min(size * 4, _LARGEST_BLOCK)
+        yield block
+    if file.offset is not None:
+        _check_unpacked(file, hasher.hexdigest())
+
+
+def _check_unpacked(file: File, digest: str) -> None:
+    if digest != file.fingerprint:
+        storage.remove(posixpath.dirname(file.uri))
+        raise SourceChangedError(f"The unpacked copy of {file.path} was damaged, and has been removed. Build again.")
 
 
 def changed(file: File) -> SourceChangedError:

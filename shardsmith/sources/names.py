@@ -1,5 +1,6 @@
 """What a path in a source says by its name alone. Paths are relative to the source, whose root is ""."""
 
+import functools
 import re
 from collections.abc import Iterable, Iterator
 
@@ -8,6 +9,8 @@ IMAGE_FORMATS = {
     **dict.fromkeys(("jpg", "jpeg", "jpe", "jfif", "mpo"), "JPEG"),
     **dict.fromkeys(("tif", "tiff"), "TIFF"),
     **dict.fromkeys(("heic", "heif"), "HEIF"),
+    **dict.fromkeys(("ppm", "pgm"), "PPM"),
+    "jp2": "JPEG2000",
     **{extension: extension.upper() for extension in ("png", "webp", "gif", "bmp", "avif")},
 }
 
@@ -18,6 +21,16 @@ _SPLITS = {
     **dict.fromkeys(("test", "testing", "t10k"), "test"),
     "trainval": "trainval",
 }
+# Masks and renderings share their images' names, so only the folder's name tells them apart.
+_DERIVED_FOLDER = re.compile(r"segmentation|(?<![a-z])(masks?|trimaps?|instance|semantic|depth)$", re.IGNORECASE)
+_IMAGE_FOLDERS = ("jpegimages", "images", "image_2", "image", "imgs", "img")
+_SIDE_FILE = re.compile(
+    r".*\.(ya?ml|names|data|pbtxt|labels)|(_?classes|labels|predefined_classes|readme.*|licen[cs]e.*)\.txt"
+    r"|.*class-descriptions.*\.csv|(batches\.)?meta(\.txt)?|.*_label_names\.txt|.*images.idx\d.*"
+)
+_AROUND_SPLIT = re.compile(
+    r"(jpeg)?im(age|g)s?|jpeg|ann(otation)?s?|labels?|xmls?|txt|json|obj|data|set|list|files?|seg"
+)
 _YEAR = re.compile(r"[-_ ]?(19|20)\d\d$")
 
 
@@ -70,13 +83,73 @@ def shown(folder: str) -> str:
 
 
 def split_named(name: str) -> str | None:
-    """The usual split that a folder or a list of this name stands for."""
+    """The usual split that has just this name."""
     return _SPLITS.get(_YEAR.sub("", name.lower()))
 
 
+def is_list_name(title: str) -> bool:
+    """Whether a name is a split's and no more than a word such as `images` or `list`, or a year."""
+    return (
+        split_in_name(title) is not None
+        and all(word in _SPLITS or _AROUND_SPLIT.fullmatch(word) for word in _words(title))
+        and not re.search(r"\d", re.sub(r"(19|20)\d\d|t10k", "", title))
+    )
+
+
+@functools.lru_cache(maxsize=4096)
 def split_of_folder(folder: str) -> str | None:
     """The split that the innermost folder with a split's name stands for."""
-    return next(filter(None, map(split_named, reversed(folder.split("/")))), None)
+    return next((split_in_name(name) for name in reversed(folder.split("/")) if is_list_name(name)), None)
+
+
+def _words(name: str) -> list[str]:
+    return re.findall("t10k|[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
+
+
+def split_in_name(name: str) -> str | None:
+    """The split that is one word of a name such as `instances_val2017.json`, unless the name has several."""
+    found = {_SPLITS[word] for word in _words(name) if word in _SPLITS}
+    return "trainval" if found == {"train", "val"} else found.pop() if len(found) == 1 else None
+
+
+def split_of_file(path: str) -> str | None:
+    return split_in_name(name_of(path)) or split_of_folder(folder_of(path))
+
+
+def split_called(title: str) -> str | None:
+    """A valid split name for whatever a source calls a subset. CVAT's `default` is none."""
+    if title.lower() in ("", "default", "all"):
+        return None
+    spelled = re.sub("[^a-z0-9_]", lambda match: "_" if match[0].isascii() else f"u{ord(match[0]):x}", title.lower())
+    return split_named(title) or spelled[:100]
+
+
+def splits_differ(one: str | None, other: str | None) -> bool:
+    """Whether both are known, and files of the one cannot belong to the other."""
+    return bool(one and other and one != other and {one, other} not in ({"trainval", "train"}, {"trainval", "val"}))
+
+
+def is_derived_folder(folder: str) -> bool:
+    return any(map(_DERIVED_FOLDER.search, folder.split("/")[-2:]))
+
+
+def usualness(folder: str) -> int:
+    """How usual a name for a folder of images this one has: 0 if it is not one."""
+    name = name_of(folder).lower()
+    return len(_IMAGE_FOLDERS) - _IMAGE_FOLDERS.index(name) if name in _IMAGE_FOLDERS else 0
+
+
+def is_side_file(path: str, *, lists: bool = True) -> bool:
+    """Whether a file describes a dataset, as a list of classes or a split list does, and labels no image itself."""
+    name = name_of(path).lower()
+    is_list = lists and name.endswith(".txt") and (is_list_name(name[:-4]) or "imagesets/" in path.lower())
+    return is_list or _SIDE_FILE.fullmatch(name) is not None
+
+
+def before_wildcard(pattern: str) -> str:
+    """The folder that all matches of a glob lie below. A plain path is returned as it is."""
+    match = re.search(r"[*?[]", pattern)
+    return folder_of(pattern[: match.start()]) if match else pattern
 
 
 def is_evaluation(split: str) -> bool:

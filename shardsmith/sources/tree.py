@@ -2,23 +2,21 @@
 
 import bisect
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from shardsmith import storage
-from shardsmith.config.model import Config, Source
-from shardsmith.samples import File
-from shardsmith.sources.archives import archive_files
-from shardsmith.sources.listing import Listing, folder_files, page_uri, paged, save_files
-from shardsmith.sources.names import folder_of, kind_of
-from shardsmith.versions.paths import archive_cache
+import xxhash
 
-_EXAMPLES = 8
+from shardsmith.samples import File
+from shardsmith.sources.listing import Listing, page_uri, paged, save_files
+from shardsmith.sources.names import IMAGE, folder_of, kind_of, lineage
+
+_EXAMPLES = 16
 
 
 @dataclass(slots=True)
 class Folder:
-    """The files directly in a folder, by kind. The examples are the first by name, whatever the listing's order."""
+    """The files directly in a folder, by kind. The examples are a fair draw, the same whatever the listing's order."""
 
     counts: Counter[str] = field(default_factory=Counter)
     examples: dict[str, list[File]] = field(default_factory=lambda: defaultdict(list))
@@ -29,8 +27,8 @@ class Folder:
         self.counts[kind] += 1
         self.pages[kind].add(page)
         examples = self.examples[kind]
-        if len(examples) < _EXAMPLES or file.path < examples[-1].path:
-            bisect.insort(examples, file, key=lambda example: example.path)
+        if len(examples) < _EXAMPLES or _draw(file) < _draw(examples[-1]):
+            bisect.insort(examples, file, key=_draw)
             del examples[_EXAMPLES:]
 
 
@@ -51,22 +49,30 @@ class Tree:
         if self.count(folder, kind) <= _EXAMPLES:
             yield from self.folders[folder].examples[kind] if folder in self.folders else ()
             return
-        for page in self.folders[folder].pages[kind]:
+        for page in sorted(self.folders[folder].pages[kind]):
             files = self.listing.page(page)
             yield from (file for file in files if folder_of(file.path) == folder and kind_of(file.path) == kind)
+
+    def image_subfolders(self) -> dict[str, set[str]]:
+        """For any folder, its subfolders that lead to images."""
+        children = defaultdict(set)
+        for folder in self.having(IMAGE):
+            for child in filter(None, lineage(folder)):
+                children[folder_of(child)].add(child)
+        return children
+
+    def files_of(self, *kinds: str) -> Iterator[File]:
+        for kind in kinds:
+            for folder in self.having(kind):
+                yield from self.files_in(folder, kind)
 
     def all_files(self) -> Iterator[File]:
         for page in range(self.listing.pages):
             yield from self.listing.page(page)
 
 
-def list_source(source: Source, config: Config, scratch: str) -> Tree:
-    """Lists a folder or an archive into `scratch`."""
-    if archive := storage.find(source.path):
-        cache = archive_cache(config.out)
-        files = iter(archive_files(archive, cache, source.encoding, config.limits.archive_expansion))
-    else:
-        files = folder_files(source.path, config.out)
+def list_files(files: Iterable[File], scratch: str) -> Tree:
+    """Saves a listing into `scratch`, and takes its census on the way."""
     folders: dict[str, Folder] = defaultdict(Folder)
     pages = count = size = 0
     for page in paged(files):
@@ -76,3 +82,7 @@ def list_source(source: Source, config: Config, scratch: str) -> Tree:
             size += file.size
         pages, count = pages + 1, count + len(page)
     return Tree(Listing(scratch, pages), dict(folders), count, size)
+
+
+def _draw(file: File) -> int:
+    return xxhash.xxh3_64_intdigest(file.path.encode())

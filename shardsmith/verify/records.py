@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from shardsmith.records import keys
 from shardsmith.samples import Task
+from shardsmith.versions.summary import Summary
 
 Record = dict[str, list[Any]]
 
@@ -17,6 +18,26 @@ _BATCH_BYTES = 8 << 20
 _MAX_BATCH = 512
 _DTYPES = {keys.BYTES: tf.string, keys.FLOATS: tf.float32, keys.INTS: tf.int64}
 _SIGNATURES = {b"jpeg": b"\xff\xd8\xff", b"png": b"\x89PNG"}
+
+
+class Contract(NamedTuple):
+    """What every record of a version must have."""
+
+    task: Task
+    classes: Mapping[int, bytes]
+    per_object: Mapping[str, str]
+    keypoints: int
+
+    @classmethod
+    def of(cls, summary: Summary) -> "Contract":
+        task = summary.task or Task.DETECTION
+        extra = [*[keys.MASK] * summary.masks, *keys.KEYPOINTS * bool(summary.keypoints)]
+        per_object = {**keys.PER_OBJECT[task], **{key: keys.OPTIONAL[key] for key in extra}}
+        return cls(task, {one.id: one.name.encode() for one in summary.classes}, per_object, summary.keypoints)
+
+    @property
+    def kinds(self) -> dict[str, str]:
+        return {**keys.PER_IMAGE[self.task], **self.per_object}
 
 
 class Read(NamedTuple):
@@ -27,9 +48,8 @@ class Read(NamedTuple):
     fault: str = ""
 
 
-def read_records(path: str, task: Task, record_bytes: int) -> Iterator[Read]:
+def read_records(path: str, kinds: Mapping[str, str], record_bytes: int) -> Iterator[Read]:
     """The records of a local file, up to the first that fails its checksum. `record_bytes` is a typical size."""
-    kinds = {**keys.PER_IMAGE[task], **keys.PER_OBJECT[task]}
     done, batch_size = 0, max(1, min(_MAX_BATCH, _BATCH_BYTES // max(record_bytes, 1)))
     while True:
         try:
@@ -44,12 +64,12 @@ def read_records(path: str, task: Task, record_bytes: int) -> Iterator[Read]:
             batch_size = 1  # To find which record of the batch it was.
 
 
-def contract_faults(read: Read, task: Task, classes: Mapping[int, bytes]) -> Iterator[str]:
-    values, per_object = read.values, keys.PER_OBJECT[task]
+def contract_faults(read: Read, contract: Contract) -> Iterator[str]:
+    values, (task, classes, per_object, points) = read.values, contract
     if wrong := [key for key in keys.PER_IMAGE[task] if len(values[key]) != 1]:
         yield f"{wrong[0]} has {len(values[wrong[0]])} values, not one"
         return
-    if len(lengths := {len(values[key]) for key in per_object}) > 1:
+    if len(lengths := {len(values[key]) / (points if key in keys.KEYPOINTS else 1) for key in per_object}) > 1:
         yield "its per-object lists differ in length"
         return
     if lengths == {0}:  # The parser does not tell an empty list from a missing one.
@@ -60,6 +80,8 @@ def contract_faults(read: Read, task: Task, classes: Mapping[int, bytes]) -> Ite
         if not (0 <= box[0] < box[2] <= 1 and 0 <= box[1] < box[3] <= 1):
             fault = "has no area, or swapped corners" if all(0 <= edge <= 1 for edge in box) else "is outside [0, 1]"
             yield f"the box ({', '.join(f'{edge:.7g}' for edge in box)}) {fault}"
+    if not all(0 <= value <= 1 for key in keys.KEYPOINTS[:2] for value in values.get(key, ())):
+        yield "a keypoint is outside [0, 1]"
     for number, text in zip(*class_lists(values, task), strict=True):
         if number not in classes or (task is Task.DETECTION and number < 1):
             yield f"the label map lacks class id {number}"
@@ -83,6 +105,9 @@ def decoding_faults(values: Record) -> Iterator[str]:
         tf.image.sample_distorted_bounding_box(
             shape, np.array([top, left, bottom, right], np.float32).T[None], use_image_if_no_bounding_boxes=True
         )
+        masks = (tf.io.decode_png(mask).numpy() for mask in values.get(keys.MASK, ()))
+        if not all(mask.shape == (*shape[:2], 1) and mask.max() <= 1 for mask in masks):
+            yield "a mask is not a one-channel picture of 0 and 1, as large as the image"
     except tf.errors.InvalidArgumentError as error:
         yield f"TensorFlow rejects it: {_cause(error)}"
         return

@@ -7,8 +7,8 @@ from typing import Any
 import xxhash
 
 from shardsmith import storage
-from shardsmith.records import example
-from shardsmith.samples import Status, Task
+from shardsmith.records import framing
+from shardsmith.samples import Status
 from shardsmith.verify import records
 from shardsmith.verify.spec import Report, VerifySpec
 from shardsmith.verify.version import Sighting, manifest_rows
@@ -44,14 +44,13 @@ def check_shard(item: tuple[str, str], spec: VerifySpec) -> tuple[Report, list[S
     if listed is None or rows is None or objects is None:
         return report, []
     rows = [row for row in rows if row["status"] == Status.WRITTEN]
-    task = spec.summary.task or Task.DETECTION
-    classes = {one.id: one.name.encode() for one in spec.summary.classes}
+    contract = records.Contract.of(spec.summary)
     count = offset = object_count = 0
     with storage.local_copy(spec.folder.file(name)) as path:
         digest = storage.digest_of(path)
-        for count, read in enumerate(records.read_records(path, task, digest.size // max(len(rows), 1)), 1):
+        for count, read in enumerate(records.read_records(path, contract.kinds, digest.size // max(len(rows), 1)), 1):
             row = rows[count - 1] if count <= len(rows) else None
-            faults = [read.fault] if read.fault else list(records.contract_faults(read, task, classes))
+            faults = [read.fault] if read.fault else list(records.contract_faults(read, contract))
             if row and not faults:
                 faults += _manifest_faults(read, row, name, offset)
                 if spec.deep or count % _DECODE_ONE_IN == 1 or _must_decode(row):
@@ -61,8 +60,8 @@ def check_shard(item: tuple[str, str], spec: VerifySpec) -> tuple[Report, list[S
                 report.complain(name, fault, count, row["sample_id"] if row else "")
             if read.values:
                 sightings += [(source_id, name, count) for source_id in read.values["image/source_id"]]
-                object_count += len(records.class_lists(read.values, task)[0])
-            offset += example.HEAD_BYTES + len(read.payload) + example.TAIL_BYTES
+                object_count += len(records.class_lists(read.values, contract.task)[0])
+            offset += framing.HEAD_BYTES + len(read.payload) + framing.TAIL_BYTES
     report.records[split], report.objects[split] = count, object_count
 
     found = {"path": name, "split": split, "records": count, "bytes": digest.size, "xxh3": digest.xxh3}
@@ -87,7 +86,7 @@ def _manifest_faults(read: records.Read, row: Row, shard: str, offset: int) -> I
         "record_xxh3": xxhash.xxh3_128_hexdigest(read.payload),
         "shard": shard,
         "offset": offset,
-        "length": example.HEAD_BYTES + len(read.payload) + example.TAIL_BYTES,
+        "length": framing.HEAD_BYTES + len(read.payload) + framing.TAIL_BYTES,
     }
     if differing := [column for column, value in found.items() if row[column] != value]:
         yield f"it differs from its row of the manifest in {', '.join(differing)}"
@@ -95,4 +94,5 @@ def _manifest_faults(read: records.Read, row: Row, shard: str, offset: int) -> I
 
 def _must_decode(row: Row) -> bool:
     """Whether the image is one that the build's own check does not vouch for: re-encoded, or not a JPEG."""
-    return (row["format"] != "jpeg" or row["sha256"] != row["source_sha256"]) and not _PACKED.search(row["sample_id"])
+    is_packed = row["format"] == "png" and _PACKED.search(row["sample_id"])
+    return (row["format"] != "jpeg" or row["sha256"] != row["source_sha256"]) and not is_packed

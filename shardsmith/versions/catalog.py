@@ -10,7 +10,7 @@ from shardsmith.samples import Task
 from shardsmith.text import some
 from shardsmith.versions import documents
 from shardsmith.versions.documents import Document, Stored
-from shardsmith.versions.paths import VersionFolder, catalog_file
+from shardsmith.versions.paths import VersionFolder, catalog_file, owned_folders
 from shardsmith.versions.summary import Summary
 
 
@@ -30,6 +30,7 @@ class Catalog(Document):
     versions: list[Version]
     classes: list[IssuedClass]
     task: Task | None = None
+    renames: dict[str, str] = {}  # The `labels.rename` under which the classes got their present names.
     pins: dict[str, Any] = {}
     hold: dict[str, Any] | None = None
 
@@ -63,7 +64,7 @@ def with_version(catalog: Catalog, summary: Summary, now: datetime) -> Catalog:
     ]
     versions = [*catalog.versions, Version(id=str(summary.version), published_at=now, splits=summary.splits)]
     update = {"current": summary.version, "versions": versions, "classes": classes, "task": summary.task}
-    return catalog.model_copy(update=update)
+    return catalog.model_copy(update=update | {"renames": summary.config["labels"]["rename"]})
 
 
 def is_published(out: str, version: str) -> bool:
@@ -85,13 +86,24 @@ def publish(out: str, base: Snapshot, summary: Summary, now: datetime) -> None:
         )
 
 
+def is_output(reference: str) -> bool:
+    """Whether a path is an output root, with or without `@VERSION`, or a version's folder."""
+    root, _ = _root_and_version(reference)
+    is_version = storage.find(VersionFolder(root).summary) and storage.is_folder(VersionFolder(root).table("samples"))
+    return bool(is_version or storage.find(catalog_file(root)) or storage.is_folder(owned_folders(root)[0]))
+
+
+def _root_and_version(reference: str) -> tuple[str, str | None]:
+    root = storage.resolve(reference)
+    if "@" not in root.rpartition("/")[2] or storage.is_folder(root):
+        return root, None
+    root, _, version = root.rpartition("@")
+    return root.rstrip("/"), version
+
+
 def open_version(reference: str) -> Summary:
     """The summary of `OUT`'s current version, of `OUT@VERSION`, or of a version's folder wherever it now lies."""
-    root = storage.resolve(reference)
-    wanted = None
-    if "@" in root.rpartition("/")[2] and not storage.is_folder(root):
-        root, _, wanted = root.rpartition("@")
-        root = root.rstrip("/")
+    root, wanted = _root_and_version(reference)
     catalog = read_catalog(root).catalog
     listed = [version.id for version in catalog.versions]
     if wanted is not None and listed and wanted not in listed:

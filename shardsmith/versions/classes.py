@@ -1,7 +1,7 @@
 """Class ids. One that has been issued is never reused, and never moves to another class."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from shardsmith import storage
@@ -26,18 +26,20 @@ def first_id(task: Task) -> int:
     return 1 if task is Task.DETECTION else 0
 
 
-def declared_classes(labels: Labels, task: Task) -> Declared:
-    listed: Sequence[tuple[int | None, str]]
+def listed_classes(labels: Labels) -> label_maps.Entries:
+    """`labels.classes` as it is given, with ids if it has them."""
     if not isinstance(labels.classes, str):
-        place, listed = "labels.classes", [(None, name) for name in labels.classes or ()]
-    elif storage.find(labels.classes) is None:
+        return [(None, name) for name in labels.classes or ()]
+    if storage.find(labels.classes) is None:
         raise ConfigError(f"labels.classes: there is no file {labels.classes}. Name a file, or list classes as [a, b].")
-    else:
-        place = labels.classes
-        try:
-            listed = label_maps.parse(storage.read(place), place)
-        except DataError as error:
-            raise ConfigError(str(error)) from error
+    try:
+        return label_maps.read(labels.classes)
+    except DataError as error:
+        raise ConfigError(str(error)) from error
+
+
+def declared_classes(labels: Labels, task: Task) -> Declared:
+    listed, place = listed_classes(labels), labels.classes if isinstance(labels.classes, str) else "labels.classes"
     if task is Task.DETECTION and listed and not listed[0][0] and listed[0][1].strip("_").lower() == "background":
         listed = listed[1:] if listed[0][0] == 0 or listed[0][1].startswith("_") else listed
     numbered = [(position if number is None else number, name) for position, (number, name) in enumerate(listed)]
@@ -53,27 +55,35 @@ def declared_classes(labels: Labels, task: Task) -> Declared:
     return Declared(ids, has_ids=any(number is not None for number, _ in listed))
 
 
-def known_classes(
-    catalog: Catalog, labels: Labels, declared: Declared, by_source: Iterable[Mapping[int, str]], task: Task
-) -> ClassIds:
-    """The ids that are settled before any annotation is read."""
+def known_classes(catalog: Catalog, labels: Labels, declared: Declared, task: Task) -> ClassIds:
+    """The ids that are settled before any source is read."""
     if catalog.task not in (None, task):
         raise ConfigError(f"The output holds a {catalog.task} dataset, and the source is for {task}. Use a new `out`.")
     ids = {issued.name: issued.id for issued in catalog.classes}
     # Declaring a published class in another letter case merges its labels into that spelling: a rename.
     spellings = {name.lower(): name for name in declared.ids if len(name) > 1}
     respelled = {old: spellings[old.lower()] for old in ids if old not in declared.ids and old.lower() in spellings}
-    ids = _renamed(ids, {**respelled, **labels.rename})
-    if declared.ids:
-        return _with_declared(ids, declared) if ids else declared.ids
-    for classes in by_source:
-        own = _renamed(_from_first_id(classes, task), labels.rename)
-        own = {
-            name: number
-            for name, number in own.items()
-            if name not in (*labels.ignore, *labels.rename.keys() - labels.rename.values())
-        }
-        ids = extended(ids, sorted(own, key=own.__getitem__), task) if ids else own
+    # A rename that the published names have been through already must not move them again.
+    done = {old: new for old, new in labels.rename.items() if catalog.renames.get(old) == new}
+    fresh = {old: new for old, new in labels.rename.items() if old not in done and old not in done.values()}
+    ids = _renamed(ids, {**respelled, **fresh})
+    return _with_declared(ids, declared) if ids and declared.ids else ids or declared.ids
+
+
+def with_tables(
+    ids: ClassIds, tables: Iterable[Mapping[int, str]], class_of: Callable[[str], str | None], task: Task
+) -> ClassIds:
+    """Adds the classes that sources declare. In a first build they keep their own ids, as far as those are free."""
+    ids, is_first = dict(ids), not ids
+    for table in tables:
+        shift = first_id(task) if 0 in table else 0
+        named = [(number + shift, label, name) for number, label in sorted(table.items()) if (name := class_of(label))]
+        own: ClassIds = {}
+        for number, _, name in sorted(named, key=lambda item: item[1] != item[2]):  # A merged class takes its target's.
+            own.setdefault(name, number)
+        taken = set(ids.values())
+        ids |= {name: number for name, number in own.items() if is_first and name not in ids and number not in taken}
+        ids = extended(ids, sorted(own, key=own.__getitem__), task)
     return ids
 
 

@@ -1,5 +1,6 @@
 """The name of every file under an output root."""
 
+import glob
 from dataclasses import dataclass
 
 SHARD_EXTENSION = ".tfrecord"
@@ -52,7 +53,7 @@ class VersionFolder:
         return f"{self.uri}/{name}"
 
     def shard_pattern(self, split: str) -> str:
-        return self.file(shard_name(f"{split}-*"))
+        return f"{glob.escape(self.uri)}/{shard_name(f'{split}-*')}"
 
     def index(self, part: str) -> str:
         return f"{self.indexes}/{part}.idx"

@@ -49,7 +49,7 @@ class Work(Stored):
 
 
 class Summary(Document):
-    status: Literal["published", "refused", "failed"]
+    status: Literal["published", "refused", "failed", "passed"]  # The last is a check's.
     error: str | None = None
     exit_code: int = 0
     name: str | None = None
@@ -60,6 +60,8 @@ class Summary(Document):
     shards: dict[str, int] = {}
     shard_bytes: dict[str, int] = {}
     classes: list[ClassCount] = []
+    masks: bool = False
+    keypoints: int = 0  # For each object.
     input_images: int = 0  # Counted as the sources are read, so that verification can hold the manifest to it.
     samples: dict[str, int] = {status.value: 0 for status in Status}
     findings: dict[str, int] = {}

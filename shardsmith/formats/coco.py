@@ -1,0 +1,234 @@
+"""COCO JSON: boxes, polygons, both forms of RLE, crowds and keypoints."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec.structs import replace
+
+from shardsmith.config.model import Source
+from shardsmith.errors import DataError
+from shardsmith.formats import values
+from shardsmith.formats.layout import Context, Layout, UnusableError
+from shardsmith.formats.whole_files import Survey, WholeFileLayout, scan, shared_fields, survey
+from shardsmith.images import masks
+from shardsmith.parsing import load_json
+from shardsmith.rules.selection import annotation_orphan
+from shardsmith.samples import Box, ClassTable, Entry, File, Object, Polygon, Runs, Task
+from shardsmith.sources import names
+from shardsmith.sources.listing import read_file, read_part
+from shardsmith.sources.tree import Tree
+from shardsmith.text import glimpse, quoted, some
+
+_HEAD = re.compile(r'\s*\{.*?"(images|annotations|categories|licenses)"\s*:\s*\[', re.DOTALL)
+_NAMED_AS_COCO = re.compile(r"^(instances|person_keypoints)_.*|.*\.coco\.json", re.IGNORECASE)
+_KEYS = re.compile(
+    r'"(?:file_name"\s*:\s*("(?:[^"\\]|\\.){0,4000}")|(category_id|caption|segments_info|bbox|segmentation)"\s*:)'
+)
+_MANY_FILES = 50
+
+
+@dataclass(frozen=True, kw_only=True)
+class CocoLayout(WholeFileLayout):
+    def entries(self, file: File) -> Iterator[Entry]:
+        document = load_json(read_file(file), self.source.encoding, file.path, self.context.limits.nesting)
+        images, annotations, categories = (
+            _section(document, key, file) for key in ("images", "annotations", "categories")
+        )
+        if not annotations:
+            return
+        classes = _classes(categories, file)
+        objects: dict[str, list[Object]] = defaultdict(list)
+        used = set()
+        for index, annotation in enumerate(annotations):
+            annotations[index] = {}  # Freed as it is read, so that a large file is not held twice.
+            used.add(category := _id(annotation.get("category_id")))
+            item = self._object(annotation, f"annotations[{index}]", classes, category)
+            objects[_id(annotation.get("image_id"))].append(item)
+        self._refuse_fractions(objects, file)
+        yield ClassTable(file.path, _table(classes, categories, used))
+
+        seen: dict[str, str] = {}
+        for index, image in enumerate(images):
+            number, name = _id(image.get("id")), values.name(image.get("file_name"))
+            if not number or not name:
+                raise DataError(f"{file.path}: images[{index}] needs an `id` and a `file_name`. Export the file again.")
+            if number in seen and seen[number] != name:
+                raise DataError(
+                    f"{file.path}: images[{index}] has the id {quoted(number)} of {quoted(seen[number])}, so their "
+                    "annotations cannot be told apart. If files were merged, list each in `annotations` instead."
+                )
+            if number not in seen:
+                size = values.size(image.get("width"), image.get("height"))
+                sample = self.expected(file, str(image["file_name"]) if isinstance(image["file_name"], str) else name)
+                found = tuple(objects.pop(number, ()))
+                yield replace(sample, declared_size=size, owes_size=True, native_id=number, objects=found)
+            seen[number] = name
+        for number, orphans in objects.items():
+            yield from (
+                annotation_orphan(f"no image has the id {quoted(number)}", file.path, one.location) for one in orphans
+            )
+
+    def _object(self, annotation: dict[str, Any], location: str, classes: dict[str, str], category: str) -> Object:
+        label, undeclared = classes.get(category, category), bool(category) and category not in classes
+        if self.task is Task.CLASSIFICATION:
+            return values.boxed(label, location, None, undeclared=undeclared)
+        given, output = annotation.get("bbox"), self.context.output
+        bbox, box, fault = values.numbers(given), None, ""
+        is_empty = given is None or bbox == [] or (bbox is not None and not any(bbox))
+        parts = _segmentation(annotation.get("segmentation")) if is_empty or output.masks else ()
+        if is_empty and parts:
+            box = values.envelope(
+                values.corners(masks.envelope_of(one)) if isinstance(one, Runs) else one for one in parts
+            )
+        elif bbox and len(bbox) == 4:
+            box = Box(bbox[0], bbox[1], bbox[0] + bbox[2], bbox[1] + bbox[3])
+        else:
+            fault = "it has no `bbox`" if is_empty else f"its `bbox` is {quoted(str(given))}, not four numbers"
+        keypoints = values.numbers(annotation.get("keypoints") or []) if output.keypoints else []
+        if keypoints is None or len(keypoints) % 3:
+            keypoints, fault = [], "its `keypoints` are not numbers in threes"
+        return values.boxed(
+            label,
+            location,
+            box,
+            fault,
+            undeclared=undeclared,
+            from_polygon=is_empty and bool(parts),
+            mask=parts if output.masks else (),
+            keypoints=tuple(keypoints),
+            area=values.number(annotation.get("area")),
+            is_crowd=values.flag(annotation.get("iscrowd")),
+        )
+
+    def _refuse_fractions(self, objects: dict[str, list[Object]], file: File) -> None:
+        boxes = (item.box for items in objects.values() for item in items if item.box and item.box.area)
+        if self.source.units is None and values.are_fractions(boxes):
+            raise DataError(
+                f"{file.path}: every box lies within the first pixel, so they seem to be fractions of the image and "
+                "not COCO's pixels. If they are, set `units: fractions` for the source."
+            )
+
+
+def find(tree: Tree, source: Source, context: Context) -> Layout | None:
+    files = [file for folder in tree.having("json") for file in _candidates(tree, folder) if _is_coco(file, source)]
+    wanted = ["person_keypoints_", "instances_"][:: 1 if context.output.keypoints else -1]
+    official = next(
+        filter(None, ([file for file in files if names.name_of(file.path).startswith(start)] for start in wanted)), []
+    )
+    folders = {names.folder_of(file.path) for file in official}
+    kinds = ("instances_", "person_keypoints_", "captions_", "stuff_", "panoptic_", "image_info_", "labels_")
+    others = [
+        file.path
+        for file in files
+        if not source.annotations and file not in official and names.folder_of(file.path) in folders
+        and names.name_of(file.path).startswith(kinds)
+    ]  # fmt: skip
+    surveys, unsupported, tasks = [], [], {}
+    for file in (file for file in files if file.path not in others):
+        found, keys = _survey(file, source)
+        if "caption" in keys and "bbox" not in keys:
+            unsupported.append(f"{file.path} (captions)")
+        elif "segments_info" in keys or names.name_of(file.path).startswith("stuff_"):
+            unsupported.append(f"{file.path} ({'panoptic' if 'segments_info' in keys else 'semantic'} masks)")
+        elif found.paths.size or "category_id" in keys or _NAMED_AS_COCO.match(names.name_of(file.path)):
+            surveys.append(found._replace(is_labelled="category_id" in keys or not found.paths.size))
+            if "category_id" in keys:
+                tasks[file.path] = Task.DETECTION if keys & {"bbox", "segmentation"} else Task.CLASSIFICATION
+    refusal = (
+        f"{some(unsupported)}: Shardsmith builds boxes, instance masks, keypoints and image labels, and not these."
+    )
+    if unsupported and not tasks:
+        raise UnusableError(refusal)
+    if not surveys:
+        return None
+    task = Task.CLASSIFICATION if set(tasks.values()) == {Task.CLASSIFICATION} else Task.DETECTION
+    others += [path for path in tasks if tasks[path] is not task]
+    surveys = [one for one in surveys if one.file.path not in others]
+    notes = [f"Left unused: {refusal}"] if unsupported else []
+    notes += [f"Left unused: {some(others)}. To read one, name it with --annotations."] if others else []
+    return CocoLayout(**shared_fields("COCO", task, surveys, tree, source, context, notes))
+
+
+def _candidates(tree: Tree, folder: str) -> list[File]:
+    """Among one JSON file an image, only those are opened whose size or name sets them apart."""
+    files = tree.files_in(folder, "json")
+    if tree.count(folder, "json") <= _MANY_FILES or _is_coco(
+        tree.folders[folder].examples["json"][0], Source(path="/")
+    ):
+        return sorted(files, key=lambda file: file.path)
+    apart = re.compile(r"(?!.*\d{5}).*(coco|annot|instances|label|export|result|train|val|test)", re.IGNORECASE)
+    return sorted((file for file in files if apart.match(names.name_of(file.path))), key=lambda file: file.path)
+
+
+def _is_coco(file: File, source: Source) -> bool:
+    head = glimpse(read_part(file, 0, 256 << 10), source.encoding)
+    return bool(_HEAD.match(head) or _NAMED_AS_COCO.match(names.name_of(file.path)))
+
+
+def _survey(file: File, source: Source) -> tuple[Survey, set[str]]:
+    keys = set()
+
+    def file_names() -> Iterator[str]:
+        for match in scan(file, source.encoding, _KEYS):
+            if match[2]:
+                keys.add(match[2])
+                continue
+            with suppress(ValueError):  # The reader says what is wrong with it.
+                yield json.loads(match[1]).encode().decode() if "\\" in match[1] else match[1][1:-1]
+
+    return survey(file, file_names()), keys
+
+
+def _section(document: Any, key: str, file: File) -> list[dict[str, Any]]:
+    if not isinstance(document, dict) or "images" not in document:
+        raise DataError(f"{file.path} has no list of `images`, so it is not a COCO dataset. Export it again.")
+    items = document.get(key)
+    if items is not None and not isinstance(items, list):
+        raise DataError(f"{file.path}: `{key}` is not a list. Export the file again.")
+    for index, item in enumerate(items or ()):
+        if not isinstance(item, dict):
+            raise DataError(f"{file.path}: {key}[{index}] is not an object. Export the file again.")
+    return items or []
+
+
+def _id(value: object) -> str:
+    return str(value) if type(value) is int else values.name(value)
+
+
+def _classes(categories: list[dict[str, Any]], file: File) -> dict[str, str]:
+    classes: dict[str, str] = {}
+    for index, category in enumerate(categories):
+        number, name = _id(category.get("id")), values.name(category.get("name"))
+        if not number or not name or classes.setdefault(number, name) != name:
+            raise DataError(f"{file.path}: categories[{index}] needs a `name`, and an `id` of its own. Mend it there.")
+    return classes
+
+
+def _table(classes: dict[str, str], categories: list[dict[str, Any]], used: set[str]) -> dict[int, str]:
+    """The categories under their ids, less an unused root at 0 such as Roboflow adds."""
+    root = classes.get("0") if "0" not in used else None
+    parents = {values.name(category.get("supercategory")) for category in categories}
+    if root and (root in parents or root.strip("_").lower() == "background" or "none" in parents):
+        classes = {number: name for number, name in classes.items() if number != "0"}
+    if all(re.fullmatch("[0-9]{1,9}", number) for number in classes):
+        return {int(number): name for number, name in classes.items()}
+    return dict(enumerate(classes.values()))
+
+
+def _segmentation(given: object) -> tuple[Polygon | Runs, ...]:
+    """The parts of a mask, or none if any cannot be read."""
+    if isinstance(given, dict):
+        counts, size = given.get("counts"), values.numbers(given.get("size")) or []
+        lengths = masks.expanded(counts) if isinstance(counts, str) else values.numbers(counts)
+        runs = Runs(tuple(map(int, lengths)), int(size[1]), int(size[0])) if lengths and len(size) == 2 else None
+        return (runs,) if runs and masks.is_whole(runs) else ()
+    if not isinstance(given, list) or not given:
+        return ()
+    polygons = [values.numbers(one) for one in (given if isinstance(given[0], list) else [given])]
+    is_readable = all(polygon is not None and len(polygon) % 2 == 0 for polygon in polygons)
+    return tuple(tuple(polygon) for polygon in polygons if polygon) if is_readable else ()

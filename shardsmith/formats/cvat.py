@@ -1,0 +1,149 @@
+"""CVAT's XML for images: boxes, polygons, ellipses and masks or, where it has no shapes, tags."""
+
+import html
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from msgspec.structs import replace
+
+from shardsmith.config.model import Source
+from shardsmith.errors import DataError
+from shardsmith.formats import values, xml
+from shardsmith.formats.layout import Context, Layout, UnusableError
+from shardsmith.formats.whole_files import WholeFileLayout, scan, shared_fields, survey
+from shardsmith.images import masks
+from shardsmith.samples import Box, ClassTable, Entry, File, Object, Polygon, Runs, Task
+from shardsmith.sources import names
+from shardsmith.sources.listing import read_file, read_part
+from shardsmith.sources.tree import Tree
+from shardsmith.text import glimpse, normal_name
+
+_NO_AREA = ("points", "polyline", "skeleton")
+_TAGS = re.compile(
+    r"<(?:image\s([^<]{0,4000}?)/?>|(track|tag|box|polygon|ellipse|mask|cuboid|points|polyline|skeleton)\s)"
+)
+_ATTRIBUTE = re.compile(r"""(\w+)\s*=\s*(?:"([^"]*)"|'([^']*)')""")
+
+_Shape = tuple[Box | None, Polygon | Runs | None, str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class CvatLayout(WholeFileLayout):
+    subset_folders: frozenset[str]  # A project's export has a folder for each subset; a task's has none.
+
+    def entries(self, file: File) -> Iterator[Entry]:
+        try:
+            root = xml.parse(read_file(file), self.source.encoding, file.path, self.context.limits.nesting)
+        except DataError as error:
+            raise DataError(f"{error} Export it again.") from error
+        declared = [label for label in root.iterfind("meta/*/labels/label") if label.find("parent") is None]
+        declared = [label for label in declared if self.task is Task.CLASSIFICATION or label.findtext("type") != "tag"]
+        classes = list(dict.fromkeys(filter(None, (normal_name(label.findtext("name") or "") for label in declared))))
+        if any("\ufffd" in name for name in classes):
+            raise DataError(f"{file.path}: its labels are not in the expected encoding. Name the source's `encoding:`.")
+        yield ClassTable(file.path, dict(enumerate(classes)))
+        known, task_subset = set(classes), root.findtext("meta/task/subset") or root.findtext("meta/job/subset") or ""
+        for image in root.iterfind("image"):
+            if not (name := image.get("name", "").strip()):
+                raise DataError(f"{file.path}:{image.sourceline}: the image has no `name`. Export the file again.")
+            subset = image.get("subset", "")
+            path = names.join(subset if subset in self.subset_folders else "", name)
+            sample = self.expected(file, path, names.split_called(subset or task_subset.strip()))
+            shapes = [shape for shape in image if (shape.tag == "tag") == (self.task is Task.CLASSIFICATION)]
+            objects = tuple(self._object(shape, known) for shape in shapes)
+            yield replace(sample, declared_size=values.size(image.get("width"), image.get("height")), objects=objects)
+
+    def _object(self, shape: xml.Element, known: set[str]) -> Object:
+        label, line = normal_name(shape.get("label", "")), str(shape.sourceline)
+        if shape.tag in _NO_AREA:
+            return Object(label, line, no_area=str(shape.tag))
+        box, mask, fault = (None, None, "") if shape.tag == "tag" else self._shape(shape)
+        flags = {attribute.get("name", "").lower(): values.flag(attribute.text) for attribute in shape}
+        return values.boxed(
+            label,
+            line,
+            box,
+            "its label is not in the expected encoding; name the source's `encoding:`" if "\ufffd" in label else fault,
+            undeclared=bool(known and label) and label not in known,
+            mask=(mask,) if mask and self.context.output.masks else (),
+            difficult=flags.get("difficult", False),
+            truncated=flags.get("truncated", False),
+        )
+
+    def _shape(self, shape: xml.Element) -> _Shape:
+        def read(*keys: str) -> tuple[list[float], str]:
+            return values.read_numbers({key: shape.get(key, "0" if key == "rotation" else "") for key in keys})
+
+        match shape.tag:
+            case "box":
+                found, fault = read("xtl", "ytl", "xbr", "ybr", "rotation")
+                if fault or not found[4] % 360:
+                    return Box(*found[:4]) if found else None, None, fault
+                centre = (found[0] + found[2]) / 2, (found[1] + found[3]) / 2
+                return values.envelope([values.rotated(values.corners(Box(*found[:4])), *centre, found[4])]), None, ""
+            case "ellipse":
+                found, fault = read("cx", "cy", "rx", "ry", "rotation")
+                return (None, None, fault) if fault else (*values.ellipse(*found), "")
+            case "polygon":
+                points = values.numbers(re.split("[;,]", shape.get("points", "").strip().rstrip(";")))
+                if not points or len(points) % 2:
+                    return None, None, "its `points` are not pairs of numbers"
+                return values.envelope([points]), tuple(points), ""
+            case "cuboid":
+                found, fault = read(
+                    *(f"{axis}{corner}{face}" for face in "12" for corner in ("tl", "tr", "bl", "br") for axis in "xy")
+                )
+                return values.envelope([found]), None, fault
+            case "mask":
+                found, fault = read("left", "top", "width", "height")
+                return (None, None, fault) if fault else self._mask(shape.get("rle", ""), *map(int, found))
+        return None, None, f"<{xml.tag_of(shape)}> is not a known shape"
+
+    def _mask(self, rle: str, left: int, top: int, width: int, height: int) -> _Shape:
+        # CVAT counts its runs row by row: as runs down the columns, they are the mask's transpose.
+        turned = Runs(tuple(map(int, values.numbers(rle.split(",")) or ())), height, width)
+        limit = self.context.limits.image_megapixels * 1e6
+        if not masks.is_whole(turned) or max(width * height, abs(left), abs(top)) > limit:
+            return None, None, "its `rle` does not fill its `width` and `height`"
+        runs = masks.runs_of(np.transpose(masks.bitmap_of(turned)), (left, top))
+        return masks.envelope_of(runs), runs, ""
+
+
+def find(tree: Tree, source: Source, context: Context) -> Layout | None:
+    files = [file for folder in tree.having("xml") for file in _candidates(tree, folder) if _is_cvat(file, source)]
+    if not files:
+        return None
+    folders = {names.name_of(above) for folder in tree.having(names.IMAGE) for above in names.lineage(folder)}
+    subsets: set[str] = set()
+
+    def image_names(file: File, kinds: set[str]) -> Iterator[str]:
+        for match in scan(file, source.encoding, _TAGS):
+            if match[2]:
+                kinds.add(match[2])
+                continue
+            fields = {key: html.unescape(one or other) for key, one, other in _ATTRIBUTE.findall(match[1])}
+            subsets.add(subset := fields.get("subset", "") if fields.get("subset") in folders else "")
+            yield names.join(subset, fields.get("name", ""))
+
+    kinds: dict[str, set[str]] = {file.path: set() for file in files}
+    surveys = [survey(file, image_names(file, kinds[file.path])) for file in files]
+    if videos := [path for path in kinds if "track" in kinds[path]]:
+        message = f'{videos[0]} holds video tracks, which are not supported. Export it as "CVAT for images".'
+        raise UnusableError(message, sum(one.paths.size for one in surveys))
+    task = Task.CLASSIFICATION if set().union(*kinds.values()) == {"tag"} else Task.DETECTION
+    return CvatLayout(**shared_fields("CVAT", task, surveys, tree, source, context), subset_folders=frozenset(subsets))
+
+
+def _candidates(tree: Tree, folder: str) -> list[File]:
+    """Among one XML file an image, only the first few are opened, and one that is named as CVAT names its own."""
+    examples = tree.folders[folder].examples["xml"]
+    if tree.count(folder, "xml") <= len(examples) or _is_cvat(examples[0], Source(path="/")):
+        return sorted(tree.files_in(folder, "xml"), key=lambda file: file.path)
+    return [file for file in tree.files_in(folder, "xml") if names.name_of(file.path).lower() == "annotations.xml"]
+
+
+def _is_cvat(file: File, source: Source) -> bool:
+    root = xml.root_tag(glimpse(read_part(file, 0, 8192), source.encoding))
+    return root == "annotations" or (not root and names.name_of(file.path).lower() == "annotations.xml")

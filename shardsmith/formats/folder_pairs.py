@@ -1,0 +1,191 @@
+"""For formats with one annotation file an image: finds which folder of images each folder of them labels.
+
+A few annotations of a folder are its probes: the nearest folder that has images of their names is the one.
+"""
+
+import posixpath
+from collections import defaultdict
+from collections.abc import Callable
+from typing import NamedTuple
+
+from shardsmith.formats.layout import UnusableError
+from shardsmith.samples import File
+from shardsmith.sources import names
+from shardsmith.sources.listing import read_part
+from shardsmith.sources.tree import Tree
+from shardsmith.text import some
+
+_HEAD_BYTES = 64 << 10
+
+
+class Kind(NamedTuple):
+    """How to know a format's files."""
+
+    title: str
+    extension: str
+    sniff: Callable[[bytes], str | None]  # From a file's first bytes: the image it names, or "". None if not ours.
+    usual: tuple[str, str] | None = None  # Names of two sibling folders that are enough, whatever is in them.
+    embeds_images: bool = False
+
+
+class Pairs(NamedTuple):
+    folders: dict[str, str]  # Each folder of annotations, and the folder in which their images are expected.
+    scope: frozenset[str]  # The folders whose images are inputs.
+    labelled: int
+    notes: tuple[str, ...]
+
+
+def find_pairs(tree: Tree, kind: Kind) -> Pairs | None:
+    search = _Search(tree, kind)
+    if not search.probes:
+        return None
+    folders: dict[str, str] = {}
+    mirrors: dict[str, str] = {}  # Folders whose subfolders correspond one to one.
+    scope: set[str] = set()
+    for folder in search.probes:
+        mirrored = _mirrored(folder, mirrors)
+        if mirrored is not None and search.has_images(folder, mirrored):
+            folders[folder] = mirrored
+        elif found := search.images_of(folder):
+            folders[folder] = found[0]
+            scope |= found[1]
+            mirrors.setdefault(*_without_shared_end(folder, found[0]))
+    for folder in tree.having(kind.extension):
+        # A folder whose images are all missing, or whose probes are all broken or empty, is part of the layout too.
+        mirrored = None if folder in folders else _mirrored(folder, mirrors)
+        is_ours = folder in search.probes or mirrored != folder or search.has_images(folder, folder)
+        if mirrored is not None and is_ours and search.count(folder):
+            folders[folder] = mirrored
+    alone = [folder for folder in search.probes if folder not in folders]
+    if kind.embeds_images:
+        folders, alone = folders | dict(zip(alone, alone, strict=True)), []
+    fact = f"the {kind.title} annotations in {some(map(names.shown, alone))} have no images here"
+    if not folders:
+        raise UnusableError(f"{fact}. Name their folder with --images.")
+    search.refuse_copies(folders)
+    notes = (f"Left unused: {fact}.",) if alone else ()
+    return Pairs(folders, frozenset(scope | set(mirrors.values())), sum(map(search.count, folders)), notes)
+
+
+class _Search:
+    def __init__(self, tree: Tree, kind: Kind) -> None:
+        self.tree, self.kind = tree, kind
+        self.children = tree.image_subfolders()
+        self.stems: dict[str, set[str]] = {}
+        self.probes: dict[str, set[str]] = {}  # For the folders that are ours. They add a name given inside a file.
+        for folder in tree.having(kind.extension):
+            files = [
+                file for file in tree.folders[folder].examples[kind.extension] if not names.is_side_file(file.path)
+            ]
+            self.stems[folder] = set(map(_stem, files))
+            sniffed = (kind.sniff(read_part(file, 0, _HEAD_BYTES)) for file in files)
+            named = next((name for name in sniffed if name is not None), None)
+            if named is not None or (files and self._usual(folder)):
+                self.probes[folder] = {names.stem_of(names.name_of(named or "")).casefold()} - {""}
+        wanted = set().union(*self.stems.values(), *self.probes.values())
+        self.annotated: dict[str, set[str]] = defaultdict(set)  # By stem: the folders with such an annotation.
+        self.below: dict[tuple[str, str], set[str]] = defaultdict(set)  # By folder and stem: where such images are.
+        for file in tree.all_files() if self.probes else ():
+            if (stem := _stem(file)) in wanted:
+                folder = names.folder_of(file.path)
+                if names.kind_of(file.path) == kind.extension:
+                    self.annotated[stem].add(folder)
+                for above in names.lineage(folder) if names.kind_of(file.path) == names.IMAGE else ():
+                    self.below[above, stem].add(folder)
+
+    def count(self, folder: str) -> int:
+        if self.kind.extension != "txt":
+            return self.tree.count(folder, self.kind.extension)
+        return sum(not names.is_side_file(file.path) for file in self.tree.files_in(folder, "txt"))
+
+    def has_images(self, folder: str, images: str) -> bool:
+        """Whether most of the probes that have an image anywhere have one directly in `images`."""
+        here = sum(images in self.below.get((images, stem), ()) for stem in self.stems[folder])
+        return here * 2 > sum(("", stem) in self.below for stem in self.stems[folder])
+
+    def images_of(self, folder: str) -> tuple[str, set[str]] | None:
+        """The folder with the images of a folder's annotations, and those whose images thereby become inputs."""
+        if usual := self._usual(folder):
+            return usual, {usual}
+        for stems in (self.stems[folder], self.probes[folder]):
+            anywhere = sum(("", stem) in self.below for stem in stems)
+            for level in names.lineage(folder):
+                hits = self._hits(folder, level, stems)
+                if hits and (not level or len(set().union(*hits.values())) * 2 > anywhere):
+                    return self._chosen(folder, level, hits)
+        return None
+
+    def refuse_copies(self, folders: dict[str, str]) -> None:
+        rivals: dict[str, set[str]] = defaultdict(set)
+        for folder, images in folders.items():
+            rivals[images].add(folder)
+        for folder, images in folders.items():
+            others = {other for stem in self.stems[folder] for other in rivals[images] & self.annotated[stem]}
+            if copies := sorted(other for other in others - {folder} if not _splits_differ(folder, other)):
+                raise UnusableError(
+                    f"{' and '.join(map(names.shown, sorted([folder, copies[0]])))} both label the images in "
+                    f"{names.shown(images)}. Choose one with --annotations.",
+                    max(self.count(folder), self.count(copies[0])),
+                )
+
+    def _usual(self, folder: str) -> str | None:
+        if not self.kind.usual or names.name_of(folder).lower() != self.kind.usual[0]:
+            return None
+        siblings = sorted(self.children[names.folder_of(folder)])
+        return next((one for one in siblings if names.name_of(one).lower() == self.kind.usual[1]), None)
+
+    def _hits(self, folder: str, level: str, stems: set[str]) -> dict[str, set[str]]:
+        hits: dict[str, set[str]] = defaultdict(set)
+        for stem in stems:
+            for images in self.below.get((level, stem), ()):
+                if images == folder or not (_splits_differ(folder, images) or _is_derived(level, images)):
+                    hits[images].add(stem)
+        return hits
+
+    def _chosen(self, folder: str, level: str, hits: dict[str, set[str]]) -> tuple[str, set[str]]:
+        most = max(map(len, hits.values()))
+
+        def rank(images: str) -> tuple[bool, bool, int, bool, bool, int, int]:
+            shared = len(folder) - len(_without_shared_end(folder, images)[0])
+            is_same_split = names.split_of_folder(images) == names.split_of_folder(folder)
+            usualness = max(map(names.usualness, names.lineage(names.below(level, images))))
+            found = len(hits[images])
+            return found * 2 > most, images == folder, shared, is_same_split, usualness > 0, found, usualness
+
+        ranks = {images: rank(images) for images in sorted(hits)}
+        best = max(ranks, key=ranks.__getitem__)
+        if len(tied := [one for one in ranks if ranks[one] == ranks[best] and hits[one] & hits[best]]) > 1:
+            raise UnusableError(
+                f"the annotations in {names.shown(folder)} fit the images in each of {some(map(names.shown, tied))}. "
+                "Choose one with --images.",
+                self.count(folder),
+            )
+        # One folder of annotations may serve several of images, such as one a split.
+        needed = [best, *(images for images in hits if hits[images] - hits[best])]
+        if best != folder and names.split_of_folder(best) and not names.split_of_folder(folder):
+            needed += [one for one in self.children[names.folder_of(best)] if names.split_of_folder(names.name_of(one))]
+        return best, {posixpath.commonpath(needed)} if len(needed) > 8 else set(needed)
+
+
+def _without_shared_end(folder: str, images: str) -> tuple[str, str]:
+    """`labels/train` and `images/train` give `labels` and `images`."""
+    while folder and images and names.name_of(folder) == names.name_of(images):
+        folder, images = names.folder_of(folder), names.folder_of(images)
+    return folder, images
+
+
+def _mirrored(folder: str, mirrors: dict[str, str]) -> str | None:
+    top = next((above for above in names.lineage(folder) if above in mirrors), None)
+    return None if top is None else names.join(mirrors[top], names.below(top, folder))
+
+
+def _is_derived(level: str, images: str) -> bool:
+    return names.is_derived_folder(names.below(level, images))
+
+
+def _stem(file: File) -> str:
+    return names.name_of(file.path).rpartition(".")[0].casefold()
+
+
+def _splits_differ(one: str, other: str) -> bool:
+    return names.splits_differ(names.split_of_folder(one), names.split_of_folder(other))

@@ -1,0 +1,79 @@
+"""A folder for each class, perhaps inside a folder for each split."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from shardsmith.config.model import Source
+from shardsmith.formats.layout import Context, Layout, Role
+from shardsmith.samples import Entry, File, Object, Sample, Task
+from shardsmith.sources import names
+from shardsmith.sources.tree import Tree
+from shardsmith.text import counted, normal_name
+
+_NOT_A_CLASS = re.compile(
+    r"annotations?|labels?|ground.?truths?|gt\w*|image_\d|\w*segmentation\w*|masks", re.IGNORECASE
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FoldersLayout(Layout):
+    splits: dict[str, str | None]  # For each folder of a class, its split.
+
+    def role(self, path: str) -> Role | None:
+        return Role.IMAGE if names.kind_of(path) == names.IMAGE else None
+
+    def read(self, file: File) -> Iterator[Entry]:
+        yield from ()
+
+    def image(self, file: File) -> Sample:
+        folder = next((above for above in names.lineage(names.folder_of(file.path)) if above in self.splits), None)
+        if folder is None:
+            return super().image(file)
+        label, split = Object(normal_name(names.name_of(folder)) or "_", ""), self.splits[folder]
+        splits = (split,) if split else ()
+        return Sample(self.source.name, file.path, image=file, annotation=f"{folder}/", objects=(label,), splits=splits)
+
+
+def find(tree: Tree, source: Source, context: Context) -> Layout | None:
+    children = tree.image_subfolders()
+    root = ""
+    while len(children[root]) == 1 and children[only := next(iter(children[root]))]:
+        root = only
+    by_split = {child: split for child in children[root] if (split := names.split_in_name(names.name_of(child)))}
+    # A class may be called `train`. A split has classes inside it, and no class for a neighbour.
+    neighbours = children[root] - by_split.keys()
+    is_split = len(by_split) > 1 or not any(tree.count(child, names.IMAGE) for child in neighbours)
+    splits: dict[str, str | None] = {}
+    if by_split and is_split:
+        for folder, split in by_split.items():
+            inner = next(iter(children[folder]), "")
+            is_wrapped = len(children[folder]) == 1 and children[inner] and not tree.count(inner, names.IMAGE)
+            splits |= dict.fromkeys(
+                children[inner if is_wrapped and names.split_in_name(names.name_of(inner)) else folder], split
+            )
+    else:
+        splits = dict.fromkeys(children[root], names.split_of_folder(root))
+    classes = set(map(names.name_of, splits))
+    if not classes or (source.format is None and not _is_beyond_doubt(tree, classes)):
+        return None
+    labelled = sum(
+        tree.count(name, names.IMAGE) for name in tree.folders if not splits.keys().isdisjoint(names.lineage(name))
+    )
+    return FoldersLayout(
+        source=source,
+        context=context,
+        task=Task.CLASSIFICATION,
+        description=f"class folders, {counted(len(classes), 'class', 'classes')} in {names.shown(root)}",
+        labelled=labelled,
+        splits=splits,
+    )
+
+
+def _is_beyond_doubt(tree: Tree, classes: set[str]) -> bool:
+    """Any folder of folders of images could be read this way, so it is only where nothing suggests otherwise."""
+    if len(classes) < 2 or any(names.usualness(name) or _NOT_A_CLASS.fullmatch(name) for name in classes):
+        return False
+    kinds = ("xml", "json", "csv", "tsv", "txt", "mat", "xlsx")
+    examples = (file for folder in tree.folders.values() for kind in kinds for file in folder.examples.get(kind, ()))
+    return all(names.is_side_file(file.path) for file in examples)

@@ -1,0 +1,100 @@
+"""IDX, the format of MNIST and its relatives, gzipped or not."""
+
+import math
+import re
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from shardsmith.config.model import Source
+from shardsmith.errors import DataError
+from shardsmith.formats.layout import Context, Layout, Role, UnusableError
+from shardsmith.records.reading import plain_blocks
+from shardsmith.samples import ClassTable, Entry, File, Object, Pixels, Sample, Task
+from shardsmith.sources import names
+from shardsmith.sources.tree import Tree
+from shardsmith.text import counted, some
+
+_NAME = re.compile(r"(.*?)(images|labels)[-._]idx\d[-._]\w+(\.gz)?", re.IGNORECASE)
+_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4"}
+_GET_AGAIN = "Get the file again from where the dataset is published."
+
+
+@dataclass(frozen=True, kw_only=True)
+class IdxLayout(Layout):
+    labels_for: dict[str, File]  # By the path of a file of images.
+
+    def role(self, path: str) -> Role | None:
+        return Role.LABELS if path in self.labels_for else None
+
+    def read(self, file: File) -> Iterator[Entry]:
+        labels_file = self.labels_for[file.path]
+        images, labels = self._array(file), self._array(labels_file)
+        if images.dtype != np.uint8 or images.ndim < 3 or images.shape[3:] not in ((), (1,), (3,)):
+            raise DataError(f"{file.path} does not hold 8-bit images: its shape is {images.shape}. {_GET_AGAIN}")
+        if len(labels) != len(images) or labels.min() < 0:
+            counts = f"{counted(len(labels), 'label')} for the {counted(len(images), 'image')} of {file.path}"
+            raise DataError(f"{labels_file.path} has {counts}, and should have one from 0 up for each. {_GET_AGAIN}")
+        numbers = labels.reshape(len(labels), -1)[:, 0].tolist()  # QMNIST has more columns after the class.
+        known = self.context.class_names
+        yield ClassTable("", {number: known.get(number, str(number)) for number in set(numbers)})
+        split = names.split_of_file(file.path)
+        for index, (image, number) in enumerate(zip(images, numbers, strict=True)):
+            yield Sample(
+                self.source.name,
+                f"{file.path}#{index}",
+                image=Pixels(image.shape[1], image.shape[0], np.atleast_3d(image).transpose(2, 0, 1).tobytes()),
+                annotation=labels_file.path,
+                objects=(Object(known.get(number, str(number)), f"#{index}"),),
+                splits=(split,) if split else (),
+            )
+
+    def _array(self, file: File) -> np.ndarray:
+        content = b"".join(plain_blocks(file, self.context.limits.archive_expansion))
+        start = 4 + 4 * content[3] if len(content) > 3 else 0
+        if content[:2] != b"\0\0" or not 8 <= start <= min(20, len(content)) or content[2] not in _TYPES:
+            raise DataError(f"{file.path} does not begin as an IDX file of whole numbers. {_GET_AGAIN}")
+        shape, kind = struct.unpack_from(f">{content[3]}I", content, 4), np.dtype(_TYPES[content[2]])
+        if not all(shape) or math.prod(shape) * kind.itemsize != len(content) - start:
+            raise DataError(
+                f"{file.path} is cut short, or its header is wrong: it promises {' x '.join(map(str, shape))} values, "
+                f"and {len(content) - start:,} bytes follow. {_GET_AGAIN}"
+            )
+        return np.frombuffer(content, kind, offset=start).reshape(shape)
+
+
+def find(tree: Tree, source: Source, context: Context) -> Layout | None:
+    sets: dict[str, dict[str, File]] = {}
+    for folder, census in sorted(tree.folders.items()):
+        for kind in [kind for kind in census.counts if kind in ("", "gz") or kind.startswith("idx")]:
+            # Where a file is there both plain and gzipped, the plain one is taken.
+            for file in tree.files_in(folder, kind):
+                if match := _NAME.fullmatch(names.name_of(file.path)):
+                    files = sets.setdefault(match[1].lower(), {})
+                    files[match[2].lower()] = min(
+                        file, files.get(match[2].lower(), file), key=lambda one: len(one.path)
+                    )
+    whole = {prefix: files for prefix, files in sets.items() if len(files) == 2}
+    halves = [file.path for files in sets.values() if len(files) == 1 for file in files.values()]
+    lacking = f"{some(halves)} cannot be read without both an images file and a labels file"
+    if not whole:
+        if halves:
+            raise UnusableError(f"{lacking}. Put the two side by side.")
+        return None
+    labels_for = {files["images"].path: files["labels"] for files in whole.values()}
+    labelled = sum(max(1, files["labels"].size - 8) for files in whole.values())
+    if len({names.split_of_file(path) for path in labels_for}) < len(labels_for):
+        raise UnusableError(
+            f"{some(labels_for)} are several IDX datasets. Name one's labels with --annotations.", labelled
+        )
+    return IdxLayout(
+        source=source,
+        context=context,
+        task=Task.CLASSIFICATION,
+        description=f"IDX, {some(sorted(labels_for))}",
+        labelled=labelled,
+        notes=(f"Left unused: {lacking}.",) if halves and not source.annotations else (),
+        labels_for=labels_for,
+    )

@@ -1,0 +1,58 @@
+"""KITTI: one text file an image, one object a line."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from shardsmith.config.model import Source
+from shardsmith.formats import values
+from shardsmith.formats.folder_pairs import Kind, find_pairs
+from shardsmith.formats.layout import Context, Layout
+from shardsmith.formats.per_image import PerImageLayout, shared_fields
+from shardsmith.formats.split_lists import find_lists
+from shardsmith.samples import Box, File, Object, Sample
+from shardsmith.sources import names
+from shardsmith.sources.tree import Tree
+from shardsmith.text import decode, glimpse, normal_name
+
+_FIELDS = 15  # A 16th is a score.
+
+
+@dataclass(frozen=True, kw_only=True)
+class KittiLayout(PerImageLayout):
+    def filled(self, sample: Sample, content: bytes, file: File) -> Iterator[Sample]:
+        rows = enumerate(map(_fields, decode(content, self.source.encoding, file.path).splitlines()), 1)
+        objects = (_object(fields, str(line)) for line, fields in rows if fields and fields[0].lower() != "dontcare")
+        yield replace(sample, objects=tuple(objects))
+
+
+def find(tree: Tree, source: Source, context: Context) -> Layout | None:
+    def sniff(head: bytes) -> str | None:
+        fields = _fields(glimpse(head, source.encoding).strip().partition("\n")[0].partition("\r")[0])
+        is_row = len(fields) in (_FIELDS, _FIELDS + 1) and values.numbers(fields[1:]) is not None
+        return "" if is_row and values.number(fields[0]) is None else None
+
+    kind = Kind("KITTI", "txt", sniff, usual=("label_2", "image_2"))
+    if (pairs := find_pairs(tree, kind)) is None:
+        return None
+    lists = find_lists(tree, source, pairs.folders)
+    if "testing" in {names.name_of(folder) for folder in tree.image_subfolders()}:
+        # test.txt names the unlabelled images there, whose numbers are those of the labelled ones over again.
+        lists = lists._replace(by_path={path: one for path, one in lists.by_path.items() if one.split != "test"})
+    return KittiLayout(**shared_fields(kind, pairs, lists, source, context))
+
+
+def _fields(line: str) -> list[str]:
+    """The class, which may have spaces in it, and then the numbers."""
+    words = line.split()
+    start = next((at for at in range(1, len(words)) if values.number(words[at]) is not None), 1)
+    return [" ".join(words[:start]), *words[start:]] if len(words) - start >= _FIELDS - 1 else words
+
+
+def _object(fields: list[str], line: str) -> Object:
+    label = normal_name(fields[0])
+    if len(fields) not in (_FIELDS, _FIELDS + 1):
+        return values.boxed(label, line, None, f"the line has {len(fields)} fields, and KITTI has 15 or 16")
+    corners, fault = values.read_numbers(dict(zip(("left", "top", "right", "bottom"), fields[4:8], strict=True)))
+    return values.boxed(label, line, Box(*corners) if corners else None, fault, truncated=values.flag(fields[1]))

@@ -1,0 +1,233 @@
+"""TFRecords that another tool wrote, gzipped or not, so that they can be mended without the raw data."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import xxhash
+from msgspec.structs import replace
+
+from shardsmith import storage
+from shardsmith.config.model import Source
+from shardsmith.errors import DataError
+from shardsmith.formats import values
+from shardsmith.formats.layout import Context, Layout, UnusableError
+from shardsmith.formats.whole_files import WholeFileLayout, locate, survey
+from shardsmith.images import masks
+from shardsmith.records import foreign, keys, label_maps, reading
+from shardsmith.records.reading import Record, Values
+from shardsmith.samples import Box, ClassTable, Embedded, Entry, File, Object, Sample, Task, Units
+from shardsmith.sources import names
+from shardsmith.sources.listing import read_file
+from shardsmith.sources.tree import Tree
+from shardsmith.text import counted, some
+
+_NEVER_RECORDS = (names.IMAGE, "xml", "json", "txt", "csv", "yaml", "md", "py")
+_RECORDS_SEEN = 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class TfRecordLayout(WholeFileLayout):
+    files: tuple[File, ...]
+    maps: dict[str, dict[int, str]]  # For each file, the label map beside it.
+
+    def count_labelled(self) -> int:
+        count = 0
+        for file in self.files:
+            with suppress(DataError):
+                for record in _records(file, self.context):
+                    count += bool(self.scope) or bool(reading.image_in(reading.values_of(record.payload) or {}))
+        return count
+
+    def entries(self, file: File) -> Iterator[Entry]:
+        container = self._unzipped(file) if reading.is_gzipped(file) else file
+        known = self.maps[file.path] or self.context.class_names
+        learned: dict[int, str] = {}
+        for index, record in enumerate(_records(replace(container, path=file.path), self.context)):
+            split = names.split_of_file(file.path)
+            sample = Sample(
+                self.source.name, f"{file.path}#{index}", annotation=file.path, splits=(split,) if split else ()
+            )
+            features = reading.values_of(record.payload) if record.is_intact else None
+            if features is None:
+                fault = "is not a tf.train.Example" if record.is_intact else "fails its checksum"
+                yield replace(sample, image=Embedded(container, 0, (0, 0)), fault=f"record #{index} {fault}")
+                continue
+            contents = foreign.contents_of(features, self.task)
+            if image := reading.image_in(features):
+                sample = replace(sample, image=Embedded(container, len(image), (record.start, len(record.payload))))
+            elif contents.filename:
+                sample = self.expected(file, contents.filename)
+            objects = self._objects(features, contents, known, f"#{index}")
+            for number, item in zip(contents.ids, objects, strict=False):
+                if number is not None and number >= 0 and item.label:
+                    learned.setdefault(number, item.label)
+            coarse = foreign.first(features, keys.COARSE_LABEL)
+            yield replace(
+                sample,
+                alias=contents.filename,
+                declared_size=contents.size,
+                units=Units.CORNER_FRACTIONS,
+                objects=objects,
+                coarse_label=coarse if isinstance(coarse, int) else None,
+            )
+        yield ClassTable(file.path, self.maps[file.path] or learned)
+
+    def _unzipped(self, file: File) -> File:
+        """A plain copy, in which the shard writer can go straight to a record."""
+        uri = f"{self.context.scratch}/unzipped/{xxhash.xxh3_128_hexdigest(f'{self.source.name}/{file.path}'.encode())}"
+        digest = storage.create(uri, reading.plain_blocks(file, self.context.limits.archive_expansion))
+        return File(file.path, uri, digest.size, digest.xxh3)
+
+    def _objects(
+        self, features: Values, contents: foreign.Contents, known: dict[int, str], place: str
+    ) -> tuple[Object, ...]:
+        if contents.fault:
+            return (Object("", place, fault=contents.fault),)
+        count, objects = len(contents.ids), []
+
+        def column(*candidates: str, each: int = 1) -> Sequence[object]:
+            return next(
+                (features.get(key, []) for key in candidates if len(features.get(key, ())) == count * each),
+                [None] * count * each,
+            )
+
+        flags = {flag: column(f"image/object/{flag}", f"image/object/bbox/{flag}") for flag in keys.FLAGS}
+        pictures = column(keys.MASK) if self.context.output.masks else [None] * count
+        points = len(features.get(keys.KEYPOINTS[0], ())) // max(count, 1) if self.context.output.keypoints else 0
+        poses = [[2 if value is None else value for value in column(key, each=points)] for key in keys.KEYPOINTS]
+        for at, (number, text) in enumerate(zip(contents.ids, contents.texts, strict=True)):
+            label = text or ("" if number is None else known.get(number, str(number)))
+            corners, fault = (
+                values.read_numbers(dict(zip(keys.EDGES, contents.boxes[at], strict=True)))
+                if contents.boxes
+                else ([], "")
+            )
+            picture = pictures[at]
+            mask = (
+                masks.runs_from_png(picture, self.context.limits.image_megapixels * 1e6)
+                if isinstance(picture, bytes)
+                else None
+            )
+            triples = zip(*(pose[at * points : (at + 1) * points] for pose in poses), strict=True)
+            # The Object Detection API marks a point that is not labelled with NaN.
+            keypoints = tuple(value for triple in triples for value in values.numbers(list(triple)) or (0, 0, 0))
+            fields = {flag: values.flag(listed[at]) for flag, listed in flags.items()}
+            undeclared = bool(known and label) and not text and number not in known
+            box = Box(*corners) if corners else None
+            objects.append(
+                values.boxed(
+                    label,
+                    place,
+                    box,
+                    fault,
+                    undeclared=undeclared,
+                    mask=(mask,) if mask else (),
+                    keypoints=keypoints,
+                    **fields,
+                )
+            )
+        return tuple(objects)
+
+
+def find(tree: Tree, source: Source, context: Context) -> Layout | None:
+    files = record_files(tree)
+    seen = {file.path: _first_records(file, context) for file in files}
+    tasks = {task for found in seen.values() for features in found if (task := foreign.task_of(features))}
+    if not files:
+        return None
+    if (
+        not tasks
+        and any(seen.values())
+        and not all("image/encoded" in one and not _is_semantic(one) for found in seen.values() for one in found)
+    ):
+        held = some(sorted({key for found in seen.values() for features in found for key in features}), 8)
+        raise UnusableError(
+            f"{files[0].path} has neither boxes nor image labels, and nothing else is supported. Its keys: {held}."
+        )
+    if len(tasks) > 1:
+        raise UnusableError("some records are for detection and some for classification. Choose with --annotations.")
+    bare = [file for file in files if any(not reading.image_in(features) for features in seen[file.path])]
+    places = locate([survey(file, _image_names(file, context)) for file in bare], tree)
+    has_pixels = any(reading.image_in(features) for found in seen.values() for features in found)
+    if bare and not has_pixels and all(place.base is None for place in places.values()):
+        raise UnusableError(f"the records in {bare[0].path} hold no pixels. Name their images' folder with --images.")
+    maps, notes = _label_maps(tree, files)
+    return TfRecordLayout(
+        source=source,
+        context=context,
+        task=tasks.pop() if tasks else Task.DETECTION,
+        description=f"TFRecord, {counted(len(files), 'file')}: {some(file.path for file in files)}",
+        labelled=len(files),
+        notes=tuple(notes),
+        bases={file.path: (places[file.path].base if file.path in places else None) or "" for file in files},
+        scope=frozenset().union(*(place.scope for place in places.values())),
+        files=tuple(files),
+        maps=maps,
+    )
+
+
+def record_files(tree: Tree) -> list[File]:
+    """The files of records, known by their first bytes under any name, or by their name if they are damaged."""
+    files = []
+    for folder, census in tree.folders.items():
+        for kind in [
+            kind for kind, count in census.counts.items() if count and (kind not in _NEVER_RECORDS or tree.files <= 3)
+        ]:
+            is_named = reading.is_named_as_records(f".{kind}")
+            if is_named or any(map(reading.holds_records, census.examples[kind])):
+                files += [file for file in tree.files_in(folder, kind) if is_named or reading.holds_records(file)]
+    return sorted((file for file in files if "tfevents" not in file.path), key=lambda file: file.path)
+
+
+def _records(file: File, context: Context) -> Iterator[Record]:
+    blocks = reading.plain_blocks(file, context.limits.archive_expansion)
+    return reading.records_in(blocks, file.path, context.limits.image_bytes + context.limits.annotation_bytes)
+
+
+def _first_records(file: File, context: Context) -> list[Values]:
+    found = []
+    with suppress(DataError):  # The reader reports it.
+        for record in itertools.islice(_records(file, context), _RECORDS_SEEN):
+            if record.is_intact and (features := reading.values_of(record.payload)) is not None:
+                # Only which keys a record has matters here, so no image is kept.
+                found.append(
+                    {
+                        key: [b"." if isinstance(one, bytes) and one else one for one in listed[:1]]
+                        for key, listed in features.items()
+                    }
+                )
+    return found
+
+
+def _is_semantic(features: Values) -> bool:
+    return any("segmentation" in key or "caption" in key for key in features)
+
+
+def _image_names(file: File, context: Context) -> Iterator[str]:
+    with suppress(DataError):
+        for record in _records(file, context):
+            features = reading.values_of(record.payload) or {}
+            if not reading.image_in(features):
+                yield foreign.contents_of(features, Task.DETECTION).filename
+
+
+def _label_maps(tree: Tree, files: list[File]) -> tuple[dict[str, dict[int, str]], list[str]]:
+    """For each file of records, the one label map that is nearest above it."""
+    paths = {file.path for file in files}
+    notes = [
+        reading.records_as_text_advice(path).partition(". Rename")[0] + "." for path in paths if path.endswith(".pbtxt")
+    ]
+    by_folder: dict[str, dict[int, str]] = {}
+    for folder in {above for path in paths for above in names.lineage(names.folder_of(path))}:
+        found = [file for file in tree.files_in(folder, "pbtxt") if file.path not in paths]
+        found = found or [file for file in tree.files_in(folder, "txt") if names.name_of(file.path) == "labels.txt"]
+        found = [file for file in found if "label" in names.name_of(file.path).lower()] or found
+        if len(found) == 1:
+            entries = label_maps.parse(read_file(found[0]), found[0].path)
+            by_folder[folder] = {at if number is None else number: name for at, (number, name) in enumerate(entries)}
+    nearest = {
+        path: [by_folder[up] for up in names.lineage(names.folder_of(path)) if up in by_folder] for path in paths
+    }
+    return {path: maps[0] if maps else {} for path, maps in nearest.items()}, notes

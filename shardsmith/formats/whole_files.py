@@ -1,0 +1,242 @@
+"""For formats in which one file labels many images: finds where each file's images lie, and which files to read.
+
+A file is surveyed as a stream, and only a few hashes are kept for each image that it names.
+"""
+
+import posixpath
+import re
+from abc import abstractmethod
+from array import array
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import webencodings
+import xxhash
+
+from shardsmith.config.model import Source
+from shardsmith.formats.layout import Context, Layout, Role, UnusableError
+from shardsmith.rules.selection import split_missing
+from shardsmith.samples import Entry, File, Sample, Task
+from shardsmith.sources import names
+from shardsmith.sources.listing import read_blocks
+from shardsmith.sources.tree import Tree
+from shardsmith.text import counted, normal_path, some
+
+_LONGEST_MATCH = 8192
+
+
+class Survey(NamedTuple):
+    """The images that a file names, as sorted hashes."""
+
+    file: File
+    paths: np.ndarray
+    names: np.ndarray
+    stems: np.ndarray
+    folders: Counter[str]
+    is_labelled: bool = True
+
+
+class Place(NamedTuple):
+    base: str | None  # The folder that the file's paths start from. None if none of its images is there.
+    scope: frozenset[str] = frozenset()  # The folders whose images are inputs.
+    found: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class WholeFileLayout(Layout):
+    bases: dict[str, str | None]  # By the path of a file to read.
+    scope: frozenset[str]
+
+    @abstractmethod
+    def entries(self, file: File) -> Iterator[Entry]: ...
+
+    def role(self, path: str) -> Role | None:
+        if names.kind_of(path) == names.IMAGE:
+            return None if self.scope.isdisjoint(names.lineage(names.folder_of(path))) else Role.IMAGE
+        return Role.LABELS if path in self.bases else None
+
+    def read(self, file: File) -> Iterator[Entry]:
+        if self.bases[file.path] is not None:
+            yield from self.entries(file)
+        # The file is read all the same: if it names no image because it is broken, the build must be refused.
+        elif count := sum(isinstance(entry, Sample) for entry in self.entries(file)):
+            yield split_missing(f"none of its {counted(count, 'image')} is in the source", file.path)
+
+    def expected(self, file: File, name: str, split: str | None = None) -> Sample:
+        """The sample for an image that the file calls `name`. The path is only ever looked up in the listing."""
+        path = _clean(name)
+        filename = posixpath.normpath(names.join(self.bases[file.path] or "", path) or ".")
+        split = split or names.split_of_file(file.path)
+        splits = (split,) if split else ()
+        return Sample(self.source.name, filename, annotation=file.path, named=names.name_of(path), splits=splits)
+
+
+def text_blocks(file: File, encoding: str) -> Iterator[str]:
+    """Streams a file as text, for a survey. Bytes that do not decode are for the reader to report."""
+    yield from map(str, webencodings.iter_decode(read_blocks(file), encoding, "replace")[0])
+
+
+def scan(file: File, encoding: str, pattern: re.Pattern[str]) -> Iterator[re.Match[str]]:
+    """The matches of a pattern in a file of any size."""
+    rest = ""
+    for block in text_blocks(file, encoding):
+        text, position = rest + block, 0
+        for match in pattern.finditer(text):
+            position = match.end()
+            yield match
+        rest = text[max(position, len(text) - _LONGEST_MATCH) :]
+
+
+def survey(file: File, image_names: Iterable[str]) -> Survey:
+    hashes, previous = [array("Q") for _ in range(3)], None
+    folders: Counter[str] = Counter()
+    for name in image_names:
+        if name != previous and (path := _clean(name)):
+            for column, key in zip(hashes, (names.stem_of(path), *_keys(path)), strict=True):
+                column.append(xxhash.xxh3_64_intdigest(key.encode()))
+            folders[names.folder_of(path).removeprefix("../").lstrip("./")] += 1
+        previous = name
+    paths, file_names, stems = (np.unique(np.array(column, np.uint64)) for column in hashes)
+    return Survey(file, paths, file_names, stems, folders)
+
+
+def shared_fields(
+    title: str,
+    task: Task,
+    surveys: Sequence[Survey],
+    tree: Tree,
+    source: Source,
+    context: Context,
+    notes: Iterable[str] = (),
+) -> dict[str, Any]:
+    """The fields of a WholeFileLayout that reads the surveyed files, less those that repeat others."""
+    places = locate(surveys, tree)
+    is_broken = any(not one.paths.size and one.is_labelled for one in surveys)
+    if not is_broken and all(place.base is None for place in places.values()):
+        files = some(one.file.path for one in surveys)
+        raise UnusableError(
+            f"none of the images that {files} ({title}) names is here. Name their folder with --images."
+        )
+    repeats = _repeats([one for one in surveys if one.is_labelled], places)
+    used = [one for one in surveys if one.file.path not in repeats]
+    bases = sorted({place.base for one in used if (place := places[one.file.path]).base is not None})
+    return {
+        "source": source,
+        "context": context,
+        "task": task,
+        "description": f"{title}, {some(one.file.path for one in used)}"
+        + (f" for {some(map(names.shown, bases))}" if bases else ""),
+        "labelled": sum(places[one.file.path].found for one in used if one.is_labelled),
+        "notes": (*notes, *(f"Left unused: {path}, which repeats the files of the splits." for path in repeats)),
+        "bases": {one.file.path: places[one.file.path].base for one in used},
+        "scope": frozenset().union(*(places[one.file.path].scope for one in used)),
+    }
+
+
+def locate(surveys: Sequence[Survey], tree: Tree) -> dict[str, Place]:
+    """For each file, the folder that holds the images it names: of those with most of them, the nearest."""
+    hits: dict[str, Counter[str]] = {one.file.path: Counter() for one in surveys}
+    for page in range(tree.listing.pages) if surveys else ():
+        paths = [file.path for file in tree.listing.page(page) if names.kind_of(file.path) == names.IMAGE]
+        keys = np.array([[xxhash.xxh3_64_intdigest(key.encode()) for key in _keys(path)] for path in paths], np.uint64)
+        for one in surveys if paths else ():
+            # An image counts twice if its extension is right too, which tells photographs from their masks.
+            weights = _among(keys[:, 0], one.names).astype(int) + _among(keys[:, 1], one.stems)
+            for at in np.flatnonzero(weights):
+                hits[one.file.path][names.folder_of(paths[at])] += int(weights[at])
+    return {one.file.path: _place(one, hits[one.file.path]) for one in surveys}
+
+
+def _place(one: Survey, hits: Counter[str]) -> Place:
+    split, home = names.split_of_file(one.file.path), names.folder_of(one.file.path)
+    fitting = Counter(
+        {name: count for name, count in hits.items() if not names.splits_differ(split, names.split_of_folder(name))}
+    )
+    # A validation set that was cut from the training images keeps their folder; a set of its own may share names.
+    is_cut_out = not fitting and hits and names.split_of_folder(home) is None and max(hits.values()) >= one.paths.size
+    hits = hits if is_cut_out else fitting
+    scores: Counter[str] = Counter()
+    for folder, count in hits.items():
+        starts = [above for above in names.lineage(folder) if names.below(above, folder) in one.folders]
+        for base in starts or [folder]:
+            scores[base] += min(count, 2 * one.folders.get(names.below(base, folder), count))
+    if not scores:
+        return Place(None)
+
+    def rank(base: str) -> tuple[bool, int, bool, int, int]:
+        nearness = len(set(names.lineage(base)) & set(names.lineage(home)))
+        is_same_split = split is not None and names.split_of_folder(base) == split
+        return (
+            not names.is_derived_folder(names.name_of(base)),
+            nearness,
+            is_same_split,
+            scores[base],
+            names.usualness(base),
+        )
+
+    most = max(scores.values())
+    ranks = {base: rank(base) for base, score in scores.items() if score * 2 > most}
+    top = max(ranks.values())
+    best = sorted(base for base in ranks if ranks[base] == top)
+    has_copies = hits.total() > 2 * one.paths.size
+    if len(best) > 1 and has_copies:
+        places = some(map(names.shown, best))
+        raise UnusableError(
+            f"{one.file.path} fits the images in each of {places}. Choose one with --images.", one.paths.size
+        )
+    per_image = 2 if _among(one.names, one.stems).sum() < one.names.size else 1  # Its names have extensions.
+    scope = (
+        {best[0]}
+        if has_copies
+        else {best[0], *(name for name in hits if not names.is_derived_folder(names.name_of(name)))}
+    )
+    found = scores[best[0]] if has_copies else hits.total()
+    return Place(best[0], frozenset(scope), min(one.paths.size, -(-found // per_image)))
+
+
+def _repeats(surveys: Sequence[Survey], places: dict[str, Place]) -> list[str]:
+    """The files that only repeat those of the splits. Any other two that label one image must be of two splits."""
+    splits = {one.file.path: names.split_of_file(one.file.path) for one in surveys}
+    parts = [one for one in surveys if splits[one.file.path] not in (None, "trainval")]
+    repeats = []
+    for one in (one for one in surveys if splits[one.file.path] in (None, "trainval") and one.stems.size):
+        scope = places[one.file.path].scope
+        beside = [part.stems for part in parts if _overlap(scope, places[part.file.path].scope)]
+        if beside and _among(one.stems, np.unique(np.concatenate(beside))).all():
+            repeats.append(one.file.path)
+    by_base: dict[str | None, list[Survey]] = {}
+    for one in surveys:
+        if one.file.path not in repeats and places[one.file.path].base is not None:
+            for other in by_base.setdefault(places[one.file.path].base, []):
+                is_apart = names.splits_differ(splits[one.file.path], splits[other.file.path])
+                if not is_apart and _among(one.paths, other.paths).any():
+                    raise UnusableError(
+                        f"{other.file.path} and {one.file.path} label the same images. Choose one with --annotations.",
+                        max(places[one.file.path].found, places[other.file.path].found),
+                    )
+            by_base[places[one.file.path].base].append(one)
+    return repeats
+
+
+def _overlap(scope: frozenset[str], other: frozenset[str]) -> bool:
+    return any(
+        not two.isdisjoint(names.lineage(folder)) for one, two in ((scope, other), (other, scope)) for folder in one
+    )
+
+
+def _among(values: np.ndarray, ordered: np.ndarray) -> np.ndarray:
+    if not ordered.size:
+        return np.zeros(len(values), bool)
+    return np.asarray(ordered[np.minimum(np.searchsorted(ordered, values), ordered.size - 1)] == values)
+
+
+def _keys(path: str) -> tuple[str, str]:
+    name = names.name_of(path).casefold()
+    return name, names.stem_of(name)
+
+
+def _clean(name: str) -> str:
+    return normal_path(name.strip()).removeprefix("./").lstrip("/")

@@ -1,0 +1,102 @@
+"""YOLO, as Ultralytics and Darknet have it: one text file an image, one object a line, in fractions."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain
+
+from msgspec.structs import replace
+
+from shardsmith.config.model import Source
+from shardsmith.formats import values
+from shardsmith.formats.folder_pairs import Kind, find_pairs
+from shardsmith.formats.layout import Context, Layout
+from shardsmith.formats.per_image import ForeignFileError, PerImageLayout, shared_fields
+from shardsmith.formats.split_lists import Lists, find_lists
+from shardsmith.formats.yolo_project import Classes, describe
+from shardsmith.samples import ClassTable, Entry, File, Object, Sample, Units
+from shardsmith.sources import names
+from shardsmith.sources.tree import Tree
+from shardsmith.text import decode, glimpse, quoted
+
+
+@dataclass(frozen=True, kw_only=True)
+class YoloLayout(PerImageLayout):
+    classes_for: dict[str, Classes]  # By folder of labels.
+    split_folders: dict[str, tuple[str, ...]]  # Folders of images, and the splits that `data.yaml` puts them in.
+    labelled_folders: frozenset[str]
+
+    def image(self, file: File) -> Sample:
+        sample = self.placed(super().image(file))
+        is_described = bool(sample.splits) and sample.needs_list
+        return replace(sample, is_background=is_described or names.folder_of(file.path) in self.labelled_folders)
+
+    def placed(self, sample: Sample) -> Sample:
+        above = names.lineage(names.folder_of(sample.filename))
+        splits = next((self.split_folders[folder] for folder in above if folder in self.split_folders), ())
+        if splits:
+            return replace(sample, splits=splits, needs_list=True)
+        sample = super().placed(sample)
+        # A `test` folder that data.yaml forgot is still the test split, but no other folder joins the training data.
+        is_left_out = bool(self.split_folders) and sample.split in (None, *chain(*self.split_folders.values()))
+        return replace(sample, splits=(), needs_list=True) if is_left_out else sample
+
+    def filled(self, sample: Sample, content: bytes, file: File) -> Iterator[Entry]:
+        classes = self.classes_for[names.folder_of(file.path)]
+        text = decode(content, self.source.encoding, file.path)
+        rows = enumerate(map(str.split, text.splitlines()), 1)
+        objects = tuple(
+            self._object(fields, str(line), classes) for line, fields in rows if fields and fields[0][0] != "#"
+        )
+        if objects and all(item.fault for item in objects) and not re.match(r"\s*[-+.\d]", text):
+            raise ForeignFileError("it is not a file of YOLO labels")
+        if not classes.names:
+            yield ClassTable("", {0: "0"} | {int(item.label): item.label for item in objects if item.label})
+        yield replace(sample, objects=objects, units=Units.FRACTIONS)
+
+    def _object(self, fields: list[str], line: str, classes: Classes) -> Object:
+        # Fields are set apart by spaces, so a comma inside one can only be a decimal comma.
+        row, fault = values.read_numbers({f"field {at}": text.replace(",", ".") for at, text in enumerate(fields, 1)})
+        if fault or not (row[0].is_integer() and 0 <= row[0] < 1 << 30):
+            return values.boxed("", line, None, fault or f"the class is {quoted(fields[0])}, not a number from 0")
+        index, rest = int(row[0]), row[1:]
+        label, undeclared = classes.names.get(index, str(index)), bool(classes.names) and index not in classes.names
+        points, depth = classes.keypoints
+        if len(rest) in (4, 5) or (points and len(rest) - 4 - points * depth in (0, 1)):
+            poses = [rest[at : at + depth] for at in range(4, 4 + points * depth, depth or 1)] if len(rest) > 5 else []
+            # With two values a point there is no visibility, and 0 0 stands for a point that is not labelled.
+            keypoints = tuple(value for pose in poses for value in (*pose, 2.0 * (max(pose) > 0))[:3])
+            keypoints = keypoints if self.context.output.keypoints else ()
+            return values.boxed(label, line, values.centred(*rest[:4]), undeclared=undeclared, keypoints=keypoints)
+        if not points and len(rest) >= 6 and len(rest) % 2 == 0:
+            mask = (tuple(rest),) if self.context.output.masks else ()
+            return values.boxed(label, line, values.envelope([rest]), undeclared=undeclared, mask=mask)
+        wanted = "a pose of this `kpt_shape`" if points else "a polygon; for poses, set `kpt_shape` in data.yaml"
+        return values.boxed(label, line, None, f"its {len(fields)} fields are neither a box nor {wanted}")
+
+
+def find(tree: Tree, source: Source, context: Context) -> Layout | None:
+    def sniff(head: bytes) -> str | None:
+        text = glimpse(head, source.encoding)
+        return (
+            "" if re.search(r"(?:^|[\r\n])[ \t]*\d[\d.e+]*(?:[ \t]+[-+.,\deE]+){4,}[ \t]*(?:[\r\n]|$)", text) else None
+        )
+
+    kind = Kind("YOLO", "txt", sniff)
+    if (pairs := find_pairs(tree, kind)) is None:
+        return None
+    project = describe(tree, source, context, pairs)
+    has_splits = project.split_folders or project.lists
+    lists = Lists(project.lists) if has_splits else find_lists(tree, source, pairs.folders)
+    fields = shared_fields(kind, pairs, lists, source, context)
+    fields["scope"] |= frozenset(project.split_folders)
+    fields["notes"] += project.notes
+    tables = {classes.file: ClassTable(classes.file, classes.names) for classes in project.classes_for.values()}
+    return YoloLayout(
+        **fields,
+        tables=tuple(table for table in tables.values() if table.names),
+        findings=project.findings,
+        classes_for=project.classes_for,
+        split_folders=project.split_folders,
+        labelled_folders=frozenset(pairs.folders.values()),
+    )

@@ -1,0 +1,161 @@
+"""The files that describe a YOLO dataset: `data.yaml`, `obj.data`, `obj.names` and `classes.txt`."""
+
+import posixpath
+import re
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+from shardsmith.config.model import Source
+from shardsmith.errors import DataError
+from shardsmith.formats import values
+from shardsmith.formats.folder_pairs import Pairs
+from shardsmith.formats.layout import Context, UnusableError
+from shardsmith.formats.split_lists import SplitList
+from shardsmith.parsing import load_yaml
+from shardsmith.rules.selection import split_missing
+from shardsmith.samples import File, Finding
+from shardsmith.sources import names
+from shardsmith.sources.listing import read_file, read_part
+from shardsmith.sources.tree import Tree
+from shardsmith.text import decode, glimpse, normal_path, some
+
+_NAME_LISTS = ("classes.txt", "_classes.txt", "labels.txt", "predefined_classes.txt")
+_MAX_BYTES = 4 << 20
+
+
+class Classes(NamedTuple):
+    file: str
+    names: dict[int, str]
+    keypoints: tuple[int, int] = (0, 0)  # Points an object, and values a point.
+
+
+class Project(NamedTuple):
+    classes_for: dict[str, Classes]
+    split_folders: dict[str, tuple[str, ...]]
+    lists: dict[str, SplitList]
+    findings: tuple[Finding, ...]
+    notes: tuple[str, ...]
+
+
+def describe(tree: Tree, source: Source, context: Context, pairs: Pairs) -> Project:
+    """Each folder of labels takes its classes from the nearest file that has some."""
+    candidates = [file for file in tree.files_of("yaml", "yml", "names", "labels", "txt") if _names_classes(file)]
+    by_folder: dict[str, list[File]] = defaultdict(list)
+    for file in candidates:
+        by_folder[names.folder_of(file.path)].append(file)
+    settings: dict[str, dict[str, Any]] = {}
+    read: dict[str, Classes] = {}
+    classes_for = {}
+    for folder in pairs.folders:
+        above = [file for level in names.lineage(folder) for file in by_folder.get(level, ())]
+        # A `data.yaml` speaks for the whole dataset, even where labelImg has left a `classes.txt` among the labels.
+        choices = [file for file in above if _is_yaml(file)] or above or candidates
+        choices = [
+            file for file in choices if not above or names.folder_of(file.path) == names.folder_of(choices[0].path)
+        ]
+        choices = [file for file in choices if names.name_of(file.path).lower() == "data.yaml"] or choices
+        for file in choices:
+            if file.path not in read:
+                read[file.path] = _classes(file, source, context, settings)
+        if len({tuple(read[file.path].names.items()) for file in choices}) > 1:
+            files = some(file.path for file in choices)
+            raise UnusableError(f"{files} name different classes for {names.shown(folder)}. Keep one.", pairs.labelled)
+        fallback = Classes("", dict(enumerate(context.class_names.values())))
+        classes_for[folder] = read[choices[0].path] if choices else fallback
+    used = {classes.file for classes in classes_for.values()}
+    described = {path: fields for path, fields in settings.items() if path in used}
+    for file in tree.files_of("data") if not described else ():
+        text = decode(read_part(file, 0, _MAX_BYTES), source.encoding, file.path) if _is_darknet_data(file) else ""
+        described[file.path] = dict(
+            re.findall(r"^\s*(\w+)\s*=\s*(.*?)\s*$", "\n".join(text.splitlines()), re.MULTILINE)
+        )
+    unnamed = any(not classes.names for classes in classes_for.values())
+    notes = ("No file names the classes, so they are named by number. List their names in labels.classes.",)
+    splits = _splits(tree, {} if source.split else described, pairs)
+    return Project(classes_for, *splits, notes if unnamed else ())
+
+
+def _is_yaml(file: File) -> bool:
+    return names.extension_of(file.path) in ("yaml", "yml")
+
+
+def _is_darknet_data(file: File) -> bool:
+    return re.search(r"classes\s*=", glimpse(read_part(file, 0, 4096), "utf-8")) is not None
+
+
+def _names_classes(file: File) -> bool:
+    if file.size > _MAX_BYTES:
+        return False
+    if _is_yaml(file):
+        has_names = re.search(r"""(?:^|[\r\n{,])\s*["']?(names|nc)["']?\s*:""", glimpse(read_file(file), "utf-8"))
+        return has_names is not None or names.name_of(file.path).lower() == "data.yaml"
+    return names.extension_of(file.path) != "txt" or names.name_of(file.path).lower() in _NAME_LISTS
+
+
+def _classes(file: File, source: Source, context: Context, settings: dict[str, dict[str, Any]]) -> Classes:
+    listed: Any
+    shape = [0.0, 0.0]
+    if _is_yaml(file):
+        content = decode(read_file(file), source.encoding, file.path).encode()
+        fields = load_yaml(content, file.path, context.limits.nesting)[0]
+        if not isinstance(fields, dict):
+            raise DataError(f"{file.path} holds no settings. It needs `names:`, and `train:` and `val:` for splits.")
+        settings[file.path], listed = fields, fields.get("names")
+        if fields.get("kpt_shape") is not None:
+            shape = values.numbers(fields["kpt_shape"]) or []
+            if len(shape) != 2 or not 0 < shape[0] < 100_000 or shape[1] not in (2, 3):
+                raise DataError(f"{file.path}: `kpt_shape` should be the number of points and 2 or 3, as in [17, 3].")
+        listed = listed if listed is not None else list(context.class_names.values())
+    else:
+        listed = [line for line in decode(read_file(file), source.encoding, file.path).splitlines() if line.strip()]
+    items = list(
+        listed.items() if isinstance(listed, dict) else enumerate(listed) if isinstance(listed, list) else [("", "")]
+    )
+    # YAML reads a class called null as nothing.
+    table = {str(index): "null" if name is None else values.name(name) for index, name in items}
+    if not all(re.fullmatch("[0-9]{1,9}", index) and name for index, name in table.items()):
+        raise DataError(f"{file.path}: `names` should be a list of names, or lines such as `0: cat`.")
+    return Classes(file.path, {int(index): name for index, name in table.items()}, (int(shape[0]), int(shape[1])))
+
+
+def _splits(
+    tree: Tree, described: dict[str, dict[str, Any]], pairs: Pairs
+) -> tuple[dict[str, tuple[str, ...]], dict[str, SplitList], tuple[Finding, ...]]:
+    image_folders = {above for folder in tree.having(names.IMAGE) for above in names.lineage(folder)}
+    claims: dict[str, set[str]] = defaultdict(set)
+    lists: dict[str, SplitList] = {}
+    findings = []
+    for file, fields in described.items():
+        home = names.folder_of(file)
+        root = home if any(home in names.lineage(folder) for folder in pairs.folders) else ""
+        for key, given in fields.items():
+            if not given or (split := names.split_named(str(key))) is None:
+                continue
+            for entry in map(values.name, given if isinstance(given, list) else [given]):
+                places = _places(home, values.name(fields.get("path")), entry)
+                if entry.lower().endswith(".txt") and (found := [path for path in places if _has_text(tree, path)]):
+                    lists[found[0]] = SplitList(split, root)
+                    continue
+                places = [pairs.folders.get(path, path) for path in places]
+                folders = [path for path in places if path in image_folders][:1]
+                # The folder may have been renamed, as from `valid` to `val`.
+                for folder in folders or [one for one in pairs.folders.values() if names.split_of_folder(one) == split]:
+                    claims[folder].add(split)
+                    folders = [folder]
+                if not folders:
+                    findings.append(split_missing(f"{split} is at {entry!r}, which is not in the source", file))
+    return {folder: names.by_precedence(splits) for folder, splits in claims.items()}, lists, tuple(findings)
+
+
+def _places(start: str, root: str, entry: str) -> list[str]:
+    """Where an entry may lead, the likeliest first: it may have a level too many, or begin on another machine."""
+    steps = [step for step in normal_path(entry).split("/") if step not in ("", ".")]
+    last = max((at for at, step in enumerate(steps) if names.split_in_name(step)), default=len(steps) - 1)
+    tails = ["/".join(steps[at:]) for at in range(max(last, 0) + 1)]
+    starts = (names.join(start, normal_path(root)), start, names.folder_of(start))
+    paths = (posixpath.normpath(names.join(base, tail) or ".") for tail in tails for base in starts)
+    return ["" if path == "." else path for path in paths]
+
+
+def _has_text(tree: Tree, path: str) -> bool:
+    return any(file.path == path for file in tree.files_in(names.folder_of(path), "txt"))

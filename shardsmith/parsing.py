@@ -1,0 +1,84 @@
+"""Untrusted JSON and YAML, within a limit on nesting. A fault is a DataError that names the file and the place."""
+
+import re
+from collections.abc import Hashable
+from typing import Any, ClassVar
+
+import numpy as np
+import pydantic_core
+import yaml
+
+from shardsmith.errors import DataError
+from shardsmith.text import decode
+
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_BLOCK = 1 << 22
+
+
+class _TextLoader(yaml.SafeLoader):
+    """Leaves scalars as typed, so that classes named `007` or `no` survive, and refuses a repeated key."""
+
+    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(problem=f"`{key.value}` is given twice", problem_mark=key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+_TextLoader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile("^(?:~|null|)$"), ["~", "n", ""])
+
+
+def load_yaml(content: bytes, file: str, nesting: int) -> tuple[Any, yaml.Node | None]:
+    """The document, with every scalar but null as text, and its tree of nodes, which knows their lines."""
+    try:
+        depth = 0
+        for event in yaml.parse(content, _TextLoader):
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if depth > nesting:
+                raise too_deep(file, nesting)
+        loader = _TextLoader(content)
+        root = loader.get_single_node()
+        return loader.construct_document(root) if root else None, root
+    except yaml.MarkedYAMLError as error:
+        line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise DataError(f"{file}{line}: {error.problem}. Mend the YAML there.") from error
+    except yaml.YAMLError as error:
+        raise DataError(f"{file}: not UTF-8 or UTF-16 text. Save it as UTF-8.") from error
+    except (ValueError, LookupError, AttributeError, TypeError) as error:  # A value that does not fit its `!!` tag.
+        raise DataError(f"{file}: a tagged value cannot be read ({error}). Mend the YAML.") from error
+
+
+def load_json(content: bytes, encoding: str, file: str, nesting: int) -> Any:
+    """The document. A bare NaN, as Python writes it, is read as a number."""
+    # Held as UTF-8, a large file takes a quarter of what one emoji would make it take as text.
+    content = decode(content, encoding, file).encode()
+    if _json_depth(content) > nesting:
+        raise too_deep(file, nesting)
+    try:
+        return pydantic_core.from_json(content)
+    except ValueError as error:
+        cause = "the file is empty" if not content.strip() else str(error).replace("EOF", "it is cut short")
+        raise DataError(f"{file}: not valid JSON: {cause}. Export it again.") from error
+
+
+def too_deep(file: str, nesting: int) -> DataError:
+    return DataError(f"{file}: nested more than {nesting} deep, which passes limits.nesting.")
+
+
+def _json_depth(content: bytes) -> int:
+    if b"\\" in content:
+        content = content.replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = np.frombuffer(content.translate(None, _NOT_STRUCTURE), np.uint8)
+    deepest = depth = quotes = 0
+    for start in range(0, len(marks), _BLOCK):
+        block = marks[start : start + _BLOCK]
+        in_text = (quotes + np.cumsum(block == ord('"'))) & 1
+        steps = np.isin(block, tuple(b"[{")).astype(np.int8) - np.isin(block, tuple(b"]}"))
+        depths = depth + np.cumsum(np.where(in_text, 0, steps))
+        deepest, depth, quotes = max(deepest, int(depths.max())), int(depths[-1]), int(in_text[-1])
+    return deepest

@@ -1,0 +1,56 @@
+"""Gives samples the splits that lists name them for. A line may be a bare name, or a path from any machine."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from shardsmith.samples import ListEntry, Sample
+from shardsmith.sources import names
+
+_Tail = tuple[str, ...]
+
+
+def apply_lists(halves: Sequence[Sample], entries: Sequence[ListEntry]) -> tuple[list[Sample], list[ListEntry]]:
+    """For images, annotations and lines of one bare name: the first two with their splits, and the lines left over."""
+    if not entries:
+        return list(halves), []
+    roots = {entry.root for entry in entries}
+    endings: dict[tuple[str, _Tail], set[str]] = defaultdict(set)
+    for half in halves:
+        stem = names.stem_of(half.filename)
+        steps = tuple(stem.casefold().split("/"))
+        for root in roots.intersection((*names.lineage(half.filename), *names.lineage(half.annotation))):
+            for start in range(len(steps)):
+                endings[root, steps[start:]].add(stem)
+
+    # A line is a guess if it gives folders and only its last name fits: that counts where nothing else does.
+    claims: dict[str, list[tuple[bool, bool, str]]] = defaultdict(list)
+    guesses, unmatched = [], []
+    for entry in {
+        (one.root, one.steps, one.split, one.is_secondary): one for one in sorted(entries, reverse=True)
+    }.values():
+        steps = tuple(step.casefold() for step in entry.steps)
+        tail = next((steps[at:] for at in range(len(steps)) if (entry.root, steps[at:]) in endings), None)
+        stems = _likeliest(endings[entry.root, tail], entry) if tail else set()
+        is_guess = tail is not None and len(tail) == 1 < len(steps)
+        if not stems or (is_guess and len(stems) > 1):
+            unmatched.append(entry)
+            continue
+        for stem in stems:
+            claims[stem].append((entry.is_secondary, is_guess, entry.split))
+            guesses += [(entry, stem)] if is_guess else []
+    best = {stem: min(claim[:2] for claim in found) for stem, found in claims.items()}
+    unmatched += [entry for entry, stem in guesses if not best[stem][1]]
+    splits = {
+        stem: names.by_precedence(one[2] for one in found if one[:2] == best[stem]) for stem, found in claims.items()
+    }
+    listed = [replace(half, splits=splits.get(names.stem_of(half.filename), half.splits)) for half in halves]
+    return listed, [entry for entry in unmatched if not entry.is_optional]
+
+
+def _likeliest(stems: set[str], entry: ListEntry) -> set[str]:
+    if len(stems) > 1:
+        stems = {stem for stem in stems if names.name_of(stem) == entry.steps[-1]} or stems
+        stems = {stem for stem in stems if names.split_of_folder(names.folder_of(stem)) == entry.split} or stems
+    return stems

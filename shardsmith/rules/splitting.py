@@ -1,0 +1,46 @@
+"""Gives a split to the samples that their source gave none."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from shardsmith.config.model import Source
+from shardsmith.records import order
+from shardsmith.samples import Sample
+from shardsmith.sources import names
+
+
+@dataclass(frozen=True, slots=True)
+class Splitter:
+    shares: Mapping[str, float]
+    group: str | None
+
+    def by_place(self, sample: Sample, source: Source) -> Sample:
+        """The config's split for the source; else, where nothing has said, that of the image's folder."""
+        if source.split:
+            return replace(sample, splits=(source.split,))
+        # In class folders, `train` may be a class.
+        if sample.splits or sample.needs_list or sample.annotation.endswith("/"):
+            return sample
+        split = names.split_of_folder(names.folder_of(sample.filename))
+        return replace(sample, splits=(split,)) if split else sample
+
+    def by_hash(self, sample: Sample, digest: str) -> Sample:
+        """By the image's content, so that copies stay together and no sample moves as the data grows."""
+        if sample.splits:
+            return sample
+        if not self.shares:
+            return replace(sample, splits=("train",))
+        key = digest
+        if self.group:
+            path = sample.stored_filename
+            if match := re.search(self.group, names.name_of(path)) or re.search(self.group, path):
+                key = "\0".join(filter(None, match.groups())) or match[0]
+        point, reached = order.split_point(key), 0.0
+        splits = [split for split in names.by_precedence(self.shares) if self.shares[split]]
+        for split in splits:
+            if point < (reached := reached + self.shares[split]):
+                break
+        return replace(sample, splits=(split,))

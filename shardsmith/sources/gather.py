@@ -1,0 +1,110 @@
+"""Which files make up a source: those of its folder or archive, as `annotations` and `images` narrow or extend it."""
+
+import fnmatch
+import posixpath
+from collections.abc import Callable, Iterator
+
+from msgspec.structs import replace
+
+from shardsmith import storage
+from shardsmith.config.model import Config, Source
+from shardsmith.errors import ConfigError
+from shardsmith.records.reading import holds_records
+from shardsmith.samples import File
+from shardsmith.sources import names
+from shardsmith.sources.archives import archive_files
+from shardsmith.text import normal_path
+
+
+def source_files(source: Source, config: Config, cache: str) -> Iterator[File]:
+    """Streams a source's files. What the user named outside it appears under its own folder's name."""
+    unmatched = {*source.annotations, *filter(None, [source.images])}
+    for place, file in _all_files(source, config, cache):
+        if names.kind_of(file.path) == names.IMAGE:
+            wanted = [source.images] if source.images and _matches(place, source.images) else []
+            is_kept = not source.images
+        else:
+            wanted = [pattern for pattern in source.annotations if _matches(place, pattern)]
+            is_kept = not source.annotations or names.is_side_file(file.path)
+        unmatched.difference_update(wanted)
+        if wanted or is_kept:
+            yield file
+    for pattern in sorted(unmatched):
+        setting = "images" if pattern == source.images else "annotations"
+        raise ConfigError(f"`{setting}`: there are no {setting} at {pattern}. Check the path.")
+
+
+def _all_files(source: Source, config: Config, cache: str) -> Iterator[tuple[str, File]]:
+    """Each file, with the address by which a user would name it."""
+    tops = set()
+    for place, file in _own_files(source, config, cache):
+        tops.add(file.path.partition("/")[0] if "/" in file.path else "")
+        yield place, file
+    outside: dict[str, list[str]] = {}
+    for pattern in source.annotations:
+        if not _matches(pattern, source.path):
+            root = pattern if storage.find(pattern) or storage.is_folder(pattern) else names.before_wildcard(pattern)
+            outside.setdefault(posixpath.dirname(root), []).append(root)
+    mounts = [(parent, _annotations_only(parent, roots, source)) for parent, roots in outside.items()]
+    if source.images and not _matches(source.images, source.path):
+        mounts.insert(0, (source.images, _images_only(source)))
+    for root, skip in mounts:
+        top = normal_path(posixpath.basename(root))
+        while top in tops:
+            top += "~"
+        tops.add(top)
+        yield from (
+            (file.uri, replace(file, path=f"{top}/{file.path}")) for file in _folder_files(root, config.out, skip)
+        )
+
+
+def _own_files(source: Source, config: Config, cache: str) -> Iterator[tuple[str, File]]:
+    single = storage.find(source.path)
+    if single is None:
+        yield from ((file.uri, file) for file in _folder_files(source.path, config.out, lambda uri: False))
+    elif holds_records(File("", *single)):
+        yield single.uri, File(normal_path(posixpath.basename(single.uri)), *single)
+        for name in ("label_map.pbtxt", "labels.txt"):
+            beside = storage.find(f"{posixpath.dirname(single.uri)}/{name}")
+            if beside and not holds_records(File("", *beside)):
+                yield beside.uri, File(name, *beside)
+    else:
+        files = archive_files(single, cache, source.encoding, config.limits.archive_expansion)
+        yield from ((f"{source.path}/{file.path}", file) for file in files)
+
+
+def _folder_files(root: str, out: str, also_skip: Callable[[str], bool]) -> Iterator[File]:
+    """The files below a folder, less litter and less the dataset's own output."""
+    output, real_root = storage.real(out), storage.real(root)
+
+    def skip(uri: str) -> bool:
+        # A link may lead into a hidden folder, and is then no litter: only names inside the source count.
+        is_litter = uri.startswith((root, real_root)) and names.is_litter(names.name_of(uri))
+        return uri == output or is_litter or also_skip(uri)
+
+    for entry in storage.walk(root, skip):
+        yield File(normal_path(entry.uri[len(root) :].lstrip("/")), *entry)
+
+
+def _annotations_only(parent: str, roots: list[str], source: Source) -> Callable[[str], bool]:
+    """Skips all of `parent` but the named annotations, and the class names and split lists beside them."""
+
+    def skip(uri: str) -> bool:
+        is_beside = posixpath.dirname(uri) == parent and uri not in roots
+        is_described = names.is_side_file(names.name_of(uri)) or names.name_of(uri).lower() == "imagesets"
+        is_other_image = source.images is not None and names.kind_of(uri) == names.IMAGE
+        return (is_beside and not is_described) or is_other_image or uri == source.path
+
+    return skip
+
+
+def _images_only(source: Source) -> Callable[[str], bool]:
+    return lambda uri: uri == source.path or names.kind_of(uri) in ("xml", "json", "txt", "csv", "yaml")
+
+
+def _matches(place: str, pattern: str) -> bool:
+    """Whether a place is the pattern itself, lies below it, or fits it as a glob."""
+    if f"{place}/".startswith(f"{pattern}/"):
+        return True
+    globs = (pattern, f"{pattern}/*", pattern.replace("/**/", "/"))
+    return names.before_wildcard(pattern) != pattern and any(fnmatch.fnmatchcase(place, glob) for glob in globs)

@@ -1,0 +1,154 @@
+"""Checks TFRecords that another tool wrote, which have no manifest to be held to."""
+
+import fnmatch
+import math
+import posixpath
+from collections.abc import Callable, Iterator, Mapping
+
+import msgspec
+
+from shardsmith import storage
+from shardsmith.config.model import Limits
+from shardsmith.errors import DataError
+from shardsmith.images.inspect import probe
+from shardsmith.records import foreign, label_maps, reading
+from shardsmith.rules.shapes import is_in_pixels
+from shardsmith.samples import Box, File, Task
+from shardsmith.sources import names
+from shardsmith.text import quoted
+
+PROBLEMS_KEPT = 100_000
+
+
+class RecordProblem(msgspec.Struct, frozen=True):
+    rule: str
+    file: str
+    record: int  # From 1. 0 means the whole file.
+    image: str
+    message: str
+
+
+class Audit(msgspec.Struct):
+    files: list[str]
+    label_map: str | None
+    records: int = 0
+    without_pixels: int = 0
+    problem_count: int = 0
+    findings: dict[str, int] = msgspec.field(default_factory=dict)
+    problems: list[RecordProblem] = msgspec.field(default_factory=list)
+
+    def add(self, problem: RecordProblem) -> None:
+        self.problem_count += 1
+        self.findings[problem.rule] = self.findings.get(problem.rule, 0) + 1
+        if len(self.problems) < PROBLEMS_KEPT:
+            self.problems.append(problem)
+
+
+def record_files(uri: str) -> list[File]:
+    """The files of records that a file's name, a folder or a glob stands for."""
+    if entry := storage.find(uri):
+        entries, root = [entry], posixpath.dirname(uri)
+    else:
+        root = uri if storage.is_folder(uri) else names.before_wildcard(uri)
+        found = storage.walk(
+            root, lambda path: names.is_litter(names.name_of(path)) or names.kind_of(path) == names.IMAGE
+        )
+        entries = [one for one in found if root == uri or fnmatch.fnmatchcase(one.uri, uri)]
+    files = (File(one.uri[len(root) :].lstrip("/"), *one) for one in sorted(entries) if "tfevents" not in one.uri)
+    return [file for file in files if reading.is_named_as_records(file.path) or reading.holds_records(file)]
+
+
+def label_map_beside(files: list[File]) -> str | None:
+    uri = f"{posixpath.dirname(files[0].uri)}/label_map.pbtxt"
+    return uri if storage.find(uri) and uri not in (file.uri for file in files) else None
+
+
+def audit(files: list[File], label_map: str | None, on_record: Callable[[int], None]) -> Audit:
+    """Reads every record, and decodes every image."""
+    result, limits = Audit([file.path for file in files], label_map), Limits()
+    listed = label_maps.read(label_map) if label_map else []
+    classes = {at if number is None else number: name for at, (number, name) in enumerate(listed)}
+    is_from_zero = bool(listed) and listed[0][0] is None
+    seen: dict[int, str] = {}
+    for file in files:
+        blocks = reading.plain_blocks(file, limits.archive_expansion)
+        try:
+            for number, record in enumerate(reading.records_in(blocks, file.path, limits.image_bytes), 1):
+                result.records += 1
+                on_record(result.records)
+                values = reading.values_of(record.payload) if record.is_intact else None
+                if values is None:
+                    fault = "is not a tf.train.Example" if record.is_intact else "fails its checksum"
+                    result.add(RecordProblem("annotation-unreadable", file.path, number, "", f"the record {fault}"))
+                    continue
+                task = foreign.task_of(values) or Task.DETECTION
+                contents = foreign.contents_of(values, task)
+                result.without_pixels += not reading.image_in(values)
+                shift = is_from_zero and task is Task.DETECTION
+                faults = (*_image_faults(values, contents, limits), *_box_faults(contents))
+                for rule, message in (*faults, *_class_faults(contents, task, classes, shift, seen)):
+                    result.add(RecordProblem(rule, file.path, number, contents.filename, message))
+        except DataError as error:
+            result.add(
+                RecordProblem("annotation-unreadable", file.path, 0, "", str(error).removeprefix(f"{file.path}: "))
+            )
+    return result
+
+
+def _image_faults(values: reading.Values, contents: foreign.Contents, limits: Limits) -> Iterator[tuple[str, str]]:
+    if not (content := reading.image_in(values)):
+        yield "image-missing", "the record holds no pixels"
+        return
+    facts = probe(content, limits)
+    if facts.damage or facts.excess:
+        yield "image-undecodable" if facts.damage else "image-too-large", facts.damage or facts.excess
+        return
+    if facts.format not in ("JPEG", "PNG"):
+        yield "image-converted", f"the image is {facts.format}, and trainers take JPEG and PNG"
+    if facts.orientation > 1:
+        yield "image-exif-orientation", f"the image has EXIF orientation {facts.orientation}, which TensorFlow ignores"
+    if contents.size and contents.size != (facts.width, facts.height):
+        yield (
+            "size-mismatch",
+            "it declares {}x{}, but the image is {}x{}".format(*contents.size, facts.width, facts.height),
+        )
+
+
+def _box_faults(contents: foreign.Contents) -> Iterator[tuple[str, str]]:
+    if contents.fault:
+        yield "object-unreadable", contents.fault
+    for edges in contents.boxes:
+        box, shown = Box(*edges), f"the box ({', '.join(f'{edge:.7g}' for edge in edges)})"
+        if not all(map(math.isfinite, edges)):
+            yield "object-unreadable", f"{shown} is not four numbers"
+        elif is_in_pixels(box):
+            yield "box-in-pixels", f"{shown} is in pixels, and not in [0, 1]"
+        elif not all(0 <= edge <= 1 for edge in edges):
+            yield "box-outside-image", f"{shown} is outside [0, 1]"
+        elif box.x_min > box.x_max or box.y_min > box.y_max:
+            yield "box-corners-swapped", f"{shown} has a minimum above its maximum"
+        elif not box.area:
+            yield "box-empty", f"{shown} has no area"
+
+
+def _class_faults(
+    contents: foreign.Contents, task: Task, classes: Mapping[int, str], shift: int, seen: dict[int, str]
+) -> Iterator[tuple[str, str]]:
+    for number, text in dict.fromkeys(zip(contents.ids, contents.texts, strict=True)):
+        if number is None:
+            if classes and text not in classes.values():
+                yield "label-unknown", f"the label map lacks {quoted(text)}"
+        elif classes and number - shift not in classes:
+            yield "label-unknown", f"the label map lacks class id {number}" + (f", {quoted(text)}" if text else "")
+        elif classes and text and classes[number - shift] != text:
+            yield (
+                "label-unknown",
+                f"class id {number} is {quoted(text)} here, but {quoted(classes[number - shift])} in the label map",
+            )
+        elif text and seen.setdefault(number, text) != text:
+            yield (
+                "label-unknown",
+                f"class id {number} is {quoted(text)} here, but {quoted(seen[number])} in an earlier record",
+            )
+        elif task is Task.DETECTION and number < 1:
+            yield "label-unknown", f"class id {number} is below 1, and detectors take 0 for the background"

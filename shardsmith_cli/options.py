@@ -1,0 +1,33 @@
+"""The arguments that several commands share."""
+
+from typing import Annotated
+
+import typer
+
+Target = Annotated[
+    str, typer.Argument(metavar="TARGET", help="A dataset's folder, archive or file of records; or a YAML config.")
+]
+Out = Annotated[str, typer.Argument(metavar="OUT", help="A dataset's output folder, or OUT@VERSION for one version.")]
+OutFlag = Annotated[str | None, typer.Option("--out", metavar="OUT", help="Where versions go. Wins over the config's.")]
+BeamOptions = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[-- BEAM_OPTIONS]", help="Options for Beam, such as `--direct_num_workers=2`."),
+]
+Format = Annotated[
+    str | None,
+    typer.Option(
+        "--format",
+        metavar="FORMAT",
+        help="voc, coco, yolo, csv, labelme, cvat, kitti, folders, cifar, idx or tfrecord. Detected when left out.",
+    ),
+]
+Annotations = Annotated[
+    list[str] | None,
+    typer.Option(metavar="PATH", help="The annotations to read: a file, a folder or a glob. May be repeated."),
+]
+Images = Annotated[str | None, typer.Option(metavar="FOLDER", help="Where the images are.")]
+Allow = Annotated[list[str] | None, typer.Option(metavar="GATE", help="Waive a gate. May be repeated.")]
+Force = Annotated[bool, typer.Option("--force", help="Waive all gates, but never verification.")]
+NoPrefect = Annotated[bool, typer.Option("--no-prefect", help="Run the same stages without Prefect, which is quicker.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON document.")]
+Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show tracebacks, and the logs of the libraries.")]

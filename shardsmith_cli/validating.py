@@ -1,0 +1,117 @@
+"""Runs `validate` on a published version or on another tool's records, and shows the result."""
+
+import posixpath
+import shlex
+
+import msgspec
+
+from beam_jobs.progress import Progress
+from flows import stages
+from shardsmith import storage
+from shardsmith.errors import ConfigError, DataError
+from shardsmith.records import label_maps
+from shardsmith.samples import File
+from shardsmith.sources.names import before_wildcard
+from shardsmith.text import counted
+from shardsmith.verify import foreign
+from shardsmith.verify.spec import Report
+from shardsmith.versions.catalog import is_output, open_version
+from shardsmith.versions.summary import Summary
+from shardsmith_cli.console import OUT, plain, print_json, progress_display
+from shardsmith_cli.render import near, show_report
+
+_SHOWN_PER_RULE = 100
+
+
+def validate_and_show(path: str, label_map: str | None, *, deep: bool, as_json: bool) -> str | None:
+    """Returns why the records are not fit to train on, if they are not."""
+    if label_map is not None:
+        label_map = storage.resolve(label_map)
+        try:
+            label_maps.read(label_map) if storage.find(label_map) else _no_such_file(label_map)
+        except DataError as error:
+            raise ConfigError(f"--label-map: {error}") from error
+    if is_output(path):
+        return _version(open_version(path), label_map, deep, as_json)
+    if not (files := foreign.record_files(storage.resolve(path))):
+        raise ConfigError(
+            f"{path} holds neither a published version nor TFRecords. `shardsmith inspect` says what a file is."
+        )
+    return _records(path, files, label_map or foreign.label_map_beside(files), as_json)
+
+
+def _no_such_file(uri: str) -> None:
+    raise DataError(f"there is no file {uri}.")
+
+
+def _version(summary: Summary, label_map: str | None, deep: bool, as_json: bool) -> str | None:
+    with progress_display() as watcher, stages.watching(watcher):
+        report = stages.validate(summary, deep=deep)
+    if label_map:
+        _compare(summary, label_map, report)
+    if as_json:
+        verdict = {"valid": not report.problem_count, "version": summary.version, "path": summary.path}
+        print_json(verdict | msgspec.to_builtins(report))
+    else:
+        show_report(summary, report)
+    if report.problem_count:
+        return f"version {summary.version} has {counted(report.problem_count, 'problem')}. Do not train on it as it is."
+    return None
+
+
+def _compare(summary: Summary, label_map: str, report: Report) -> None:
+    first = min((one.id for one in summary.classes), default=0)
+    listed = {
+        first + at if number is None else number: name for at, (number, name) in enumerate(label_maps.read(label_map))
+    }
+    for one in summary.classes:
+        if one.objects and listed.get(one.id) != one.name:
+            there = f"has {listed[one.id]!r}" if one.id in listed else "has nothing"
+            report.complain(near(label_map), f"class id {one.id} is {one.name!r} in the records, and this map {there}")
+
+
+def _records(path: str, files: list[File], label_map: str | None, as_json: bool) -> str | None:
+    with progress_display() as watcher:
+        audit = foreign.audit(files, label_map, lambda count: watcher(Progress("Reading records", count)))
+    cure = _cure(path, files, bool(audit.without_pixels)) if audit.problem_count else None
+    if as_json:
+        print_json({"valid": not audit.problem_count, **msgspec.to_builtins(audit), "mend": cure})
+    else:
+        _show(audit, cure)
+    return f"{path} has {counted(audit.problem_count, 'problem')}." if audit.problem_count else None
+
+
+def _cure(path: str, files: list[File], needs_images: bool) -> str:
+    uri = storage.resolve(path)
+    is_glob = not storage.find(uri) and not storage.is_folder(uri)
+    source = [near(before_wildcard(uri)), "--annotations", path] if is_glob else [path]
+    stem = posixpath.basename(uri if len(files) > 1 and not is_glob else files[0].uri).partition(".")[0] or "records"
+    images = ["--images", "IMAGE_FOLDER"] if needs_images else []
+    # Records with many faults would trip the gates, and the user has just seen what those are.
+    return shlex.join(
+        ["shardsmith", "build", *source, "--format", "tfrecord", *images, "--out", f"{stem}-mended", "--force"]
+    )
+
+
+def _show(audit: foreign.Audit, cure: str | None) -> None:
+    for rule, count in audit.findings.items():
+        OUT.print(plain(rule, "bold") + plain(f"  {count:,}", "red"))
+        problems = [problem for problem in audit.problems if problem.rule == rule][:_SHOWN_PER_RULE]
+        for problem in problems:
+            place = (
+                problem.file
+                + f", record {problem.record}" * bool(problem.record)
+                + f" ({problem.image})" * bool(problem.image)
+            )
+            OUT.print(plain(f"  {place}  ") + plain(problem.message, "dim"))
+        if count > len(problems):
+            OUT.print(plain(f"  and {count - len(problems):,} more, which --json lists", "dim"))
+        OUT.print()
+    against = f"the label map {near(audit.label_map)}" if audit.label_map else "no label map; --label-map gives one"
+    read = f"{counted(audit.records, 'record')} in {counted(len(audit.files), 'file')}, with {against}."
+    OUT.print(plain(f"Read {read}") if cure else plain("Valid ", "bold green") + plain(read))
+    if cure:
+        OUT.print(
+            plain("This writes a copy with the boxes and ids mended, and without what cannot be:\n  ")
+            + plain(cure, "bold")
+        )
