@@ -5,18 +5,26 @@ import json
 import subprocess
 import sys
 import traceback
+from collections import defaultdict
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 from unittest import mock
 
 import pyarrow.parquet as pq
 import tensorflow as tf
+from msgspec.structs import astuple
 
 from beam_jobs import runner
 from beam_jobs.launch import error_in
 from flows import sequence, stages
+from shardsmith.build import read
+from shardsmith.build.spec import check_config, prepare
+from shardsmith.build.tally import Tally
 from shardsmith.config.model import Config
-from shardsmith.versions.catalog import open_version
+from shardsmith.rules import pairing
+from shardsmith.samples import Finding
+from shardsmith.versions.catalog import open_version, read_catalog
 
 COMMAND = str(Path(sys.executable).with_name("shardsmith"))
 
@@ -109,14 +117,17 @@ class Built:
         return {file.name: file.read_bytes() for file in sorted(self.folder.glob("*.tfrecord"))}
 
     @cached_property
+    def all_records(self):
+        """In the order of the shards, each with its split under `split`."""
+        return [
+            values_of(payload) | {"split": shard.split("-")[0]}
+            for shard in self.shards
+            for payload in tf.data.TFRecordDataset(str(self.folder / shard)).as_numpy_iterator()
+        ]
+
+    @cached_property
     def records(self):
-        """By file name, in the order of the shards, each with its split under `split`."""
-        found = {}
-        for shard in self.shards:
-            for payload in tf.data.TFRecordDataset(str(self.folder / shard)).as_numpy_iterator():
-                record = values_of(payload) | {"split": shard.split("-")[0]}
-                found[record["image/filename"][0].decode()] = record
-        return found
+        return {record["image/filename"][0].decode(): record for record in self.all_records}
 
     def table(self, name):
         return pq.read_table(self.folder / "manifest" / name).to_pylist()
@@ -132,3 +143,55 @@ class Built:
 
     def message(self, filename):
         return " | ".join(row["message"] for row in self.table("findings") if row["sample_id"] == f"main/{filename}")
+
+
+def judged(path, **settings):
+    """Runs the core's steps up to each sample's verdict, with plain loops in place of Beam. It takes milliseconds."""
+    config = config_for(path, **settings)
+    check_config(config)
+    spec = prepare(config, read_catalog(config.out).catalog, "test")
+    tally, whole, halves, loose, findings = Tally(), [], defaultdict(list), defaultdict(list), []
+    for page in (page for source in spec.sources for page in read.pages(source, spec)):
+        for entry in (entry for batch in read.batches(page, spec) for entry in read.read_batch(batch, spec, tally)):
+            if isinstance(entry, Finding):
+                findings.append(entry)
+            else:
+                (whole if read.is_whole(entry) else halves[pairing.name_key(entry)]).append(entry)
+    for item in (item for group in halves.values() for item in pairing.pair_by_path(group)):
+        loose[item.key].append(item.item) if isinstance(item, pairing.Loose) else whole.append(item)
+    whole += [sample for group in loose.values() for sample in pairing.pair_by_name(group)]
+    classes = read.settle_classes(tally, spec)
+    samples, examined = read.examine_batch(whole, spec.book, classes.words)
+    layout = spec.sources["main"].layout
+    return Judged(samples, [*layout.findings, *findings], layout, classes.ids, tally.absorb(examined))
+
+
+class Judged(NamedTuple):
+    samples: list
+    findings: list
+    layout: object
+    class_ids: dict
+    tally: Tally
+
+    @property
+    def outcomes(self):
+        return {one.stored_filename: (one.status, *sorted(f.rule for f in one.findings)) for one in self.samples}
+
+    @property
+    def objects(self):
+        """By file name, for the written samples: each object's class and, if it has one, its box."""
+        return {
+            one.stored_filename: [
+                (item.label, tuple(round(edge, 3) for edge in astuple(item.box))) if item.box else item.label
+                for item in one.kept_objects
+            ]
+            for one in self.samples
+            if one.status == "written"
+        }
+
+    @property
+    def splits(self):
+        return {one.stored_filename: one.split for one in self.samples if one.status == "written"}
+
+    def message(self, filename):
+        return " | ".join(f.message for one in self.samples if one.stored_filename == filename for f in one.findings)

@@ -5,20 +5,13 @@ import unicodedata
 
 import pytest
 from drawing import Voc, annotation, photo, saved, scene, thing
-from harness import boxes_of, build, config_for
+from harness import build, judged
 
-from shardsmith.build.spec import prepare
 from shardsmith.errors import ConfigError
-from shardsmith.versions.catalog import read_catalog
 
 
 def layout_of(root, **source):
-    config = config_for(root, source=source)
-    return prepare(config, read_catalog(config.out).catalog, "v").sources["main"].layout
-
-
-def splits_of(built):
-    return {filename: record["split"] for filename, record in built.records.items()}
+    return judged(root, source=source).layout
 
 
 LAYOUTS = {
@@ -45,10 +38,9 @@ def test_layout_pairs_folder_for_folder_though_names_repeat(voc, name):
         for stem in ("0001", "shot 2.final"):
             voc.add(stem, [thing(f"in {images}.")], at=(images, annotations))
             wanted[f"{images}/{stem}.jpg".lstrip("/")] = (split, f"in {images}.")
-    built = build(voc.root)
-    assert {path: (record["split"], boxes_of(record)[0][0]) for path, record in built.records.items()} == wanted
-    assert built.summary["findings"] == {}
-    assert len(built.outcomes) == len(wanted)
+    found = judged(voc.root)
+    assert {path: (split, found.objects[path][0][0]) for path, split in found.splits.items()} == wanted
+    assert found.outcomes == dict.fromkeys(wanted, ("written",))
 
 
 def test_masks_beside_the_images_are_not_taken_for_them(voc):
@@ -61,12 +53,12 @@ def test_masks_beside_the_images_are_not_taken_for_them(voc):
 def test_folder_is_found_by_the_names_inside_the_annotations(voc):
     voc.put("xml/1.xml", annotation("first.jpg"))
     voc.put("pics/first.jpg", photo("first"))
-    assert build(voc.root).outcomes == {"pics/first.jpg": ("written", "filename-mismatch")}
+    assert judged(voc.root).outcomes == {"pics/first.jpg": ("written", "filename-mismatch")}
 
 
 def test_two_folders_may_share_out_one_folder_of_images(voc):
     voc.add("a", at=("images", "train")).add("b", at=("images", "val"))
-    assert splits_of(build(voc.root)) == {"images/a.jpg": "train", "images/b.jpg": "val"}
+    assert judged(voc.root).splits == {"images/a.jpg": "train", "images/b.jpg": "val"}
 
 
 @pytest.mark.parametrize(
@@ -145,7 +137,7 @@ def test_each_image_and_annotation_finds_its_partner_or_is_reported(paired):
         "twice.jpg": ("quarantined", "image-ambiguous"),
         "a/twice.jpg": ("skipped", "annotation-missing"),
         "b/twice.jpg": ("skipped", "annotation-missing"),
-        "wanted.jpg": ("quarantined", "filename-mismatch", "image-ambiguous"),
+        "wanted.jpg": ("quarantined", "image-ambiguous"),
         "by_name.png": ("written",),
         "by_name.jpg": ("skipped", "annotation-missing"),
         "by_size.png": ("written",),
@@ -160,7 +152,7 @@ def test_each_image_and_annotation_finds_its_partner_or_is_reported(paired):
 
 def test_annotation_never_takes_an_image_from_another_split(voc):
     voc.add("a", at=("train", "train")).add("b", image=None, at=("train", "train")).add("b", xml=None, at=("test", ""))
-    outcomes = build(voc.root).outcomes
+    outcomes = judged(voc.root).outcomes
     assert outcomes["train/b.jpg"] == ("quarantined", "image-missing")
     assert outcomes["test/b.jpg"] == ("skipped", "annotation-missing")
 
@@ -174,13 +166,13 @@ def test_split_lists_as_people_write_them(voc):
     voc.split("trainval", "a", "d", "unlisted").split("fox_val", "a 1", "d -1").split("test", "x", "y")
     voc.split("all", "f")
     built = build(voc.root)
-    assert splits_of(built) == {
+    assert {path: record["split"] for path, record in built.records.items()} == {
         **{f"JPEGImages/{stem}.jpg": "train" for stem in ("a", "b b", "c")},
         **{f"JPEGImages/{stem}.jpg": "val" for stem in ("d", "e", "both")},
     }
     assert built.outcomes["JPEGImages/both.jpg"] == ("written", "split-leak")
     assert built.outcomes["JPEGImages/unlisted.jpg"] == ("skipped", "not-in-split")
-    assert built.outcomes["JPEGImages/ghost"] == ("quarantined", "image-missing")
+    assert built.outcomes["ghost"] == ("quarantined", "image-missing")
     assert built.summary["findings"] == {"image-missing": 1, "not-in-split": 2, "split-leak": 1, "split-missing": 1}
 
 
@@ -197,7 +189,7 @@ def test_which_lists_are_splits(voc, lists, splits):
     voc.add("a").add("b")
     for name, stems in lists.items():
         voc.split(name, *stems.split())
-    found = splits_of(build(voc.root))
+    found = judged(voc.root).splits
     assert (found.get("JPEGImages/a.jpg"), found.get("JPEGImages/b.jpg")) == splits
 
 
@@ -205,8 +197,8 @@ def test_lists_apply_to_xml_beside_the_images_and_yield_to_the_split_setting(voc
     voc.add("a", at=("data", "data")).add("b", at=("data", "data"))
     voc.put("train.txt", "data/a.jpg\n")
     voc.put("test.txt", "b\n")
-    assert splits_of(build(voc.root)) == {"data/a.jpg": "train", "data/b.jpg": "test"}
-    assert set(splits_of(build(voc.root, source={"split": "extra"})).values()) == {"extra"}
+    assert judged(voc.root).splits == {"data/a.jpg": "train", "data/b.jpg": "test"}
+    assert set(judged(voc.root, source={"split": "extra"}).splits.values()) == {"extra"}
 
 
 @pytest.mark.parametrize("folders", [("images/train", "images/val"), ("JPEGImages-train", "JPEGImages-val")])
@@ -221,7 +213,7 @@ def test_lists_far_above_name_samples_by_bare_name_or_by_path(voc):
     voc.add("b", at=("2012/JPEGImages", "2012/Annotations")).add("c", at=("2012/JPEGImages", "2012/Annotations"))
     voc.put("train_list.txt", "a 1 1\n/old/2012/JPEGImages/b.jpg\n")
     voc.put("val_list.txt", "2007/JPEGImages/b.jpg 2007/Annotations/b.xml\nAnnotations/c.xml\n")
-    assert splits_of(build(voc.root)) == {
+    assert judged(voc.root).splits == {
         **dict.fromkeys(("2007/JPEGImages/x/A.jpg", "2012/JPEGImages/b.jpg"), "train"),
         **dict.fromkeys(("2007/JPEGImages/b.jpg", "2012/JPEGImages/c.jpg"), "val"),
     }

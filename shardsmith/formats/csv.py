@@ -2,7 +2,6 @@
 
 import csv
 import io
-import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -102,7 +101,7 @@ def find(tree: Tree, source: Source, context: Context) -> Layout | None:
     return CsvLayout(
         **shared_fields("CSV", task, used, tree, source, context, notes),
         files={path: tables[path] for path in paths},
-        descriptions=max(descriptions, key=lambda file: len(os.path.commonprefix([file.path, paths[0]])), default=None),
+        descriptions=max(descriptions, key=lambda file: names.nearness(file.path, paths[0]), default=None),
     )
 
 
@@ -124,18 +123,18 @@ def _survey(file: File, table: Table, source: Source) -> Survey:
 
     def image_names() -> Iterator[str]:
         with suppress(DataError):  # The reader reports it.
-            yield from (cells[table.columns["filename"]] for _, cells in _rows(lines(), table, file))
+            yield from (cells[table.columns["filename"]] for _, cells in _rows(lines(), table, file, strict=False))
 
     return survey(file, image_names())
 
 
-def _rows(lines: Iterable[str], table: Table, file: File) -> Iterator[_Row]:
+def _rows(lines: Iterable[str], table: Table, file: File, *, strict: bool = True) -> Iterator[_Row]:
     """The rows of data with their line numbers, each at least as long as the header."""
     rows, width, line = reader(lines, table.delimiter), len(table.header), 1
     try:
         for number, row in enumerate(rows):
             cells = [cell.strip() for cell in row]
-            if any(cell.count("\n") and table.delimiter in cell.partition("\n")[2] for cell in cells):
+            if strict and any("\n" in cell and table.delimiter in cell.partition("\n")[2] for cell in cells):
                 raise csv.Error("a quote is not closed, and swallows the rows below")
             if number >= table.skipped and any(cells) and tuple(cells) != table.header:
                 yield line, cells + [""] * (width - len(cells))

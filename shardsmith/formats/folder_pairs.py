@@ -49,7 +49,8 @@ def find_pairs(tree: Tree, kind: Kind) -> Pairs | None:
         elif found := search.images_of(folder):
             folders[folder] = found[0]
             scope |= found[1]
-            mirrors.setdefault(*_without_shared_end(folder, found[0]))
+            if found[0] in found[1]:
+                mirrors.setdefault(*_without_shared_end(folder, found[0]))
     for folder in tree.having(kind.extension):
         # A folder whose images are all missing, or whose probes are all broken or empty, is part of the layout too.
         mirrored = None if folder in folders else _mirrored(folder, mirrors)
@@ -161,10 +162,14 @@ class _Search:
                 self.count(folder),
             )
         # One folder of annotations may serve several of images, such as one a split.
-        needed = [best, *(images for images in hits if hits[images] - hits[best])]
+        needed = {best, *(images for images in hits if hits[images] - hits[best])}
         if best != folder and names.split_of_folder(best) and not names.split_of_folder(folder):
-            needed += [one for one in self.children[names.folder_of(best)] if names.split_of_folder(names.name_of(one))]
-        return best, {posixpath.commonpath(needed)} if len(needed) > 8 else set(needed)
+            needed |= {one for one in self.children[names.folder_of(best)] if names.split_of_folder(names.name_of(one))}
+        if len(needed) == 1 or best == folder:
+            return best, {best}
+        above = posixpath.commonpath(sorted(needed))
+        # The probes have shown only some of the subfolders, but the top folder may hold anything.
+        return above, {above} if above else needed
 
 
 def _without_shared_end(folder: str, images: str) -> tuple[str, str]:

@@ -167,7 +167,7 @@ def _place(one: Survey, hits: Counter[str]) -> Place:
         return Place(None)
 
     def rank(base: str) -> tuple[bool, int, bool, int, int]:
-        nearness = len(set(names.lineage(base)) & set(names.lineage(home)))
+        nearness = names.nearness(base, home)
         is_same_split = split is not None and names.split_of_folder(base) == split
         return (
             not names.is_derived_folder(names.name_of(base)),

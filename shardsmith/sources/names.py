@@ -74,6 +74,11 @@ def lineage(folder: str) -> Iterator[str]:
     yield ""
 
 
+def nearness(one: str, other: str) -> int:
+    """How many folders above them two paths share."""
+    return len(set(lineage(one)) & set(lineage(other)))
+
+
 def below(folder: str, path: str) -> str:
     return path[len(folder) :].removeprefix("/")
 
