@@ -37,7 +37,7 @@ def validate_and_show(path: str, label_map: str | None, *, deep: bool, as_json: 
         raise ConfigError(
             f"{path} holds neither a published version nor TFRecords. `shardsmith inspect` says what a file is."
         )
-    return _records(path, files, label_map or foreign.label_map_beside(files), as_json)
+    return _records(path, files, label_map, as_json)
 
 
 def _no_such_file(uri: str) -> None:
@@ -61,9 +61,7 @@ def _version(summary: Summary, label_map: str | None, deep: bool, as_json: bool)
 
 def _compare(summary: Summary, label_map: str, report: Report) -> None:
     first = min((one.id for one in summary.classes), default=0)
-    listed = {
-        first + at if number is None else number: name for at, (number, name) in enumerate(label_maps.read(label_map))
-    }
+    listed = label_maps.by_id(label_maps.read(label_map), first)
     for one in summary.classes:
         if one.objects and listed.get(one.id) != one.name:
             there = f"has {listed[one.id]!r}" if one.id in listed else "has nothing"
@@ -71,9 +69,14 @@ def _compare(summary: Summary, label_map: str, report: Report) -> None:
 
 
 def _records(path: str, files: list[File], label_map: str | None, as_json: bool) -> str | None:
+    beside = label_maps.beside(files[0].uri, [file.uri for file in files])
     with progress_display() as watcher:
-        audit = foreign.audit(files, label_map, lambda count: watcher(Progress("Reading records", count)))
-    cure = _cure(path, files, bool(audit.without_pixels)) if audit.problem_count else None
+        audit = foreign.audit(
+            files,
+            label_map or (beside.uri if beside else None),
+            lambda count: watcher(Progress("Reading records", count)),
+        )
+    cure = _cure(path, files, label_map, bool(audit.without_pixels)) if audit.problem_count else None
     if as_json:
         print_json({"valid": not audit.problem_count, **msgspec.to_builtins(audit), "mend": cure})
     else:
@@ -81,10 +84,12 @@ def _records(path: str, files: list[File], label_map: str | None, as_json: bool)
     return f"{path} has {counted(audit.problem_count, 'problem')}." if audit.problem_count else None
 
 
-def _cure(path: str, files: list[File], needs_images: bool) -> str:
+def _cure(path: str, files: list[File], label_map: str | None, needs_images: bool) -> str:
     uri = storage.resolve(path)
     is_glob = not storage.find(uri) and not storage.is_folder(uri)
     source = [near(before_wildcard(uri)), "--annotations", path] if is_glob else [path]
+    if label_map:  # For records that have ids and no names.
+        source += [*([] if is_glob else ["--annotations", path]), "--annotations", near(label_map)]
     stem = posixpath.basename(uri if len(files) > 1 and not is_glob else files[0].uri).partition(".")[0] or "records"
     images = ["--images", "IMAGE_FOLDER"] if needs_images else []
     # Records with many faults would trip the gates, and the user has just seen what those are.

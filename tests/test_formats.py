@@ -150,6 +150,7 @@ def test_yolo_rows(raw):
         "stranger": (f"5 {ROW}", ("quarantined", "label-unknown")),
         "short": ("0 0.1 0.2", ("quarantined", "object-unreadable")),
         "pose": (f"0 {ROW} 0.1 0.1 2", ("quarantined", "object-unreadable")),
+        "even_pose": (f"0 {ROW} 0.1 0.1 2 0.2 0.2 1", ("quarantined", "object-unreadable")),
         "unlabelled": (None, ("written", "annotation-missing")),
     }
     for stem, (rows, _) in cases.items():
@@ -207,6 +208,7 @@ def test_darknet_and_yolo_with_no_names(raw):
         ),
         ("path,class,x_center,y_center,w,h\npics\\a.jpg,fox," + ROW.replace(" ", ","), {}),
         ("pics/a.jpg,8,12,40,36,fox\n", {}),
+        ("File:,export.xlsx,,,,\nfile,class,x0,y0,x1,y1,w,h\n./a.jpg,fox,8,12,40,36,32,24\na.jpg,,,,,,,\n", {}),
         (
             "ImageID,LabelName,Confidence,XMin,YMin,XMax,YMax\na,owl,0,0,0,1,1\na,fox,1,{},{},{},{}".format(*FRACTIONS),
             {},
@@ -216,7 +218,7 @@ def test_darknet_and_yolo_with_no_names(raw):
             {"columns": {"label": "who", "xmin": "l", "ymin": "t", "xmax": "r", "ymax": "b"}},
         ),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_csv_columns_are_found_by_name(raw, text, settings):
     with_images(raw, "pics/a.jpg").put("labels.csv", text)
@@ -236,6 +238,8 @@ def test_csv_number_that_could_be_read_two_ways_is_decided_by_the_others_or_name
     ("text", "error", "words"),
     [
         ('file,class,bbox\na.jpg,fox,"[1, 2, 3, 4]"\n', ConfigError, "`columns:`"),
+        ("file,xmin,ymin,xmax,ymax,score\na.jpg,1,2,3,4,0.9\n", ConfigError, "no column of classes"),
+        ("file,class,x,y,w,h\na.jpg,fox,0.5,0.5,0.2,0.2\n", DataError, "corner or its centre"),
         ("file,class,p,q,r,s\na.jpg,fox,1,2,3,4\n", ConfigError, "`columns:`"),
         ('file,class\na.jpg,"fox\na.jpg,owl\n', DataError, "labels.csv:2: a quote is not closed"),
     ],
@@ -401,3 +405,56 @@ def test_records_cut_short_refuse_the_build(raw):
     file.write_bytes(file.read_bytes()[:-9])
     with pytest.raises(DataError, match=r"a\.tfrecord: record 2, at byte [\d,]+, is cut short"):
         judged(raw.root)
+
+
+def test_label_file_is_read_whatever_its_name_and_however_rare_or_broken_in_its_folder(raw):
+    for stem in ("license_plate_1", "train_2014", "test", "classes_of_fish"):
+        with_images(raw, f"train/images/{stem}.jpg").put(f"train/labels/{stem}.txt", f"0 {ROW}")
+    for number in range(60):
+        with_images(raw, f"valid/images/{number}.jpg").put(f"valid/labels/{number}.txt", f"0 {ROW}" * (number == 59))
+    with_images(raw, "test/images/a.jpg").put("test/labels/a.txt", f"fox {ROW}")
+    raw.put("train/labels/classes.txt", "fox")
+    raw.put("classes.txt", "fox")
+    found = judged(raw.root)
+    assert (len(found.samples), list(found.objects.values()).count(FOX)) == (65, 5)
+    assert found.outcomes["test/images/a.jpg"][0] == "quarantined"
+
+
+@pytest.mark.parametrize("name", ["coco", "csv"])
+def test_empty_file_of_a_split_refuses_the_build(raw, name):
+    exporting.DETECTION[name](raw, [exporting.Shot("a", split, (96, 64), FOX) for split in ("train", "val")])
+    [file] = [
+        file for file in raw.root.rglob("*.*") if "val" in str(file.relative_to(raw.root)) and file.suffix != ".jpg"
+    ]
+    file.write_text("")
+    with pytest.raises(DataError, match=file.name):
+        judged(raw.root)
+
+
+def test_file_named_as_the_splits_are_is_a_split(raw):
+    for name in ("Train", "holdout", "eval"):
+        put_coco(with_images(raw, f"images/{name}.jpg"), f"instances_{name}.json", {f"{name}.jpg": [{}]})
+    assert sorted(judged(raw.root).splits.values()) == ["holdout", "train", "val"]
+
+
+def test_competition_files_without_labels_are_left_unused(raw):
+    with_images(raw, "train/a.jpg", "test/b.jpg").put("train.csv", "id,age,label\na,30,fox\n")
+    raw.put("test.csv", "id,age\nb,45\n")
+    raw.put("sample_submission.csv", "id,label\nb,0\n")
+    found = judged(raw.root)
+    assert found.objects == {"train/a.jpg": ["fox"]}
+    assert "sample_submission.csv" in " ".join(found.layout.notes)
+
+
+def test_two_idx_datasets_are_never_mixed(raw):
+    for name in ("digits", "clothes"):
+        exporting.idx(Folder(raw.root / name), [exporting.Shot(name, "train", (8, 8), ["1"])])
+    with pytest.raises(ConfigError, match="several IDX datasets"):
+        judged(raw.root)
+
+
+def test_yolo_image_whose_labels_may_be_astray_is_not_taken_for_background(raw):
+    with_images(raw, "train/images/a.jpg", "val/images/a.jpg", "val/images/b.jpg")
+    for path in ("train/labels/a.txt", "train/labels/b.txt", "val/labels/a.txt"):
+        raw.put(path, f"0 {ROW}")
+    assert judged(raw.root).outcomes["val/images/b.jpg"] == ("skipped", "annotation-missing")

@@ -168,8 +168,9 @@ def test_empty_result_is_refused_even_when_forced(voc, out):
     assert not (out / "catalog.json").exists()
 
 
-def test_dataset_of_backgrounds_alone_is_published(voc):
-    assert build(voc.add("a", []).root).summary["splits"] == {"train": 1}
+def test_backgrounds_alone_are_published_only_if_the_classes_are_known(voc):
+    assert build(voc.add("a", []).root).error == "No image has an object, so there are no classes."
+    assert build(voc.root, labels={"classes": ["fox"]}).status == "published"
 
 
 def test_several_sources_share_classes_but_not_a_task(voc, tmp_path):

@@ -93,6 +93,8 @@ def examine_batch(paired: Sequence[Sample], book: Rulebook, words: Vocabulary) -
     for sample in samples:
         if isinstance(sample.image, File) and sample.facts and sample.facts.sha256:
             tally.add(Topic.OPENED)
+        if sample.is_shared_out:
+            tally.add(Topic.SHARED_OUT, "grouped" if book.splitter.group_of(sample) else "alone")
         if sample.embedded and sample.image == sample.embedded:
             tally.add(Topic.INPUT_IMAGES)
         if sample.status is not Status.WRITTEN:

@@ -8,6 +8,7 @@ from shardsmith.config.model import Config, Output
 from shardsmith.errors import ConfigError
 from shardsmith.formats.detect import detect
 from shardsmith.formats.layout import Context, Layout
+from shardsmith.records import label_maps
 from shardsmith.rules.apply import Rulebook
 from shardsmith.rules.labels import LabelPolicy
 from shardsmith.rules.reference import check_overrides
@@ -55,8 +56,7 @@ def check_config(config: Config) -> None:
 
 def list_sources(config: Config, work: str, scratch: str) -> dict[str, ListedSource]:
     """Lists the sources, and detects their formats. `work` is the root under which archives are unpacked."""
-    listed = classes.listed_classes(config.labels)
-    class_names = {at if number is None else number: name for at, (number, name) in enumerate(listed)}
+    class_names = label_maps.by_id(classes.listed_classes(config.labels))
     # Where the config speaks of classes by number, it has said what the numbers mean.
     is_by_number = any(name.isdigit() for name in (*config.labels.rename, *config.labels.ignore, *class_names.values()))
     context = Context(config.limits, config.output, scratch, {} if is_by_number else class_names)

@@ -71,8 +71,15 @@ def _rule_counts(tally: Tally) -> Iterator[RuleCount]:
 
 
 def _notes(tally: Tally, spec: BuildSpec) -> Iterator[str]:
+    splitter, shared_out = spec.book.splitter, tally.by(Topic.SHARED_OUT)
     if (splits := tally.by(Topic.RECORDS)) and not any(map(is_evaluation, splits)):
-        yield f"There is no evaluation split: every record is in {' or '.join(splits)}. `splits` in a config makes one."
+        advice = "" if splitter.shares else " `splits` in a config shares out the samples that the source puts in none."
+        yield f"There is no evaluation split: every record is in {' or '.join(splits)}.{advice}"
+    if splitter.shares and not shared_out:
+        yield "`splits` had no effect, since a list, a file's name or a folder's name gives each sample its split."
+    if splitter.group and shared_out["alone"]:
+        alone = f"{shared_out['alone']:,} of {shared_out.total():,} names"
+        yield f"`split_group` does not match {alone}, so those samples are shared out one by one."
     if idle := sorted(spec.book.exclude - tally.by(Topic.EXCLUSIONS).keys()):
         example = f"{next(iter(spec.sources))}/JPEGImages/a.jpg"
         yield f"`exclude` matches no sample for {some(map(quoted, idle))}. A sample id looks like {example}."

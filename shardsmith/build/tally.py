@@ -24,6 +24,7 @@ class Topic(StrEnum):
     QUARANTINED = auto()  # source; of the labelled samples
     BOXES = auto()  # source
     FAR_OUTSIDE = auto()  # source
+    SHARED_OUT = auto()  # "grouped" or "alone"
     EXCLUSIONS = auto()  # entry of `exclude`
     PRESENT = auto()  # source, split; samples with an image or an annotation
     LISTED_ONLY = auto()  # source, split, list; samples with neither

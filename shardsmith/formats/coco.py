@@ -14,7 +14,7 @@ from shardsmith.config.model import Source
 from shardsmith.errors import DataError
 from shardsmith.formats import values
 from shardsmith.formats.layout import Context, Layout, UnusableError
-from shardsmith.formats.whole_files import Survey, WholeFileLayout, scan, shared_fields, survey
+from shardsmith.formats.whole_files import Survey, WholeFileLayout, scan, shared_fields, survey, twins
 from shardsmith.images import masks
 from shardsmith.parsing import load_json
 from shardsmith.rules.selection import annotation_orphan
@@ -115,7 +115,14 @@ class CocoLayout(WholeFileLayout):
 
 
 def find(tree: Tree, source: Source, context: Context) -> Layout | None:
-    files = [file for folder in tree.having("json") for file in _candidates(tree, folder) if _is_coco(file, source)]
+    candidates = [file for folder in tree.having("json") for file in _candidates(tree, folder)]
+    files = [file for file in candidates if _is_coco(file, source)]
+    # A file that should be COCO, and does not begin like it, is read all the same: so it refuses the build by name.
+    owed = twins(candidates, [file.path for file in files])
+    if source.annotations and (files or source.format):
+        named = {names.name_of(pattern) for pattern in source.annotations}
+        owed += [file for file in candidates if file not in (*files, *owed) and names.name_of(file.path) in named]
+    files += owed
     wanted = ["person_keypoints_", "instances_"][:: 1 if context.output.keypoints else -1]
     official = next(
         filter(None, ([file for file in files if names.name_of(file.path).startswith(start)] for start in wanted)), []
@@ -135,7 +142,9 @@ def find(tree: Tree, source: Source, context: Context) -> Layout | None:
             unsupported.append(f"{file.path} (captions)")
         elif "segments_info" in keys or names.name_of(file.path).startswith("stuff_"):
             unsupported.append(f"{file.path} ({'panoptic' if 'segments_info' in keys else 'semantic'} masks)")
-        elif found.paths.size or "category_id" in keys or _NAMED_AS_COCO.match(names.name_of(file.path)):
+        elif (
+            file in owed or found.paths.size or "category_id" in keys or _NAMED_AS_COCO.match(names.name_of(file.path))
+        ):
             surveys.append(found._replace(is_labelled="category_id" in keys or not found.paths.size))
             if "category_id" in keys:
                 tasks[file.path] = Task.DETECTION if keys & {"bbox", "segmentation"} else Task.CLASSIFICATION

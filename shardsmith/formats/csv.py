@@ -15,9 +15,9 @@ from shardsmith.errors import DataError
 from shardsmith.formats import values
 from shardsmith.formats.csv_columns import CENTRED, SIZED, Table, find_table, reader
 from shardsmith.formats.layout import Context, Layout, UnusableError
-from shardsmith.formats.whole_files import Survey, WholeFileLayout, locate, shared_fields, survey, text_blocks
+from shardsmith.formats.whole_files import Survey, WholeFileLayout, locate, shared_fields, survey, text_blocks, twins
 from shardsmith.rules.selection import annotation_orphan
-from shardsmith.samples import Box, Entry, File, Object, Size, Task, Units
+from shardsmith.samples import Box, Entry, File, Object, Sample, Task, Units
 from shardsmith.sources import names
 from shardsmith.sources.listing import read_file, read_part
 from shardsmith.sources.tree import Tree
@@ -25,6 +25,13 @@ from shardsmith.text import decode, glimpse, normal_name, quoted, some
 
 _FLAGS: tuple[Column, ...] = ("difficult", "truncated", "is_crowd", "group_of")
 _GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(?:\{mark}\d{{3}})+") for mark in ".,"}
+_SIDES: tuple[Column, ...] = ("width", "height")
+_NOT_LABELS = re.compile("submission|prediction", re.IGNORECASE)
+_NAME_THE_COLUMNS = (
+    "Name the columns with the source's `columns:`, as in {label: species}. They are filename and label, with "
+    "xmin, ymin, xmax and ymax; or xmin and ymin, or x_center and y_center, with box_width and box_height."
+)
+_ABSENT = " "  # Fills a short row. No cell is like it, since cells are trimmed.
 _BLANK = ("", "nan", "na", "n/a", "null", "none", "-")
 
 _Row = tuple[int, list[str]]
@@ -39,30 +46,45 @@ class CsvLayout(WholeFileLayout):
         table, text = self.files[file.path], decode(read_file(file), self.source.encoding, file.path)
         mark = _decimal_mark(_rows(io.StringIO(text, newline=None), table, file), table) if table.box else "."
         spelled = self._class_names() if table.is_open_images else {}
-        objects: dict[tuple[str, str], list[Object]] = defaultdict(list)
-        sizes: dict[tuple[str, str], Size] = {}
+        objects: dict[tuple[str, str | None], list[Object]] = defaultdict(list)
+        samples: dict[tuple[str, str | None], Sample] = {}
+        first_split: dict[str, str | None] = {}  # People fill in a split on an image's first row only.
         for line, cells in _rows(io.StringIO(text, newline=None), table, file):
-            row = {role: cells[index] for role, index in table.columns.items()}
+            row = {role: cells[index].strip() for role, index in table.columns.items()}
             if not row["filename"]:
                 yield annotation_orphan("the row names no image", file.path, str(line))
                 continue
-            key = (row["filename"], row.get("split", ""))
+            sample = self.expected(file, row["filename"], names.split_called(row.get("split", "")))
+            known = first_split.setdefault(sample.filename, sample.split)
+            key = (sample.filename, sample.split if row.get("split") else known)
             row["label"] = spelled.get(row.get("label", ""), row.get("label", ""))
             objects[key] += _objects(row, cells, str(line), table, mark)
-            if size := values.size(*(_plain(row.get(side, ""), mark) for side in ("width", "height"))):
-                sizes.setdefault(key, size)
-        boxes = (item.box for items in objects.values() for item in items if item.box)
-        units = Units.FRACTIONS if table.box and (table.is_open_images or values.are_fractions(boxes)) else Units.PIXELS
-        for key, items in objects.items():
-            sample = self.expected(file, key[0], names.split_called(key[1]))
-            yield replace(sample, objects=tuple(items), declared_size=sizes.get(key), units=units)
+            if samples.setdefault(key, sample).declared_size is None:
+                size = values.size(*(_plain(row.get(side, ""), mark) for side in _SIDES))
+                samples[key] = replace(samples[key], declared_size=size)
+        units = self._units(table, (item.box for items in objects.values() for item in items if item.box), file)
+        yield from (replace(sample, objects=tuple(objects[key]), units=units) for key, sample in samples.items())
+
+    def _units(self, table: Table, boxes: Iterable[Box], file: File) -> Units:
+        if not table.box or not (table.is_open_images or values.are_fractions(boxes)):
+            return Units.PIXELS
+        if (
+            table.box == SIZED
+            and table.header[table.columns["xmin"]].lower() == "x"
+            and "xmin" not in self.source.columns
+        ):
+            raise DataError(
+                f"{file.path}: with fractions, x and y may be a box's corner or its centre. Say which with the "
+                "source's `columns:`, as {xmin: x, ymin: y} or as {x_center: x, y_center: y}."
+            )
+        return Units.FRACTIONS
 
     def _class_names(self) -> dict[str, str]:
         if self.descriptions is None:
             return {}
         text = decode(read_file(self.descriptions), self.source.encoding, self.descriptions.path)
         rows = _rows(io.StringIO(text, newline=None), Table(",", 0, ("", ""), {}), self.descriptions)
-        spelled = {cells[0]: cells[1] for _, cells in rows if cells[1]}
+        spelled = {cells[0]: cells[1] for _, cells in rows if cells[1].strip()}
         repeats = Counter(name.lower() for name in spelled.values())  # A bat is an animal, and also a club.
         return {code: name if repeats[name.lower()] == 1 else f"{name} ({code})" for code, name in spelled.items()}
 
@@ -72,30 +94,42 @@ def find(tree: Tree, source: Source, context: Context) -> Layout | None:
     files = sorted(tree.files_of(*kinds), key=lambda file: file.path)
     heads = ((file, glimpse(read_part(file, 0, 64 << 10), source.encoding)) for file in files)
     tables = {file.path: table for file, head in heads if (table := find_table(head, source.columns))}
+    has_named_class = any(not (table.is_class_guessed or table.fault) for table in tables.values())
+    for path, table in tables.items():
+        if _NOT_LABELS.search(names.name_of(path)) and not source.annotations:
+            tables[path] = table._replace(fault="its name says that it holds predictions or placeholders")
+        elif table.is_class_guessed and has_named_class and not table.box:
+            tables[path] = table._replace(fault="it has no column of classes")
     surveys = [_survey(file, tables[file.path], source) for file in files if file.path in tables]
     places = locate(surveys, tree)
     # A table that names none of the images is about something else, unless it is plainly one of boxes.
     surveys = [one for one in surveys if places[one.file.path].base is not None or tables[one.file.path].box]
-    faults = [f"{one.file.path}: {tables[one.file.path].fault}" for one in surveys if tables[one.file.path].fault]
-    readable = [one for one in surveys if not tables[one.file.path].fault]
+    faults = {one.file.path: fault for one in surveys if (fault := tables[one.file.path].fault)}
+    readable = [one for one in surveys if one.file.path not in faults]
     used = [one for one in readable if tables[one.file.path].box] or readable
-    advice = "Say what the columns are with the source's `columns:`, as in {xmin: left, label: species}."
     if faults and not used:
-        raise UnusableError(f"{faults[0]}. {advice}", max(places[one.file.path].found for one in surveys))
+        path = max(faults, key=lambda path: len(tables[path].columns))
+        raise UnusableError(f"{path}: {faults[path]}. {_NAME_THE_COLUMNS}", places[path].found * bool(tables[path].box))
     if not used:
         return None
     paths = [one.file.path for one in used]
-    splits = {names.split_of_file(path) for path in paths}
-    for file in files:
-        is_lost = file.path not in tables or tables[file.path].fault
-        is_beside = any(
-            names.folder_of(file.path) == names.folder_of(path) and _is_twin(file.path, path) for path in paths
-        )
-        if is_lost and is_beside and names.split_of_file(file.path) not in splits:
-            raise DataError(f"{file.path} has no header like that of the other splits' files. Mend it, or remove it.")
-    notes = [f"Left unused: {fault}." for fault in faults]
+    for file in twins(files, paths):
+        # A test set's table often has the images' names and no more.
+        if file.path not in tables or file.path in faults:
+            if names.split_of_file(file.path) != "test" or not file.size:
+                raise DataError(
+                    f"{file.path} has no header like that of the other splits' files. Mend it, or remove it."
+                )
+            faults.setdefault(file.path, "it has no labels")
+    notes = [f"Left unused: {path}, since {fault}." for path, fault in faults.items()]
     if labels := [one.file.path for one in readable if one.file.path not in paths]:
         notes.append(f"Left unused: the image labels in {some(labels)}. To build those, name them with --annotations.")
+    if guessed := {
+        tables[path].header[tables[path].columns["label"]] for path in paths if tables[path].is_class_guessed
+    }:
+        notes.append(
+            f"The column {some(map(quoted, sorted(guessed)))} is taken for the class. `columns:` can name another."
+        )
     task = Task.DETECTION if tables[paths[0]].box else Task.CLASSIFICATION
     descriptions = [file for file in files if "class-descriptions" in file.path.lower()]
     return CsvLayout(
@@ -103,14 +137,6 @@ def find(tree: Tree, source: Source, context: Context) -> Layout | None:
         files={path: tables[path] for path in paths},
         descriptions=max(descriptions, key=lambda file: names.nearness(file.path, paths[0]), default=None),
     )
-
-
-def _is_twin(path: str, other: str) -> bool:
-    """Whether two files' names differ in their split alone."""
-    one, two = (
-        re.sub("train(ing)?|val(id(ation)?)?|test(ing)?", "", names.name_of(name).lower()) for name in (path, other)
-    )
-    return one == two
 
 
 def _survey(file: File, table: Table, source: Source) -> Survey:
@@ -137,7 +163,7 @@ def _rows(lines: Iterable[str], table: Table, file: File, *, strict: bool = True
             if strict and any("\n" in cell and table.delimiter in cell.partition("\n")[2] for cell in cells):
                 raise csv.Error("a quote is not closed, and swallows the rows below")
             if number >= table.skipped and any(cells) and tuple(cells) != table.header:
-                yield line, cells + [""] * (width - len(cells))
+                yield line, cells + [_ABSENT] * (width - len(cells))
             line = rows.line_num + 1
     except csv.Error as error:
         raise DataError(f"{file.path}:{line}: {error}. Mend the row.") from error
@@ -179,7 +205,7 @@ def _objects(row: dict[Column, str], cells: list[str], line: str, table: Table, 
         return []
     if not table.box:
         return [Object(label, line)] if label else []
-    is_cut = len(set(cells[1:])) > 1 and bool(label) and any(row[role] for role in table.box)
+    is_cut = bool(label) and cells[table.columns[table.box[0]]] == _ABSENT
     if all(row[role].lower() in _BLANK for role in table.box) and not is_cut:
         return []
     found, fault = values.read_numbers(

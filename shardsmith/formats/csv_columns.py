@@ -21,7 +21,7 @@ CENTRED: tuple[Column, ...] = ("x_center", "y_center", "box_width", "box_height"
 _NAMES: dict[Column, str] = {
     "filename": "filename file filepath imagepath imgpath imagename imgname imagefile imagefilename image img path "
     "fname imageid frame id",
-    "label": "class label classname labelname categoryname category labels classid categoryid target name type",
+    "label": "class label classname labelname categoryname category labels classid categoryid target name",
     "split": "split subset set partition",
     "confidence": "confidence",
     "width": "imagewidth imgwidth imgw",
@@ -39,7 +39,8 @@ _NAMES: dict[Column, str] = {
     "is_crowd": "iscrowd",
     "group_of": "groupof isgroupof",
 }
-_GEOMETRY = re.compile("box|bounds|coord|polygon|points|region|segment|mask|encodedpixels|rle$")
+_GEOMETRY = re.compile("box|bounds|coord|polygon|points|region|segment|mask|encodedpixels|rle$|prediction")
+_NEVER_A_CLASS = re.compile(r"|id|index|unnamed\d*|score|conf|prob(ability)?|area")
 _ROWS_SEARCHED = 50
 
 
@@ -50,6 +51,7 @@ class Table(NamedTuple):
     columns: dict[Column, int]
     box: tuple[Column, ...] = ()  # Those that give the box. Without, it labels whole images.
     one_hot: tuple[int, ...] = ()  # Columns that are each a class, marked with 1.
+    is_class_guessed: bool = False  # The one column that is left over was taken for it.
     fault: str = ""  # Why it names images, and yet cannot be read.
 
     @property
@@ -65,9 +67,14 @@ def find_table(head: str, chosen: Mapping[Column, str]) -> Table | None:
         with suppress(csv.Error):
             for row in itertools.islice(reader(io.StringIO(head, newline=None), delimiter), _ROWS_SEARCHED):
                 rows.append([cell.strip() for cell in row])
-        found = (_table_at(rows, at, delimiter, chosen) for at in range(len(rows)) if sum(map(bool, rows[at])) > 1)
-        tables += itertools.islice(filter(None, found), 1)
-    return max(tables, key=lambda table: (not table.fault, len(table.columns)), default=None)
+        # A title row may have a word such as "File" in it, so every row down to the first of data is tried.
+        for at in (at for at in range(len(rows)) if sum(map(bool, rows[at])) > 1):
+            if names.kind_of(rows[at][0]) == names.IMAGE and not any(table.delimiter == delimiter for table in tables):
+                tables.append(_headerless(rows[at:], at, delimiter))
+            if any(names.kind_of(cell) == names.IMAGE for cell in rows[at]):
+                break
+            tables += filter(None, [_table_at(rows, at, delimiter, chosen)])
+    return max(tables, key=lambda table: (len(table.columns) + len(table.one_hot), not table.fault), default=None)
 
 
 def reader(lines: Iterable[str], delimiter: str) -> Any:
@@ -75,65 +82,64 @@ def reader(lines: Iterable[str], delimiter: str) -> Any:
 
 
 def _table_at(rows: list[list[str]], at: int, delimiter: str, chosen: Mapping[Column, str]) -> Table | None:
-    row, keys = rows[at], [_key(cell) for cell in rows[at]]
-    if names.kind_of(row[0]) == names.IMAGE:
-        return _headerless(rows[at:], at, delimiter)
+    header, keys = tuple(rows[at]), [_key(cell) for cell in rows[at]]
+    data = [cells for cells in rows[at + 1 :] if len(cells) >= len(header) and any(cells)]
+    if "filename" not in (columns := _columns(keys, data, chosen)):
+        return None
+    box = next((roles for roles in (CORNERS, CENTRED, SIZED) if all(role in columns for role in roles)), ())
+    table = Table(delimiter, at + 1, header, columns, box)
+    if lacking := [name for name in chosen.values() if _key(name) not in keys]:
+        return table._replace(fault=f"it has no column {quoted(lacking[0])}")
+
+    others = [
+        index for index, key in enumerate(keys) if index not in columns.values() and not _NEVER_A_CLASS.fullmatch(key)
+    ]
+    numbers = {index: values.numbers([cells[index].replace(",", ".") for cells in data]) for index in others}
+    if not box and "label" not in columns and len(others) > 1 and all(set(numbers[i] or [2]) <= {0, 1} for i in others):
+        return table._replace(one_hot=tuple(others))
+    if "label" not in columns and len(others) == 1 and not _GEOMETRY.search(keys[others[0]]):
+        columns["label"] = others.pop()
+        table = table._replace(is_class_guessed=True)
+    has_geometry = (
+        any(role in columns for role in (*CORNERS, *CENTRED))
+        or any(_GEOMETRY.search(keys[index]) for index in others)
+        or ("label" in columns and any(cells[columns["label"]].startswith(("[", "{")) for cells in data))
+        or (sum(map(bool, numbers.values())) >= 4 and "label" not in chosen)
+    )
+    if not box and has_geometry:
+        return table._replace(fault=f"it is not clear which of {some(header, 12)} give the box")
+    if "label" in columns:
+        return table
+    return table._replace(
+        fault=f"it is not clear which of {some(header, 12)} is the class" if others else "it has no column of classes"
+    )
+
+
+def _columns(keys: list[str], data: list[list[str]], chosen: Mapping[Column, str]) -> dict[Column, int]:
     columns: dict[Column, int] = {role: keys.index(_key(name)) for role, name in chosen.items() if _key(name) in keys}
-    for role, aliases in _NAMES.items():
-        free = (
-            keys.index(alias)
-            for alias in aliases.split()
-            if alias in keys and keys.index(alias) not in columns.values()
-        )
-        if role not in columns and (index := next(free, None)) is not None:
+    from_zero: dict[Column, str] = dict(zip(CORNERS, ("x0", "y0", "x1", "y1"), strict=True)) if "x0" in keys else {}
+    for role, aliases in (_NAMES | from_zero).items():
+        found = (keys.index(alias) for alias in aliases.split() if alias in keys)
+        if (
+            role not in columns
+            and (index := next((one for one in found if one not in columns.values()), None)) is not None
+        ):
             columns[role] = index
-    data = [cells for cells in rows[at + 1 :] if len(cells) >= len(row) and any(cells)]
-    with_images = [index for index in range(len(row)) if data and names.kind_of(data[0][index]) == names.IMAGE]
-    if with_images and "filename" not in chosen and columns.get("filename") not in with_images and len(columns) > 0:
+    with_images = [index for index in range(len(keys)) if data and names.kind_of(data[0][index]) == names.IMAGE]
+    if columns and with_images and "filename" not in chosen and columns.get("filename") not in with_images:
         columns = {role: index for role, index in columns.items() if index != with_images[0]} | {
             "filename": with_images[0]
         }
-    if "filename" not in columns:
-        return None
     # Beside corners, `width` is the image's; otherwise it is the box's.
-    sides: tuple[tuple[str, Column, Column], ...] = (
-        ("width", "width", "box_width"),
-        ("height", "height", "box_height"),
-    )
-    for key, of_image, of_box in sides:
-        if key in keys and keys.index(key) not in columns.values():
+    sides: dict[Column, Column] = {"width": "box_width", "height": "box_height"}
+    for of_image, of_box in sides.items():
+        if of_image in keys and keys.index(of_image) not in columns.values():
             is_box = "xmax" not in columns and of_box not in columns and ("xmin" in columns or "x_center" in columns)
-            columns.setdefault(of_box if is_box else of_image, keys.index(key))
-    box = next((roles for roles in (CORNERS, CENTRED, SIZED) if all(role in columns for role in roles)), ())
-    others = [
-        index
-        for index, key in enumerate(keys)
-        if index not in columns.values() and not re.fullmatch(r"|id|index|unnamed\d*", key)
-    ]
-    table = Table(delimiter, at + 1, tuple(row), columns, box)
-    if lacking := [name for name in chosen.values() if _key(name) not in keys]:
-        return table._replace(fault=f"it has no column {quoted(lacking[0])}")
-    numeric = [
-        index
-        for index in others
-        if data and all(values.number(cells[index].replace(",", ".")) is not None for cells in data)
-    ]
-    is_marked = len(others) > 1 and all(cells[index] in ("0", "1") for cells in data for index in others)
-    if not box and "label" not in columns and data and is_marked:
-        return table._replace(one_hot=tuple(others))
-    if "label" not in columns and len(others) == 1:
-        columns["label"] = others.pop()
-    has_geometry = any(role in columns for role in (*CORNERS, *CENTRED)) or any(
-        _GEOMETRY.search(keys[i]) for i in others
-    )
-    if not box and (has_geometry or (len(numeric) >= 4 and "label" not in chosen)):
-        return table._replace(fault=f"it is not clear which of {some(row, 12)} give the box")
-    if "label" not in columns:
-        return table._replace(fault=f"it is not clear which of {some(row, 12)} is the class") if box else None
-    return table
+            columns.setdefault(of_box if is_box else of_image, keys.index(of_image))
+    return columns
 
 
-def _headerless(rows: list[list[str]], at: int, delimiter: str) -> Table | None:
+def _headerless(rows: list[list[str]], at: int, delimiter: str) -> Table:
     row = max(rows, key=lambda cells: sum(map(bool, cells)))
     width = max(index for index, cell in enumerate(row, 1) if cell)
     table = Table(delimiter, at, ("",) * width, {"filename": 0, "label": width - 1})

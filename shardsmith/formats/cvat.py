@@ -12,13 +12,13 @@ from shardsmith.config.model import Source
 from shardsmith.errors import DataError
 from shardsmith.formats import values, xml
 from shardsmith.formats.layout import Context, Layout, UnusableError
-from shardsmith.formats.whole_files import WholeFileLayout, scan, shared_fields, survey
+from shardsmith.formats.whole_files import WholeFileLayout, scan, shared_fields, survey, twins
 from shardsmith.images import masks
 from shardsmith.samples import Box, ClassTable, Entry, File, Object, Polygon, Runs, Task
 from shardsmith.sources import names
 from shardsmith.sources.listing import read_file, read_part
 from shardsmith.sources.tree import Tree
-from shardsmith.text import glimpse, normal_name
+from shardsmith.text import glimpse, normal_name, some
 
 _NO_AREA = ("points", "polyline", "skeleton")
 _TAGS = re.compile(
@@ -38,6 +38,8 @@ class CvatLayout(WholeFileLayout):
             root = xml.parse(read_file(file), self.source.encoding, file.path, self.context.limits.nesting)
         except DataError as error:
             raise DataError(f"{error} Export it again.") from error
+        if xml.tag_of(root) != "annotations":
+            raise DataError(f"{file.path}: its root element is not <annotations>. Export it again.")
         declared = [label for label in root.iterfind("meta/*/labels/label") if label.find("parent") is None]
         declared = [label for label in declared if self.task is Task.CLASSIFICATION or label.findtext("type") != "tag"]
         classes = list(dict.fromkeys(filter(None, (normal_name(label.findtext("name") or "") for label in declared))))
@@ -112,7 +114,9 @@ class CvatLayout(WholeFileLayout):
 
 
 def find(tree: Tree, source: Source, context: Context) -> Layout | None:
-    files = [file for folder in tree.having("xml") for file in _candidates(tree, folder) if _is_cvat(file, source)]
+    candidates = [file for folder in tree.having("xml") for file in _candidates(tree, folder)]
+    files = [file for file in candidates if _is_cvat(file, source)]
+    files += twins(candidates, [file.path for file in files])
     if not files:
         return None
     folders = {names.name_of(above) for folder in tree.having(names.IMAGE) for above in names.lineage(folder)}
@@ -133,7 +137,12 @@ def find(tree: Tree, source: Source, context: Context) -> Layout | None:
         message = f'{videos[0]} holds video tracks, which are not supported. Export it as "CVAT for images".'
         raise UnusableError(message, sum(one.paths.size for one in surveys))
     task = Task.CLASSIFICATION if set().union(*kinds.values()) == {"tag"} else Task.DETECTION
-    return CvatLayout(**shared_fields("CVAT", task, surveys, tree, source, context), subset_folders=frozenset(subsets))
+    tags = [path for path in kinds if kinds[path] == {"tag"} and task is Task.DETECTION]
+    notes = [f"Left unused: the tags in {some(tags)}. To build those, name them with --annotations."] if tags else []
+    used = [one for one in surveys if one.file.path not in tags]
+    return CvatLayout(
+        **shared_fields("CVAT", task, used, tree, source, context, notes), subset_folders=frozenset(subsets)
+    )
 
 
 def _candidates(tree: Tree, folder: str) -> list[File]:

@@ -24,7 +24,8 @@ class Kind(NamedTuple):
     title: str
     extension: str
     sniff: Callable[[bytes], str | None]  # From a file's first bytes: the image it names, or "". None if not ours.
-    usual: tuple[str, str] | None = None  # Names of two sibling folders that are enough, whatever is in them.
+    usual: tuple[str, str] | None = None  # Names of two sibling folders that are read, whatever is in them.
+    usual_is_enough: bool = True  # Or only once the format has been seen in another folder.
     embeds_images: bool = False
 
 
@@ -55,7 +56,7 @@ def find_pairs(tree: Tree, kind: Kind) -> Pairs | None:
         # A folder whose images are all missing, or whose probes are all broken or empty, is part of the layout too.
         mirrored = None if folder in folders else _mirrored(folder, mirrors)
         is_ours = folder in search.probes or mirrored != folder or search.has_images(folder, folder)
-        if mirrored is not None and is_ours and search.count(folder):
+        if mirrored is not None and is_ours:
             folders[folder] = mirrored
     alone = [folder for folder in search.probes if folder not in folders]
     if kind.embeds_images:
@@ -75,14 +76,15 @@ class _Search:
         self.stems: dict[str, set[str]] = {}
         self.probes: dict[str, set[str]] = {}  # For the folders that are ours. They add a name given inside a file.
         for folder in tree.having(kind.extension):
-            files = [
-                file for file in tree.folders[folder].examples[kind.extension] if not names.is_side_file(file.path)
-            ]
+            files = tree.folders[folder].examples[kind.extension]
             self.stems[folder] = set(map(_stem, files))
             sniffed = (kind.sniff(read_part(file, 0, _HEAD_BYTES)) for file in files)
-            named = next((name for name in sniffed if name is not None), None)
-            if named is not None or (files and self._usual(folder)):
-                self.probes[folder] = {names.stem_of(names.name_of(named or "")).casefold()} - {""}
+            if (named := next((name for name in sniffed if name is not None), None)) is not None:
+                self.probes[folder] = {names.stem_of(names.name_of(named)).casefold()} - {""}
+        if self.probes or kind.usual_is_enough:
+            self.probes = {
+                name: self.probes.get(name, set()) for name in self.stems if name in self.probes or self._usual(name)
+            }
         wanted = set().union(*self.stems.values(), *self.probes.values())
         self.annotated: dict[str, set[str]] = defaultdict(set)  # By stem: the folders with such an annotation.
         self.below: dict[tuple[str, str], set[str]] = defaultdict(set)  # By folder and stem: where such images are.

@@ -40,20 +40,7 @@ def find(tree: Tree, source: Source, context: Context) -> Layout | None:
     root = ""
     while len(children[root]) == 1 and children[only := next(iter(children[root]))]:
         root = only
-    by_split = {child: split for child in children[root] if (split := names.split_in_name(names.name_of(child)))}
-    # A class may be called `train`. A split has classes inside it, and no class for a neighbour.
-    neighbours = children[root] - by_split.keys()
-    is_split = len(by_split) > 1 or not any(tree.count(child, names.IMAGE) for child in neighbours)
-    splits: dict[str, str | None] = {}
-    if by_split and is_split:
-        for folder, split in by_split.items():
-            inner = next(iter(children[folder]), "")
-            is_wrapped = len(children[folder]) == 1 and children[inner] and not tree.count(inner, names.IMAGE)
-            splits |= dict.fromkeys(
-                children[inner if is_wrapped and names.split_in_name(names.name_of(inner)) else folder], split
-            )
-    else:
-        splits = dict.fromkeys(children[root], names.split_of_folder(root))
+    splits = _class_folders(root, children, tree)
     classes = set(map(names.name_of, splits))
     if not classes or (source.format is None and not _is_beyond_doubt(tree, classes)):
         return None
@@ -68,6 +55,26 @@ def find(tree: Tree, source: Source, context: Context) -> Layout | None:
         labelled=labelled,
         splits=splits,
     )
+
+
+def _class_folders(root: str, children: dict[str, set[str]], tree: Tree) -> dict[str, str | None]:
+    by_split = {child: split for child in children[root] if (split := names.split_of_folder(names.name_of(child)))}
+    others = children[root] - by_split.keys()
+    # A class may be called `train`. A split has classes inside it, and no class for a neighbour.
+    if not by_split or (len(by_split) == 1 and any(tree.count(child, names.IMAGE) for child in others)):
+        return dict.fromkeys(children[root], names.split_of_folder(root))
+    splits: dict[str, str | None] = {}
+    for folder, split in by_split.items():
+        # Unzipping often gives `test/test/`, with classes or with unlabelled images inside.
+        while len(children[folder]) == 1 and names.name_of(inner := next(iter(children[folder]))) == names.name_of(
+            folder
+        ):
+            folder = inner
+        splits |= dict.fromkeys(children[folder], split)
+    known = set(map(names.name_of, splits))
+    for folder in (other for other in others if not known.isdisjoint(map(names.name_of, children[other]))):
+        splits |= dict.fromkeys(children[folder], names.split_called(names.name_of(folder)))
+    return splits
 
 
 def _is_beyond_doubt(tree: Tree, classes: set[str]) -> bool:

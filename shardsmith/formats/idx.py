@@ -66,25 +66,29 @@ class IdxLayout(Layout):
 
 
 def find(tree: Tree, source: Source, context: Context) -> Layout | None:
-    sets: dict[str, dict[str, File]] = {}
+    halves: dict[tuple[str, str], dict[str, File]] = {}  # By prefix and kind, and then by folder.
     for folder, census in sorted(tree.folders.items()):
-        for kind in [kind for kind in census.counts if kind in ("", "gz") or kind.startswith("idx")]:
-            # Where a file is there both plain and gzipped, the plain one is taken.
+        for kind in sorted(
+            (kind for kind in census.counts if kind in ("", "gz") or kind.startswith("idx")), key="gz".__eq__
+        ):
             for file in tree.files_in(folder, kind):
                 if match := _NAME.fullmatch(names.name_of(file.path)):
-                    files = sets.setdefault(match[1].lower(), {})
-                    files[match[2].lower()] = min(
-                        file, files.get(match[2].lower(), file), key=lambda one: len(one.path)
-                    )
-    whole = {prefix: files for prefix, files in sets.items() if len(files) == 2}
-    halves = [file.path for files in sets.values() if len(files) == 1 for file in files.values()]
-    lacking = f"{some(halves)} cannot be read without both an images file and a labels file"
-    if not whole:
-        if halves:
+                    # Where a file is there both plain and gzipped, the plain one is taken.
+                    halves.setdefault((match[1].lower(), match[2].lower()), {}).setdefault(folder, file)
+    labels_for: dict[str, File] = {}
+    for prefix in sorted({prefix for prefix, _ in halves}):
+        images, labels = halves.get((prefix, "images"), {}), halves.get((prefix, "labels"), {})
+        labels_for |= {images[folder].path: labels[folder] for folder in sorted(images.keys() & labels.keys())}
+        if len(images) == len(labels) == 1:  # Some unzipping tools give each file a folder of its own.
+            labels_for[next(iter(images.values())).path] = next(iter(labels.values()))
+    used = {*labels_for, *(file.path for file in labels_for.values())}
+    alone = [file.path for files in halves.values() for file in files.values() if file.path not in used]
+    lacking = f"{some(alone)} cannot be read without both an images file and a labels file"
+    if not labels_for:
+        if alone:
             raise UnusableError(f"{lacking}. Put the two side by side.")
         return None
-    labels_for = {files["images"].path: files["labels"] for files in whole.values()}
-    labelled = sum(max(1, files["labels"].size - 8) for files in whole.values())
+    labelled = sum(max(1, file.size - 8) for file in labels_for.values())
     if len({names.split_of_file(path) for path in labels_for}) < len(labels_for):
         raise UnusableError(
             f"{some(labels_for)} are several IDX datasets. Name one's labels with --annotations.", labelled
@@ -95,6 +99,6 @@ def find(tree: Tree, source: Source, context: Context) -> Layout | None:
         task=Task.CLASSIFICATION,
         description=f"IDX, {some(sorted(labels_for))}",
         labelled=labelled,
-        notes=(f"Left unused: {lacking}.",) if halves and not source.annotations else (),
+        notes=(f"Left unused: {lacking}.",) if alone and not source.annotations else (),
         labels_for=labels_for,
     )

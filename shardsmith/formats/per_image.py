@@ -41,8 +41,7 @@ class PerImageLayout(Layout):
         kind, folder = names.kind_of(path), names.folder_of(path)
         if kind == names.IMAGE:
             return None if self.scope.isdisjoint(names.lineage(folder)) else Role.IMAGE
-        is_ours = kind == self.extension and folder in self.folders and (kind != "txt" or not names.is_side_file(path))
-        return Role.LABELS if is_ours or path in self.lists else None
+        return Role.LABELS if path in self.lists or (kind == self.extension and folder in self.folders) else None
 
     def read(self, file: File) -> Iterator[Entry]:
         if file.path in self.lists:
@@ -52,6 +51,8 @@ class PerImageLayout(Layout):
         sample = self.placed(
             Sample(self.source.name, names.join(self.folders[folder], f"{stem}.jpg"), annotation=file.path)
         )
+        # A file called classes.txt or test.txt is the labels of an image only if there is such an image.
+        sample = replace(sample, is_stray=self.extension == "txt" and names.is_side_file(file.path))
         if file.size > self.context.limits.annotation_bytes:
             yield replace(sample, fault=f"its {file.size:,} bytes pass limits.annotation_bytes")
             return
@@ -60,9 +61,8 @@ class PerImageLayout(Layout):
             yield from list(self.filled(sample, content, file))
         except DataError as error:
             fault = re.sub(r"^:(\d+)", r"line \1", str(error).removeprefix(file.path)).lstrip(": ").rstrip(".")
-            yield replace(
-                sample, fault=fault, is_stray=isinstance(error, ForeignFileError) and self.folders[folder] == folder
-            )
+            is_stray = sample.is_stray or (isinstance(error, ForeignFileError) and self.folders[folder] == folder)
+            yield replace(sample, fault=fault, is_stray=is_stray)
 
     def placed(self, sample: Sample) -> Sample:
         """The sample, with the split that its folders give. Where there is a list of that split, the list decides."""

@@ -13,6 +13,7 @@ from shardsmith.text import decode, glimpse, normal_path, some
 
 _HOMES = ("imagesets/main", "imagesets", "", "imagesets/segmentation")
 _PER_CLASS_LINE = re.compile(r"\S.*\s(-1|0|1)\s*")
+_LABEL_LINE = re.compile(r"[^\s/]+(?:\s+[-+.,\deE]+){4,}\s*")  # An image may be called `test`.
 # Lists made for Darknet or PaddleDetection give the image's path, and then more columns.
 _IMAGE_PATH = re.compile(rf".*?\.(?:{'|'.join(names.IMAGE_FORMATS)})(?=\s|$)", re.IGNORECASE)
 
@@ -75,7 +76,13 @@ def _lists_in(tree: Tree, folder: str, root: str, source: Source) -> tuple[dict[
     }
     heads = {file: glimpse(read_part(file, 0, 512), source.encoding).strip().splitlines()[:2] for file in titles}
     files = sorted(
-        (file for file in titles if heads[file] and not _is_per_class(titles[file], heads[file])),
+        (
+            file
+            for file in titles
+            if heads[file]
+            and not _LABEL_LINE.fullmatch(heads[file][0])
+            and not _is_per_class(titles[file], heads[file])
+        ),
         key=lambda file: file.path,
     )
     splits = {file.path: split for file in files if (split := names.split_named(titles[file]))}

@@ -17,6 +17,7 @@ from shardsmith.formats.whole_files import WholeFileLayout, locate, survey
 from shardsmith.images import masks
 from shardsmith.records import foreign, keys, label_maps, reading
 from shardsmith.records.reading import Record, Values
+from shardsmith.rules.selection import split_missing
 from shardsmith.samples import Box, ClassTable, Embedded, Entry, File, Object, Sample, Task, Units
 from shardsmith.sources import names
 from shardsmith.sources.listing import read_file
@@ -43,23 +44,32 @@ class TfRecordLayout(WholeFileLayout):
     def entries(self, file: File) -> Iterator[Entry]:
         container = self._unzipped(file) if reading.is_gzipped(file) else file
         known = self.maps[file.path] or self.context.class_names
+        if (
+            self.task is Task.DETECTION
+            and 0 in known
+            and known[0].strip("_").lower() != "background"
+            and not self.maps[file.path]
+        ):
+            known = {number + 1: name for number, name in known.items()}  # A plain list, and records count from 1.
         learned: dict[int, str] = {}
+        split = self.splits[file.path]
+        if not file.size:
+            yield split_missing("the file is empty", file.path)
         for index, record in enumerate(_records(replace(container, path=file.path), self.context)):
-            split = names.split_of_file(file.path)
             sample = Sample(
                 self.source.name, f"{file.path}#{index}", annotation=file.path, splits=(split,) if split else ()
             )
             features = reading.values_of(record.payload) if record.is_intact else None
             if features is None:
                 fault = "is not a tf.train.Example" if record.is_intact else "fails its checksum"
-                yield replace(sample, image=Embedded(container, 0, (0, 0)), fault=f"record #{index} {fault}")
+                yield replace(sample, image=Embedded(container, 0, (0, 0)), fault=f"record {index + 1} {fault}")
                 continue
             contents = foreign.contents_of(features, self.task)
             if image := reading.image_in(features):
                 sample = replace(sample, image=Embedded(container, len(image), (record.start, len(record.payload))))
             elif contents.filename:
                 sample = self.expected(file, contents.filename)
-            objects = self._objects(features, contents, known, f"#{index}")
+            objects = self._objects(features, contents, known, learned, f"record {index + 1}")
             for number, item in zip(contents.ids, objects, strict=False):
                 if number is not None and number >= 0 and item.label:
                     learned.setdefault(number, item.label)
@@ -81,7 +91,7 @@ class TfRecordLayout(WholeFileLayout):
         return File(file.path, uri, digest.size, digest.xxh3)
 
     def _objects(
-        self, features: Values, contents: foreign.Contents, known: dict[int, str], place: str
+        self, features: Values, contents: foreign.Contents, known: dict[int, str], learned: dict[int, str], place: str
     ) -> tuple[Object, ...]:
         if contents.fault:
             return (Object("", place, fault=contents.fault),)
@@ -98,7 +108,7 @@ class TfRecordLayout(WholeFileLayout):
         points = len(features.get(keys.KEYPOINTS[0], ())) // max(count, 1) if self.context.output.keypoints else 0
         poses = [[2 if value is None else value for value in column(key, each=points)] for key in keys.KEYPOINTS]
         for at, (number, text) in enumerate(zip(contents.ids, contents.texts, strict=True)):
-            label = text or ("" if number is None else known.get(number, str(number)))
+            label = text or ("" if number is None else known.get(number) or learned.get(number, str(number)))
             corners, fault = (
                 values.read_numbers(dict(zip(keys.EDGES, contents.boxes[at], strict=True)))
                 if contents.boxes
@@ -153,7 +163,7 @@ def find(tree: Tree, source: Source, context: Context) -> Layout | None:
     has_pixels = any(reading.image_in(features) for found in seen.values() for features in found)
     if bare and not has_pixels and all(place.base is None for place in places.values()):
         raise UnusableError(f"the records in {bare[0].path} hold no pixels. Name their images' folder with --images.")
-    maps, notes = _label_maps(tree, files)
+    maps, notes = _label_maps(tree, files, source)
     return TfRecordLayout(
         source=source,
         context=context,
@@ -163,6 +173,7 @@ def find(tree: Tree, source: Source, context: Context) -> Layout | None:
         notes=tuple(notes),
         bases={file.path: (places[file.path].base if file.path in places else None) or "" for file in files},
         scope=frozenset().union(*(place.scope for place in places.values())),
+        splits={file.path: names.split_of_file(file.path) for file in files},
         files=tuple(files),
         maps=maps,
     )
@@ -213,21 +224,25 @@ def _image_names(file: File, context: Context) -> Iterator[str]:
                 yield foreign.contents_of(features, Task.DETECTION).filename
 
 
-def _label_maps(tree: Tree, files: list[File]) -> tuple[dict[str, dict[int, str]], list[str]]:
-    """For each file of records, the one label map that is nearest above it."""
+def _label_maps(tree: Tree, files: list[File], source: Source) -> tuple[dict[str, dict[int, str]], list[str]]:
+    """For each file of records, the label map that the user named, or else the nearest above it."""
     paths = {file.path for file in files}
     notes = [
         reading.records_as_text_advice(path).partition(". Rename")[0] + "." for path in paths if path.endswith(".pbtxt")
     ]
-    by_folder: dict[str, dict[int, str]] = {}
-    for folder in {above for path in paths for above in names.lineage(names.folder_of(path))}:
-        found = [file for file in tree.files_in(folder, "pbtxt") if file.path not in paths]
-        found = found or [file for file in tree.files_in(folder, "txt") if names.name_of(file.path) == "labels.txt"]
-        found = [file for file in found if "label" in names.name_of(file.path).lower()] or found
-        if len(found) == 1:
-            entries = label_maps.parse(read_file(found[0]), found[0].path)
-            by_folder[folder] = {at if number is None else number: name for at, (number, name) in enumerate(entries)}
-    nearest = {
-        path: [by_folder[up] for up in names.lineage(names.folder_of(path)) if up in by_folder] for path in paths
-    }
-    return {path: maps[0] if maps else {} for path, maps in nearest.items()}, notes
+    named = {names.name_of(pattern) for pattern in source.annotations}
+    maps = [file for file in tree.files_of("pbtxt", "txt", "csv") if file.path not in paths]
+    given = [file for file in maps if names.name_of(file.path) in named]
+    tables: dict[str, dict[int, str]] = {}
+
+    def table_for(path: str) -> dict[int, str]:
+        above = (
+            label_maps.likeliest(one.path for one in maps if names.folder_of(one.path) == up)
+            for up in names.lineage(path)
+        )
+        found = given[-1].path if given else next(filter(None, above), None)
+        for file in (file for file in maps if file.path == found and found not in tables):
+            tables[file.path] = label_maps.by_id(label_maps.parse(read_file(file), file.path))
+        return tables.get(found or "", {})
+
+    return {path: table_for(path) for path in paths}, notes

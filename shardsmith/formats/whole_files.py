@@ -8,7 +8,7 @@ import re
 from abc import abstractmethod
 from array import array
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -49,6 +49,7 @@ class Place(NamedTuple):
 class WholeFileLayout(Layout):
     bases: dict[str, str | None]  # By the path of a file to read.
     scope: frozenset[str]
+    splits: dict[str, str | None]  # By the path of a file to read.
 
     @abstractmethod
     def entries(self, file: File) -> Iterator[Entry]: ...
@@ -69,9 +70,15 @@ class WholeFileLayout(Layout):
         """The sample for an image that the file calls `name`. The path is only ever looked up in the listing."""
         path = _clean(name)
         filename = posixpath.normpath(names.join(self.bases[file.path] or "", path) or ".")
-        split = split or names.split_of_file(file.path)
+        split = split or self.splits[file.path]
         splits = (split,) if split else ()
         return Sample(self.source.name, filename, annotation=file.path, named=names.name_of(path), splits=splits)
+
+
+def twins(files: Iterable[File], paths: Collection[str]) -> list[File]:
+    """The other files that are named as one of `paths` is, but for another split: they must be readable too."""
+    parts = ((file, names.twin_part(file.path, path)) for file in files if file.path not in paths for path in paths)
+    return list(dict.fromkeys(file for file, part in parts if part and names.split_named(part)))
 
 
 def text_blocks(file: File, encoding: str) -> Iterator[str]:
@@ -132,6 +139,7 @@ def shared_fields(
         "labelled": sum(places[one.file.path].found for one in used if one.is_labelled),
         "notes": (*notes, *(f"Left unused: {path}, which repeats the files of the splits." for path in repeats)),
         "bases": {one.file.path: places[one.file.path].base for one in used},
+        "splits": {one.file.path: _split_of(one.file.path, [other.file.path for other in used]) for one in used},
         "scope": frozenset().union(*(places[one.file.path].scope for one in used)),
     }
 
@@ -219,6 +227,12 @@ def _repeats(surveys: Sequence[Survey], places: dict[str, Place]) -> list[str]:
                     )
             by_base[places[one.file.path].base].append(one)
     return repeats
+
+
+def _split_of(path: str, paths: Sequence[str]) -> str | None:
+    """Beside `instances_train.json`, `instances_holdout.json` is a split too."""
+    parts = (names.twin_part(path, other) for other in paths if names.split_in_name(names.name_of(other)))
+    return names.split_of_file(path) or names.split_called(next(filter(None, parts), ""))
 
 
 def _overlap(scope: frozenset[str], other: frozenset[str]) -> bool:

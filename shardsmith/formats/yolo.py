@@ -68,7 +68,8 @@ class YoloLayout(PerImageLayout):
             keypoints = tuple(value for pose in poses for value in (*pose, 2.0 * (max(pose) > 0))[:3])
             keypoints = keypoints if self.context.output.keypoints else ()
             return values.boxed(label, line, values.centred(*rest[:4]), undeclared=undeclared, keypoints=keypoints)
-        if not points and len(rest) >= 6 and len(rest) % 2 == 0:
+        is_pose = len(rest) % 3 == 1 and 2 in rest[6::3] and set(rest[6::3]) <= {0, 1, 2}  # Visibility flags.
+        if not points and not is_pose and len(rest) >= 6 and len(rest) % 2 == 0:
             mask = (tuple(rest),) if self.context.output.masks else ()
             return values.boxed(label, line, values.envelope([rest]), undeclared=undeclared, mask=mask)
         wanted = "a pose of this `kpt_shape`" if points else "a polygon; for poses, set `kpt_shape` in data.yaml"
@@ -82,7 +83,7 @@ def find(tree: Tree, source: Source, context: Context) -> Layout | None:
             "" if re.search(r"(?:^|[\r\n])[ \t]*\d[\d.e+]*(?:[ \t]+[-+.,\deE]+){4,}[ \t]*(?:[\r\n]|$)", text) else None
         )
 
-    kind = Kind("YOLO", "txt", sniff)
+    kind = Kind("YOLO", "txt", sniff, usual=("labels", "images"), usual_is_enough=False)
     if (pairs := find_pairs(tree, kind)) is None:
         return None
     project = describe(tree, source, context, pairs)

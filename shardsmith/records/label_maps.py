@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from google.protobuf import text_format
 
@@ -71,14 +71,22 @@ def _from_pbtxt(text: str, file: str) -> Entries:
 
 
 def _from_csv(text: str, file: str) -> Entries:
-    delimiter = match[1] if (match := re.search(r'^\s*"?\d+"? *([,;\t])', text, re.MULTILINE)) else ","
+    delimiter = (
+        match[1]
+        if (match := re.search(r'(?:^\s*"?\d+"?|\bname"?) *([,;\t])', text, re.MULTILINE | re.IGNORECASE))
+        else ","
+    )
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True, strict=True)
     entries: Entries = []
+    columns = (0, 1)
     try:
         for row in reader:
-            cells = [cell.strip() for cell in row]
-            if cells and re.fullmatch(r"[0-9]{1,9}", cells[0]) and len(cells) > 1 and not any(cells[2:]):
-                entries.append((int(cells[0]), cells[1]))
+            cells = [cell.strip() for cell in row] + [""] * 2
+            keys = [cell.lower() for cell in cells]
+            if not entries and "id" in keys and "name" in keys:
+                columns = (keys.index("id"), keys.index("name"))
+            elif len(cells) > max(columns) and (match := re.fullmatch(r"([0-9]{1,9})(\.0)?", cells[columns[0]])):
+                entries.append((int(match[1]), cells[columns[1]]))
             elif any(cells) and (entries or re.match(r"[-+]?\d+([.,]\d+)?$", cells[0])):  # Else a title or a header.
                 raise csv.Error("the row is not `id,name`")
     except csv.Error as error:
@@ -92,3 +100,28 @@ def read(uri: str) -> Entries:
     """The label map in a file that a user has named. Records given by mistake are not read to their end."""
     head = storage.read(uri, 0, 4096)
     return parse(head if begins_as_records(head) else storage.read(uri), uri)
+
+
+def by_id(entries: Entries, first: int = 0) -> dict[int, str]:
+    """The names by id. Those of a plain list count from `first`."""
+    return {first + at if number is None else number: name for at, (number, name) in enumerate(entries)}
+
+
+def likeliest(paths: Iterable[str]) -> str | None:
+    """Of the files in one folder, the one that is a label map by its name, if just one is."""
+    listed = sorted(paths)
+    for pattern in (r".*label.*\.pbtxt", r".*\.pbtxt", r"labels\.txt"):
+        if found := [path for path in listed if re.fullmatch(pattern, path.rpartition("/")[2], re.IGNORECASE)]:
+            return found[0] if len(found) == 1 else None
+    return None
+
+
+def beside(uri: str, records: Collection[str]) -> storage.Entry | None:
+    """The label map in the folder of a file of records."""
+    found = storage.walk(uri.rpartition("/")[0] or "/", lambda path: not path.endswith((".pbtxt", "/labels.txt")))
+    entries = {
+        one.uri: one
+        for one in found
+        if one.uri not in records and not begins_as_records(storage.read(one.uri, 0, 4096))
+    }
+    return entries.get(likeliest(entries) or "")

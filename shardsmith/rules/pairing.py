@@ -99,13 +99,15 @@ def pair_by_name(items: Iterable[Sample | str]) -> Iterator[Sample]:
             yield image_ambiguous(label, f"it may mean any of {len(choices):,} images, such as {some(choices[:2])}")
         else:
             yield image_missing(label)
+    is_doubtful = sum(map(len, claims.values())) < len(labels)
     for path, candidates in free.items():
         if path in claims:
             yield filename_mismatch(
                 _paired(claims[path], candidates), expected=claims[path][0].filename if len(claims[path]) == 1 else ""
             )
         else:
-            yield from candidates
+            # One of the annotations that found no image may be this one's, so it is not known to be background.
+            yield from (replace(image, is_background=image.is_background and not is_doubtful) for image in candidates)
 
 
 @rule(Action.NOTED)

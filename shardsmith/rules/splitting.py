@@ -33,14 +33,14 @@ class Splitter:
             return sample
         if not self.shares:
             return replace(sample, splits=("train",))
-        key = digest
-        if self.group:
-            path = sample.stored_filename
-            if match := re.search(self.group, names.name_of(path)) or re.search(self.group, path):
-                key = "\0".join(filter(None, match.groups())) or match[0]
-        point, reached = order.split_point(key), 0.0
+        point, reached = order.split_point(self.group_of(sample) or digest), 0.0
         splits = [split for split in names.by_precedence(self.shares) if self.shares[split]]
         for split in splits:
             if point < (reached := reached + self.shares[split]):
                 break
-        return replace(sample, splits=(split,))
+        return replace(sample, splits=(split,), is_shared_out=True)
+
+    def group_of(self, sample: Sample) -> str | None:
+        path = sample.stored_filename
+        match = self.group and (re.search(self.group, names.name_of(path)) or re.search(self.group, path))
+        return "\0".join(filter(None, match.groups())) or match[0] if match else None

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from shardsmith import storage
 from shardsmith.config.model import Config, Source
 from shardsmith.errors import ConfigError
+from shardsmith.records import label_maps
 from shardsmith.records.reading import holds_records
 from shardsmith.samples import File
 from shardsmith.sources import names
@@ -64,10 +65,8 @@ def _own_files(source: Source, config: Config, cache: str) -> Iterator[tuple[str
         yield from ((file.uri, file) for file in _folder_files(source.path, config.out, lambda uri: False))
     elif holds_records(File("", *single)):
         yield single.uri, File(normal_path(posixpath.basename(single.uri)), *single)
-        for name in ("label_map.pbtxt", "labels.txt"):
-            beside = storage.find(f"{posixpath.dirname(single.uri)}/{name}")
-            if beside and not holds_records(File("", *beside)):
-                yield beside.uri, File(name, *beside)
+        if beside := label_maps.beside(single.uri, [single.uri]):
+            yield beside.uri, File(normal_path(posixpath.basename(beside.uri)), *beside)
     else:
         files = archive_files(single, cache, source.encoding, config.limits.archive_expansion)
         yield from ((f"{source.path}/{file.path}", file) for file in files)

@@ -17,15 +17,15 @@ IMAGE_FORMATS = {
 _LITTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "lost+found"}
 _SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("val", "valid", "validation", "eval", "evaluation"), "val"),
     **dict.fromkeys(("test", "testing", "t10k"), "test"),
     "trainval": "trainval",
 }
 # Masks and renderings share their images' names, so only the folder's name tells them apart.
-_DERIVED_FOLDER = re.compile(r"segmentation|(?<![a-z])(masks?|trimaps?|instance|semantic|depth)$", re.IGNORECASE)
+_DERIVED_FOLDER = re.compile(r"segmentation|^(mask|trimaps?|instance|semantic|depth)$|(?<![a-z])masks$", re.IGNORECASE)
 _IMAGE_FOLDERS = ("jpegimages", "images", "image_2", "image", "imgs", "img")
 _SIDE_FILE = re.compile(
-    r".*\.(ya?ml|names|data|pbtxt|labels)|(_?classes|labels|predefined_classes|readme.*|licen[cs]e.*)\.txt"
+    r".*\.(ya?ml|names|data|pbtxt|labels)|(_?classes|labels|predefined_classes|readme[.\w]*|licen[cs]e)\.txt"
     r"|.*class-descriptions.*\.csv|(batches\.)?meta(\.txt)?|.*_label_names\.txt|.*images.idx\d.*"
 )
 _AROUND_SPLIT = re.compile(
@@ -119,6 +119,15 @@ def split_in_name(name: str) -> str | None:
 
 def split_of_file(path: str) -> str | None:
     return split_in_name(name_of(path)) or split_of_folder(folder_of(path))
+
+
+def twin_part(path: str, other: str) -> str | None:
+    """Where `other` is one split's file and `path` is named in the same way: the word in the split's place."""
+    for match in re.finditer("|".join(sorted(_SPLITS, key=len, reverse=True)), other, re.IGNORECASE):
+        start, end = other[: match.start()], other[match.end() :]
+        if found := re.fullmatch(f"{re.escape(start)}([^/]+){re.escape(end)}", path):
+            return found[1]
+    return None
 
 
 def split_called(title: str) -> str | None:

@@ -12,6 +12,7 @@ from shardsmith.sources.listing import Listing, page_uri, paged, save_files
 from shardsmith.sources.names import IMAGE, folder_of, kind_of, lineage
 
 _EXAMPLES = 16
+_BLANK_BYTES = 6
 
 
 @dataclass(slots=True)
@@ -84,5 +85,6 @@ def list_files(files: Iterable[File], scratch: str) -> Tree:
     return Tree(Listing(scratch, pages), dict(folders), count, size)
 
 
-def _draw(file: File) -> int:
-    return xxhash.xxh3_64_intdigest(file.path.encode())
+def _draw(file: File) -> tuple[bool, int]:
+    # An empty file, such as the labels of a background image, shows nothing of its format.
+    return file.size <= _BLANK_BYTES, xxhash.xxh3_64_intdigest(file.path.encode())

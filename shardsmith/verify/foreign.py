@@ -58,19 +58,17 @@ def record_files(uri: str) -> list[File]:
     return [file for file in files if reading.is_named_as_records(file.path) or reading.holds_records(file)]
 
 
-def label_map_beside(files: list[File]) -> str | None:
-    uri = f"{posixpath.dirname(files[0].uri)}/label_map.pbtxt"
-    return uri if storage.find(uri) and uri not in (file.uri for file in files) else None
-
-
 def audit(files: list[File], label_map: str | None, on_record: Callable[[int], None]) -> Audit:
     """Reads every record, and decodes every image."""
     result, limits = Audit([file.path for file in files], label_map), Limits()
     listed = label_maps.read(label_map) if label_map else []
-    classes = {at if number is None else number: name for at, (number, name) in enumerate(listed)}
+    classes = label_maps.by_id(listed)
     is_from_zero = bool(listed) and listed[0][0] is None
-    seen: dict[int, str] = {}
+    seen: dict[int | str, int | str] = {}  # The name that each id has had, and the id that each name has had.
+    tasks = set()
     for file in files:
+        if not file.size:
+            result.add(RecordProblem("annotation-unreadable", file.path, 0, "", "the file is empty"))
         blocks = reading.plain_blocks(file, limits.archive_expansion)
         try:
             for number, record in enumerate(reading.records_in(blocks, file.path, limits.image_bytes), 1):
@@ -81,6 +79,7 @@ def audit(files: list[File], label_map: str | None, on_record: Callable[[int], N
                     fault = "is not a tf.train.Example" if record.is_intact else "fails its checksum"
                     result.add(RecordProblem("annotation-unreadable", file.path, number, "", f"the record {fault}"))
                     continue
+                tasks.add(foreign.task_of(values))
                 task = foreign.task_of(values) or Task.DETECTION
                 contents = foreign.contents_of(values, task)
                 result.without_pixels += not reading.image_in(values)
@@ -92,6 +91,8 @@ def audit(files: list[File], label_map: str | None, on_record: Callable[[int], N
             result.add(
                 RecordProblem("annotation-unreadable", file.path, 0, "", str(error).removeprefix(f"{file.path}: "))
             )
+    if tasks == {None}:
+        result.add(RecordProblem("annotation-missing", files[0].path, 0, "", "no record has boxes or an image label"))
     return result
 
 
@@ -132,7 +133,7 @@ def _box_faults(contents: foreign.Contents) -> Iterator[tuple[str, str]]:
 
 
 def _class_faults(
-    contents: foreign.Contents, task: Task, classes: Mapping[int, str], shift: int, seen: dict[int, str]
+    contents: foreign.Contents, task: Task, classes: Mapping[int, str], shift: int, seen: dict[int | str, int | str]
 ) -> Iterator[tuple[str, str]]:
     for number, text in dict.fromkeys(zip(contents.ids, contents.texts, strict=True)):
         if number is None:
@@ -140,7 +141,7 @@ def _class_faults(
                 yield "label-unknown", f"the label map lacks {quoted(text)}"
         elif classes and number - shift not in classes:
             yield "label-unknown", f"the label map lacks class id {number}" + (f", {quoted(text)}" if text else "")
-        elif classes and text and classes[number - shift] != text:
+        elif classes and text and not text.startswith("/m/") and classes[number - shift] != text:
             yield (
                 "label-unknown",
                 f"class id {number} is {quoted(text)} here, but {quoted(classes[number - shift])} in the label map",
@@ -148,7 +149,9 @@ def _class_faults(
         elif text and seen.setdefault(number, text) != text:
             yield (
                 "label-unknown",
-                f"class id {number} is {quoted(text)} here, but {quoted(seen[number])} in an earlier record",
+                f"class id {number} is {quoted(text)} here, but {seen[number]!r} in an earlier record",
             )
+        elif text and seen.setdefault(text, number) != number:
+            yield "label-unknown", f"{quoted(text)} has the id {number} here, but {seen[text]} in an earlier record"
         elif task is Task.DETECTION and number < 1:
             yield "label-unknown", f"class id {number} is below 1, and detectors take 0 for the background"
