@@ -1,6 +1,7 @@
 """The values that travel through a build, from a listed file to a record.
 
-They are msgspec structs because each is copied and pickled several times an image, which those do in C.
+They are msgspec structs because each is copied and pickled several times an image, which those do in C. The most
+numerous are hidden from the garbage collector, which would otherwise walk millions of them again and again.
 """
 
 from enum import StrEnum
@@ -48,7 +49,7 @@ class Units(StrEnum):
     CORNER_FRACTIONS = "corner-fractions"  # Fractions by the format's rule, and plain corners if they are pixels.
 
 
-class File(Struct, frozen=True):
+class File(Struct, frozen=True, gc=False):
     """A file of a source. With an offset, it is a range of an unpacked archive and its fingerprint is its XXH3."""
 
     path: str
@@ -96,7 +97,7 @@ class ImageFacts(Struct, frozen=True):
     look: int = 0  # Its perceptual hash, or 0 if it is too small or too plain for one.
 
 
-class Box(Struct, frozen=True):
+class Box(Struct, frozen=True, gc=False):
     """In pixels, measured from the top left. A box over the whole image runs from 0 to its width and height."""
 
     x_min: float
@@ -128,7 +129,7 @@ Polygon = tuple[float, ...]
 """x, y, x, y and so on."""
 
 
-class Object(Struct, frozen=True):
+class Object(Struct, frozen=True, gc=False):
     """One annotation of an image: a labelled box or, in classification, a label alone."""
 
     label: str

@@ -11,6 +11,8 @@ _ELLIPSE_CORNERS = 72
 
 def number(value: object) -> float | None:
     """A finite number, given as one or as text."""
+    if type(value) is float:
+        return value if math.isfinite(value) else None
     if isinstance(value, bool) or not isinstance(value, str | int | float) or (isinstance(value, str) and "_" in value):
         return None
     try:

@@ -48,8 +48,9 @@ def mend_boxes(sample: Sample, size: Size, keep_duplicates: bool) -> Sample:
             findings += [
                 finding(broken, why, sample.annotation, item.location) for broken, why in faults.items() if why
             ]
-            is_far = box.area < ordered.area * (1 - _FAR_OUTSIDE)
-            item = replace(item, box=box, far_outside=is_far, dropped=bool(empty or twice))
+            is_far = box is not ordered and box.area < ordered.area * (1 - _FAR_OUTSIDE)
+            if box is not item.box or empty or twice:
+                item = replace(item, box=box, far_outside=is_far, dropped=bool(empty or twice))
         objects.append(item)
     return with_findings(replace(sample, objects=tuple(objects)), *findings)
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import xxhash
 from msgspec import Struct
+from msgspec.msgpack import encode
 
 from shardsmith.rules.registry import finding, rule
 from shardsmith.samples import Action, Finding, Sample
@@ -29,10 +30,10 @@ class Stub(Struct, frozen=True):
 
 def stub_of(sample: Sample) -> Stub:
     kept = sample.kept_objects
-    labels = sorted((item.label, repr(item.box)) for item in kept)
+    labels = sorted(encode((item.label, item.box)) for item in kept)
     classes = tuple({item.label for item in kept})
     size = sample.image.size if sample.image else 0
-    digest, look = xxhash.xxh3_64_intdigest(ascii(labels).encode()), sample.facts.look if sample.facts else 0
+    digest, look = xxhash.xxh3_64_intdigest(b"".join(labels)), sample.facts.look if sample.facts else 0
     return Stub(sample.source, sample.filename, sample.splits, size, classes, digest, look, sample.native_id)
 
 
