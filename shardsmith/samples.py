@@ -4,9 +4,15 @@ They are msgspec structs because each is copied and pickled several times an ima
 numerous are hidden from the garbage collector, which would otherwise walk millions of them again and again.
 """
 
+import pickle
+import zlib
 from enum import StrEnum
+from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import astuple, replace
+
+_MANY_OBJECTS = 16
 
 Size = tuple[float, float]
 """Width and height in pixels."""
@@ -204,6 +210,16 @@ class Sample(Struct, frozen=True):
     @property
     def kept_objects(self) -> list[Object]:
         return [item for item in self.objects if not item.dropped]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The direct runner holds every shuffle in memory, several times over. Many objects shrink to a third.
+        if len(self.objects) < _MANY_OBJECTS:
+            return Sample, astuple(self)
+        return _unpacked, (replace(self, objects=()), zlib.compress(pickle.dumps(self.objects), 1))
+
+
+def _unpacked(sample: Sample, objects: bytes) -> Sample:
+    return replace(sample, objects=pickle.loads(zlib.decompress(objects)))
 
 
 class ListEntry(Struct, frozen=True, order=True):

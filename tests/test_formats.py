@@ -458,3 +458,9 @@ def test_yolo_image_whose_labels_may_be_astray_is_not_taken_for_background(raw):
     for path in ("train/labels/a.txt", "train/labels/b.txt", "val/labels/a.txt"):
         raw.put(path, f"0 {ROW}")
     assert judged(raw.root).outcomes["val/images/b.jpg"] == ("skipped", "annotation-missing")
+
+
+def test_gzip_bomb_is_refused_at_the_limit(raw):
+    write_records(raw.root / "a.tfrecord", [example(encoded=[bytes(3_000_000)], class__label=[1])], "GZIP")
+    with pytest.raises(DataError, match=r"a\.tfrecord expands more than 50 times"):
+        judged(raw.root, limits={"archive_expansion": 50})

@@ -81,7 +81,7 @@ def judge_batch(
                 verdicts.append(Verdict(stub.id, stub.splits[0], finding))
             if finding is None or finding.action is Action.NOTED:
                 tally.add(Topic.RECORDS, stub.splits[0])
-                tally.add(Topic.IMAGE_BYTES, stub.splits[0], count=stub.size)
+                tally.add(Topic.RECORD_BYTES, stub.splits[0], count=stub.size)
                 for name in stub.classes:
                     tally.add(Topic.CLASSES, name)
                 looks += [look_of(stub, digest)] if stub.look else []
@@ -111,7 +111,7 @@ def check_native_id(native_id: str, holders: Iterable[str]) -> None:
 
 
 def make_plan(tally: Tally, known: Mapping[str, int], spec: BuildSpec) -> Plan:
-    records, sizes = tally.by(Topic.RECORDS), tally.by(Topic.IMAGE_BYTES)
+    records, sizes = tally.by(Topic.RECORDS), tally.by(Topic.RECORD_BYTES)
     counts = {
         name: order.shard_count(records[name], sizes[name], spec.book.output.shard_size)
         for name in tally.by(Topic.CLAIMED)

@@ -33,7 +33,7 @@ class Topic(StrEnum):
     CLAIMED = auto()  # split; samples fit to be written, before leaks are withheld
     LEAKED = auto()  # split
     RECORDS = auto()  # split
-    IMAGE_BYTES = auto()  # split
+    RECORD_BYTES = auto()  # split
     CLASSES = auto()  # class; records that have it
     OBJECTS = auto()  # class, split
     STATUSES = auto()  # status

@@ -18,7 +18,7 @@ from shardsmith.images import masks
 from shardsmith.records import foreign, keys, label_maps, reading
 from shardsmith.records.reading import Record, Values
 from shardsmith.rules.selection import split_missing
-from shardsmith.samples import Box, ClassTable, Embedded, Entry, File, Object, Sample, Task, Units
+from shardsmith.samples import Box, ClassTable, Embedded, Entry, File, Object, Runs, Sample, Task, Units
 from shardsmith.sources import names
 from shardsmith.sources.listing import read_file
 from shardsmith.sources.tree import Tree
@@ -43,14 +43,7 @@ class TfRecordLayout(WholeFileLayout):
 
     def entries(self, file: File) -> Iterator[Entry]:
         container = self._unzipped(file) if reading.is_gzipped(file) else file
-        known = self.maps[file.path] or self.context.class_names
-        if (
-            self.task is Task.DETECTION
-            and 0 in known
-            and known[0].strip("_").lower() != "background"
-            and not self.maps[file.path]
-        ):
-            known = {number + 1: name for number, name in known.items()}  # A plain list, and records count from 1.
+        known = self.maps[file.path] or self._configured_names()
         learned: dict[int, str] = {}
         split = self.splits[file.path]
         if not file.size:
@@ -84,6 +77,12 @@ class TfRecordLayout(WholeFileLayout):
             )
         yield ClassTable(file.path, self.maps[file.path] or learned)
 
+    def _configured_names(self) -> dict[int, str]:
+        known = self.context.class_names
+        if self.task is Task.DETECTION and known.get(0, "background").strip("_").lower() != "background":
+            return {number + 1: name for number, name in known.items()}  # A plain list, and records count from 1.
+        return known
+
     def _unzipped(self, file: File) -> File:
         """A plain copy, in which the shard writer can go straight to a record."""
         uri = f"{self.context.scratch}/unzipped/{xxhash.xxh3_128_hexdigest(f'{self.source.name}/{file.path}'.encode())}"
@@ -95,64 +94,54 @@ class TfRecordLayout(WholeFileLayout):
     ) -> tuple[Object, ...]:
         if contents.fault:
             return (Object("", place, fault=contents.fault),)
-        count, objects = len(contents.ids), []
-
-        def column(*candidates: str, each: int = 1) -> Sequence[object]:
-            return next(
-                (features.get(key, []) for key in candidates if len(features.get(key, ())) == count * each),
-                [None] * count * each,
-            )
-
-        flags = {flag: column(f"image/object/{flag}", f"image/object/bbox/{flag}") for flag in keys.FLAGS}
-        pictures = column(keys.MASK) if self.context.output.masks else [None] * count
-        points = len(features.get(keys.KEYPOINTS[0], ())) // max(count, 1) if self.context.output.keypoints else 0
-        poses = [[2 if value is None else value for value in column(key, each=points)] for key in keys.KEYPOINTS]
+        count, output = len(contents.ids), self.context.output
+        flags = {
+            flag: _column(features, count, f"image/object/{flag}", f"image/object/bbox/{flag}") for flag in keys.FLAGS
+        }
+        pictures = _column(features, count, keys.MASK) if output.masks else [None] * count
+        poses = _poses(features, count) if output.keypoints else [()] * count
+        objects = []
         for at, (number, text) in enumerate(zip(contents.ids, contents.texts, strict=True)):
             label = text or ("" if number is None else known.get(number) or learned.get(number, str(number)))
-            corners, fault = (
-                values.read_numbers(dict(zip(keys.EDGES, contents.boxes[at], strict=True)))
-                if contents.boxes
-                else ([], "")
-            )
-            picture = pictures[at]
-            mask = (
-                masks.runs_from_png(picture, self.context.limits.image_megapixels * 1e6)
-                if isinstance(picture, bytes)
-                else None
-            )
-            triples = zip(*(pose[at * points : (at + 1) * points] for pose in poses), strict=True)
-            # The Object Detection API marks a point that is not labelled with NaN.
-            keypoints = tuple(value for triple in triples for value in values.numbers(list(triple)) or (0, 0, 0))
-            fields = {flag: values.flag(listed[at]) for flag, listed in flags.items()}
-            undeclared = bool(known and label) and not text and number not in known
-            box = Box(*corners) if corners else None
-            objects.append(
-                values.boxed(
-                    label,
-                    place,
-                    box,
-                    fault,
-                    undeclared=undeclared,
-                    mask=(mask,) if mask else (),
-                    keypoints=keypoints,
-                    **fields,
-                )
-            )
+            edges = dict(zip(keys.EDGES, contents.boxes[at], strict=True)) if contents.boxes else {}
+            corners, fault = values.read_numbers(edges)
+            fields = {
+                "undeclared": bool(known and label) and not text and number not in known,
+                "mask": self._mask(pictures[at]),
+                "keypoints": poses[at],
+                **{flag: values.flag(listed[at]) for flag, listed in flags.items()},
+            }
+            objects.append(values.boxed(label, place, Box(*corners) if corners else None, fault, **fields))
         return tuple(objects)
+
+    def _mask(self, picture: object) -> tuple[Runs, ...]:
+        limit = self.context.limits.image_megapixels * 1e6
+        return (runs,) if isinstance(picture, bytes) and (runs := masks.runs_from_png(picture, limit)) else ()
+
+
+def _column(features: Values, length: int, *candidates: str) -> Sequence[object]:
+    """The first of these lists that is as long as it should be, or else so many Nones."""
+    found = (features.get(key, []) for key in candidates)
+    return next((listed for listed in found if len(listed) == length), [None] * length)
+
+
+def _poses(features: Values, count: int) -> list[tuple[float, ...]]:
+    each = len(features.get(keys.KEYPOINTS[0], ())) // max(count, 1)
+    columns = zip(*(_column(features, count * each, key) for key in keys.KEYPOINTS), strict=True)
+    # The Object Detection API marks a point that is not labelled with NaN, and may leave visibility out.
+    points = [values.numbers([x, y, 2 if seen is None else seen]) or [0, 0, 0] for x, y, seen in columns]
+    return [tuple(itertools.chain(*points[at * each : (at + 1) * each])) for at in range(count)]
 
 
 def find(tree: Tree, source: Source, context: Context) -> Layout | None:
     files = record_files(tree)
-    seen = {file.path: _first_records(file, context) for file in files}
-    tasks = {task for found in seen.values() for features in found if (task := foreign.task_of(features))}
     if not files:
         return None
-    if (
-        not tasks
-        and any(seen.values())
-        and not all("image/encoded" in one and not _is_semantic(one) for found in seen.values() for one in found)
-    ):
-        held = some(sorted({key for found in seen.values() for features in found for key in features}), 8)
+    seen = {file.path: _first_records(file, context) for file in files}
+    first = [features for found in seen.values() for features in found]
+    tasks = set(filter(None, map(foreign.task_of, first)))
+    if not tasks and any("image/encoded" not in features or _is_semantic(features) for features in first):
+        held = some(sorted({key for features in first for key in features}), 8)
         raise UnusableError(
             f"{files[0].path} has neither boxes nor image labels, and nothing else is supported. Its keys: {held}."
         )
@@ -160,7 +149,7 @@ def find(tree: Tree, source: Source, context: Context) -> Layout | None:
         raise UnusableError("some records are for detection and some for classification. Choose with --annotations.")
     bare = [file for file in files if any(not reading.image_in(features) for features in seen[file.path])]
     places = locate([survey(file, _image_names(file, context)) for file in bare], tree)
-    has_pixels = any(reading.image_in(features) for found in seen.values() for features in found)
+    has_pixels = any(map(reading.image_in, first))
     if bare and not has_pixels and all(place.base is None for place in places.values()):
         raise UnusableError(f"the records in {bare[0].path} hold no pixels. Name their images' folder with --images.")
     maps, notes = _label_maps(tree, files, source)
@@ -183,9 +172,8 @@ def record_files(tree: Tree) -> list[File]:
     """The files of records, known by their first bytes under any name, or by their name if they are damaged."""
     files = []
     for folder, census in tree.folders.items():
-        for kind in [
-            kind for kind, count in census.counts.items() if count and (kind not in _NEVER_RECORDS or tree.files <= 3)
-        ]:
+        # A file that was named on its own comes with its label map at most, and may have any extension.
+        for kind in [kind for kind in +census.counts if kind not in _NEVER_RECORDS or tree.files <= 2]:
             is_named = reading.is_named_as_records(f".{kind}")
             if is_named or any(map(reading.holds_records, census.examples[kind])):
                 files += [file for file in tree.files_in(folder, kind) if is_named or reading.holds_records(file)]

@@ -10,6 +10,8 @@ from shardsmith.rules.registry import finding, rule
 from shardsmith.samples import Action, Finding, Sample
 from shardsmith.sources.names import by_precedence
 
+_OBJECT_BYTES = 40  # About what an object adds to a record.
+
 
 class Stub(Struct, frozen=True):
     """What the whole-dataset steps need to know of a sample that is fit to be written."""
@@ -17,7 +19,7 @@ class Stub(Struct, frozen=True):
     source: str
     filename: str
     splits: tuple[str, ...]
-    size: int
+    size: int  # Of its record, roughly.
     classes: tuple[str, ...]
     labels_digest: int
     look: int
@@ -32,7 +34,7 @@ def stub_of(sample: Sample) -> Stub:
     kept = sample.kept_objects
     labels = sorted(encode((item.label, item.box)) for item in kept)
     classes = tuple({item.label for item in kept})
-    size = sample.image.size if sample.image else 0
+    size = (sample.image.size if sample.image else 0) + _OBJECT_BYTES * len(kept)
     digest, look = xxhash.xxh3_64_intdigest(b"".join(labels)), sample.facts.look if sample.facts else 0
     return Stub(sample.source, sample.filename, sample.splits, size, classes, digest, look, sample.native_id)
 
