@@ -35,7 +35,7 @@ def normal_path(path: str) -> str:
 
 def normal_name(name: str) -> str:
     """A class name in NFC, trimmed, and on one line, as `labels.txt` needs."""
-    lines = name.replace("\N{NO-BREAK SPACE}", " ").splitlines()
+    lines = name.replace("\N{NO-BREAK SPACE}", " ").replace("\0", "").splitlines()
     return unicodedata.normalize("NFC", " ".join(filter(None, map(str.strip, lines))))
 
 

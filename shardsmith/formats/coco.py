@@ -24,7 +24,7 @@ from shardsmith.sources.listing import read_file, read_part
 from shardsmith.sources.tree import Tree
 from shardsmith.text import glimpse, quoted, some
 
-_HEAD = re.compile(r'\s*\{.*?"(images|annotations|categories|licenses)"\s*:\s*\[', re.DOTALL)
+_HEAD = re.compile(r'[^[{]{0,200}\{.*?"(images|annotations|categories|licenses)"\s*:\s*\[', re.DOTALL)
 _NAMED_AS_COCO = re.compile(r"^(instances|person_keypoints)_.*|.*\.coco\.json", re.IGNORECASE)
 _KEYS = re.compile(
     r'"(?:file_name"\s*:\s*("(?:[^"\\]|\\.){0,4000}")|(category_id|caption|segments_info|bbox|segmentation)"\s*:)'

@@ -74,13 +74,17 @@ def _seen(tree: Tree) -> str:
     if not groups:
         return "It holds no files. Check the path."
     seen = some((f"{counted(-count, f'{kind} file'.strip())} in {shown(path)}" for count, path, kind in groups), 6)
-    paths = [file.path for folder in tree.folders.values() for files in folder.examples.values() for file in files]
+    examples = [file for folder in tree.folders.values() for files in folder.examples.values() for file in files]
     if known := next(
-        (title for mark, title in _UNSUPPORTED.items() if any(mark in path.lower() for path in paths)), None
+        (title for mark, title in _UNSUPPORTED.items() if any(mark in file.path.lower() for file in examples)), None
     ):
         advice = f"It seems to be {known}, which is not supported. Export it as COCO, VOC or YOLO."
     elif masks := [path for path in tree.having(IMAGE) if names.is_derived_folder(path)]:
         advice = f"{shown(masks[0])} seems to hold masks, and semantic and panoptic masks are not supported."
+    elif empty := [
+        file.path for file in examples if not file.size and names.kind_of(file.path) in ("json", "csv", "txt", "xml")
+    ]:
+        advice = f"{empty[0]} is empty. If it should hold the labels, export it again."
     elif packed := [
         tree.folders[path].examples[kind][0].path for _, path, kind in groups if kind in archives.EXTENSIONS
     ]:

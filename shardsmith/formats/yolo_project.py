@@ -111,10 +111,11 @@ def _classes(file: File, source: Source, context: Context, settings: dict[str, d
     items = list(
         listed.items() if isinstance(listed, dict) else enumerate(listed) if isinstance(listed, list) else [("", "")]
     )
-    # YAML reads a class called null as nothing.
-    table = {str(index): "null" if name is None else values.name(name) for index, name in items}
+    table = {str(index): values.name(name) for index, name in items}
     if not all(re.fullmatch("[0-9]{1,9}", index) and name for index, name in table.items()):
-        raise DataError(f"{file.path}: `names` should be a list of names, or lines such as `0: cat`.")
+        raise DataError(
+            f"{file.path}: `names` should be a list of names, or lines such as `0: cat`. Put null in quotes."
+        )
     return Classes(file.path, {int(index): name for index, name in table.items()}, (int(shape[0]), int(shape[1])))
 
 
