@@ -30,6 +30,7 @@ _ENVIRONMENT = {
     "NO_GCE_CHECK": "true",
     "TF_ENABLE_ONEDNN_OPTS": "0",
     "CUDA_VISIBLE_DEVICES": "",  # Verification needs no GPU, and must not take one from a training run.
+    "OPENBLAS_NUM_THREADS": "1",  # Each core has a worker already.
     "no_grpc_proxy": "localhost,127.0.0.1",
 }
 

@@ -52,7 +52,8 @@ class PerImageLayout(Layout):
             Sample(self.source.name, names.join(self.folders[folder], f"{stem}.jpg"), annotation=file.path)
         )
         # A file called classes.txt or test.txt is the labels of an image only if there is such an image.
-        sample = replace(sample, is_stray=self.extension == "txt" and names.is_side_file(file.path))
+        if self.extension == "txt" and names.is_side_file(file.path):
+            sample = replace(sample, is_stray=True)
         if file.size > self.context.limits.annotation_bytes:
             yield replace(sample, fault=f"its {file.size:,} bytes pass limits.annotation_bytes")
             return

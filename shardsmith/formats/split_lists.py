@@ -54,7 +54,7 @@ def list_entries(file: File, listed: SplitList, source: Source) -> Iterator[List
             continue
         path = names.stem_of(match[0] if (match := _IMAGE_PATH.match(line)) else line)
         # Numbers at the end may be columns, or part of the name.
-        bare = path if match else re.sub(r"(?:\s-?\d{1,9}|\s){1,40}$", "", path)
+        bare = path if match or len(path.split()) == 1 else re.sub(r"(?:\s-?\d{1,9}|\s){1,40}$", "", path)
         is_optional = listed.secondary or line.startswith("#") or bare != path
         for name in {path, bare}:
             is_secondary = listed.secondary or name != path

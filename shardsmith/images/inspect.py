@@ -2,6 +2,7 @@
 
 import hashlib
 
+import numpy as np
 import xxhash
 from msgspec.structs import replace
 from PIL import Image, UnidentifiedImageError
@@ -55,15 +56,16 @@ def _probe_jpeg(content: bytes, facts: ImageFacts, limits: Limits) -> ImageFacts
     # libjpeg scales by eighths and rounds up, so the last row and column may be partly padding.
     scale = round(8 * max(small.shape) / max(header.width, header.height) - 0.2) / 8
     extent = min(small.shape[1], header.width * scale), min(small.shape[0], header.height * scale)
-    return _with_look(facts, Image.fromarray(small), extent)
+    return _with_look(facts, small, extent)
 
 
-def _with_look(facts: ImageFacts, image: Image.Image, extent: tuple[float, float] | None = None) -> ImageFacts:
+def _with_look(facts: ImageFacts, image: Image.Image | np.ndarray, extent: tuple[float, float] = (0, 0)) -> ImageFacts:
     if min(facts.width, facts.height) < likeness.MIN_SIDE:
         return facts
-    return replace(
-        facts, look=likeness.look_of(image.convert("L"), extent or image.size, pixels.TURNS.get(facts.orientation))
-    )
+    if isinstance(image, Image.Image):
+        step = min(image.size) // likeness.MIN_SIDE
+        image, extent = np.asarray(image.convert("L").reduce(step)), (image.width / step, image.height / step)
+    return replace(facts, look=likeness.look_of(image, extent, facts.orientation))
 
 
 def _probe_other(content: bytes, facts: ImageFacts, limits: Limits) -> ImageFacts:

@@ -1,25 +1,39 @@
 """A perceptual hash: 256 bits that a resized or re-saved copy of a picture mostly keeps."""
 
+import functools
+
 import numpy as np
-from PIL import Image
 
 MIN_SIDE = 64
 BITS = 256
 
-_SIDE, _FREQUENCIES = 32, 17
+_FREQUENCIES = 17
 _LEAST_CONTRAST = 2.0  # Of 255. Below it, the bits are noise.
-_COSINES = np.cos(np.pi / _SIDE * np.outer(np.arange(_FREQUENCIES), np.arange(_SIDE) + 0.5)).astype(np.float32)
+_SIGNS = np.resize(np.float32([1, -1]), _FREQUENCIES)
 # The coarsest waves come first, as they change least. The mean brightness is left out.
 _ORDER = np.argsort(np.add.outer(np.arange(_FREQUENCIES) ** 2, np.arange(_FREQUENCIES) ** 2).ravel(), kind="stable")[
     1 : BITS + 1
 ]
 
 
-def look_of(grey: Image.Image, extent: tuple[float, float], turn: Image.Transpose | None) -> int:
-    """The hash of a grey picture, of which `extent` is not padding. 0 if it is all but blank."""
-    small = grey.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR, (0, 0, *extent))
-    values = np.asarray(small if turn is None else small.transpose(turn), np.float32)
-    if values.std() < _LEAST_CONTRAST:
+def look_of(grey: np.ndarray, extent: tuple[float, float], orientation: int) -> int:
+    """The hash of a grey picture as it is displayed, of which `extent` is not padding. 0 if it is all but blank."""
+    waves = _cosines(grey.shape[0], extent[1]) @ grey.astype(np.float32) @ _cosines(grey.shape[1], extent[0]).T
+    if orientation > 1:
+        # Mirroring a picture flips the sign of its odd waves, and transposing it transposes them.
+        waves = waves * _SIGNS if orientation in (2, 3, 7, 8) else waves
+        waves = waves * _SIGNS[:, None] if orientation in (3, 4, 6, 7) else waves
+        waves = waves.T if orientation > 4 else waves
+    chosen = waves.ravel()[_ORDER]
+    if 4 * (chosen @ chosen) < _LEAST_CONTRAST**2:
         return 0
-    waves = (_COSINES @ values @ _COSINES.T).ravel()[_ORDER]
-    return int.from_bytes(np.packbits(waves > np.median(waves), bitorder="little").tobytes(), "little")
+    middle = np.partition(chosen, BITS // 2)[BITS // 2]
+    return int.from_bytes(np.packbits(chosen >= middle, bitorder="little").tobytes(), "little")
+
+
+@functools.lru_cache(maxsize=1024)
+def _cosines(pixels: int, extent: float) -> np.ndarray:
+    """For each wave along one side, how much of it falls on each pixel. This needs no resizing to a common size."""
+    edges = np.minimum(np.arange(pixels + 1) / extent, 1)
+    frequencies = np.arange(_FREQUENCIES)[:, None]
+    return np.diff(edges * np.sinc(frequencies * edges)).astype(np.float32)

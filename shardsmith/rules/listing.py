@@ -15,6 +15,8 @@ def apply_lists(halves: Sequence[Sample], entries: Sequence[ListEntry]) -> tuple
     """For images, annotations and lines of one bare name: the first two with their splits, and the lines left over."""
     if not entries:
         return list(halves), []
+    if len(entries) == len(entries[0].steps) == 1 and not entries[0].root and len(_stems(halves)) == 1:
+        return [replace(half, splits=(entries[0].split,)) for half in halves], []  # By far the commonest case.
     roots = {entry.root for entry in entries}
     endings: dict[tuple[str, _Tail], set[str]] = defaultdict(set)
     for half in halves:
@@ -54,3 +56,7 @@ def _likeliest(stems: set[str], entry: ListEntry) -> set[str]:
         stems = {stem for stem in stems if names.name_of(stem) == entry.steps[-1]} or stems
         stems = {stem for stem in stems if names.split_of_folder(names.folder_of(stem)) == entry.split} or stems
     return stems
+
+
+def _stems(halves: Sequence[Sample]) -> set[str]:
+    return {names.stem_of(half.filename) for half in halves}
