@@ -64,7 +64,8 @@ def _with_look(facts: ImageFacts, image: Image.Image | np.ndarray, extent: tuple
         return facts
     if isinstance(image, Image.Image):
         step = min(image.size) // likeness.MIN_SIDE
-        image, extent = np.asarray(image.convert("L").reduce(step)), (image.width / step, image.height / step)
+        extent = (image.width / step, image.height / step)
+        image = np.asarray(image.convert("L").reduce(step))
     return replace(facts, look=likeness.look_of(image, extent, facts.orientation))
 
 

@@ -9,7 +9,7 @@ BITS = 256
 
 _FREQUENCIES = 17
 _LEAST_CONTRAST = 2.0  # Of 255. Below it, the bits are noise.
-_SIGNS = np.resize(np.float32([1, -1]), _FREQUENCIES)
+_SIGNS = np.resize(np.array([1, -1], np.float32), _FREQUENCIES)
 # The coarsest waves come first, as they change least. The mean brightness is left out.
 _ORDER = np.argsort(np.add.outer(np.arange(_FREQUENCIES) ** 2, np.arange(_FREQUENCIES) ** 2).ravel(), kind="stable")[
     1 : BITS + 1
