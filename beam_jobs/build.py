@@ -13,9 +13,9 @@ import apache_beam as beam
 from beam_jobs import progress
 from beam_jobs.parcels import Values, bucketed, grouped, packed, unpacked
 from beam_jobs.transforms import spread, tagged
-from shardsmith.build import plan, read, write
-from shardsmith.build.spec import BuildSpec
-from shardsmith.build.tally import Tally, Topic, merged
+from shardsmith.pipeline import plan, read, write
+from shardsmith.pipeline.spec import BuildSpec
+from shardsmith.pipeline.tally import Tally, Topic, merged
 from shardsmith.report import illustrate, survey
 from shardsmith.rules import pairing
 from shardsmith.rules.near_duplicates import alike

@@ -4,9 +4,9 @@ import apache_beam as beam
 
 from beam_jobs.build import finish, plan_graph
 from beam_jobs.parcels import Values
-from shardsmith.build import plan, write
-from shardsmith.build.spec import BuildSpec
-from shardsmith.build.tally import Tally
+from shardsmith.pipeline import plan, write
+from shardsmith.pipeline.spec import BuildSpec
+from shardsmith.pipeline.tally import Tally
 
 
 def graph(pipeline: beam.Pipeline, spec: BuildSpec) -> None:

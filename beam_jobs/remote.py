@@ -15,9 +15,8 @@ from typing import Protocol
 from beam_jobs import progress
 from beam_jobs.failures import our_error_in
 from beam_jobs.request import Graph, Request
-from shardsmith import storage
+from shardsmith import paths, storage
 from shardsmith.errors import JobError, MissingFileError, StorageError
-from shardsmith.versions import paths
 
 LOG = logging.getLogger(__name__)
 

@@ -6,10 +6,9 @@ from datetime import datetime
 from typing import Any, Literal, NamedTuple
 from urllib.parse import urlsplit
 
-from shardsmith import storage
+from shardsmith import paths, storage
 from shardsmith.config.model import Config, Runner
 from shardsmith.errors import ConfigError
-from shardsmith.versions import paths
 
 JobName = Literal["options", "build", "check", "verify"]
 Graph = Callable[[Any], None]

@@ -7,9 +7,9 @@ import apache_beam as beam
 
 from beam_jobs import progress
 from beam_jobs.transforms import spread, tagged
+from shardsmith.paths import Shard
 from shardsmith.verify import shard, version
 from shardsmith.verify.spec import VerifySpec, merged
-from shardsmith.versions.paths import Shard
 
 
 def graph(pipeline: beam.Pipeline, spec: VerifySpec) -> None:

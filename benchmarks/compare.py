@@ -60,7 +60,9 @@ def main() -> int:
             if names := sorted(name for name in {*old, *new} if old.get(name) != new.get(name)):
                 differing += 1
                 print(f"{target} differs in {', '.join(names)}", flush=True)
-    print(f"{len(given.targets) - differing} targets are the same and {differing} differ; {shards} shards were compared")
+    print(
+        f"{len(given.targets) - differing} targets are the same and {differing} differ; {shards} shards were compared"
+    )
     return 1 if differing else 0
 
 

@@ -14,7 +14,7 @@ import workloads
 from measure import Contender, in_turn
 
 HERE = Path(__file__).parent
-sys.path.append(str(HERE.parent / "tests/services"))
+sys.path.append(str(HERE.parent / "tests/support"))
 
 import parts  # noqa: E402
 

@@ -8,16 +8,16 @@ from typing import ParamSpec, Protocol, TypeVar
 from beam_jobs.launch import Job
 from beam_jobs.request import Order
 from flows import stages
-from shardsmith import storage
-from shardsmith.build import gates, summarize
-from shardsmith.build.spec import prepare
+from shardsmith import paths, storage
 from shardsmith.config.model import Config
 from shardsmith.errors import DataError, ShardsmithError
+from shardsmith.paths import VersionFolder
+from shardsmith.pipeline import gates, summarize
+from shardsmith.pipeline.spec import prepare
 from shardsmith.sources.tree import Tree
 from shardsmith.text import counted, some
-from shardsmith.versions import catalog, paths
+from shardsmith.versions import catalog
 from shardsmith.versions.catalog import Catalog, HeldError
-from shardsmith.versions.paths import VersionFolder
 from shardsmith.versions.summary import Summary
 
 P = ParamSpec("P")

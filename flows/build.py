@@ -18,10 +18,10 @@ from prefect.states import Completed, Failed
 from beam_jobs.progress import Progress
 from flows import sequence, stages
 from flows.artifact import markdown_of, one_line
-from shardsmith.build import summarize
 from shardsmith.config.load import load_config
 from shardsmith.config.model import Config
 from shardsmith.errors import ShardsmithError, TransientStorageError, as_bug
+from shardsmith.pipeline import summarize
 from shardsmith.versions.summary import Summary
 
 P = ParamSpec("P")

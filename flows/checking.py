@@ -10,11 +10,11 @@ from beam_jobs.launch import Job
 from beam_jobs.request import Order
 from flows import stages
 from flows.sequence import untracked
-from shardsmith.build import gates, summarize
-from shardsmith.build.spec import check_config, list_sources, prepare
 from shardsmith.config.model import Config
 from shardsmith.errors import DataError
-from shardsmith.versions.paths import VersionFolder
+from shardsmith.paths import VersionFolder
+from shardsmith.pipeline import gates, summarize
+from shardsmith.pipeline.spec import check_config, list_sources, prepare
 from shardsmith.versions.summary import Summary
 
 

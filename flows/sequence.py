@@ -12,10 +12,10 @@ from flows import stages
 from flows.attempt import Attempt, Tracker
 from flows.notify import notified
 from shardsmith import storage
-from shardsmith.build import gates, summarize
-from shardsmith.build.spec import check_config
 from shardsmith.config.model import Config
 from shardsmith.errors import ShardsmithError, SourceChangedError, TransientStorageError, as_bug
+from shardsmith.pipeline import gates, summarize
+from shardsmith.pipeline.spec import check_config
 from shardsmith.versions.summary import Summary
 
 P = ParamSpec("P")

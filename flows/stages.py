@@ -11,18 +11,18 @@ from beam_jobs.launch import Job
 from beam_jobs.options import workers_for
 from beam_jobs.progress import Progress
 from beam_jobs.request import Order
-from shardsmith import storage
-from shardsmith.build import baseline, write
-from shardsmith.build import spec as build_spec
-from shardsmith.build.spec import BuildSpec
+from shardsmith import paths, storage
 from shardsmith.config.model import Config, Runner
 from shardsmith.errors import DamagedFileError, MissingFileError, ShardsmithError, StorageError
+from shardsmith.pipeline import baseline, write
+from shardsmith.pipeline import spec as build_spec
+from shardsmith.pipeline.spec import BuildSpec
 from shardsmith.report import material, page
 from shardsmith.sources.gather import unpacked_folders
 from shardsmith.sources.tree import Tree
 from shardsmith.text import counted
 from shardsmith.verify.spec import Report, VerifySpec, read_report
-from shardsmith.versions import catalog, cleanup, diff, history, opening, paths
+from shardsmith.versions import catalog, cleanup, diff, history, opening
 from shardsmith.versions.catalog import Catalog
 from shardsmith.versions.summary import Changes, Summary
 

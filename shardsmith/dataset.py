@@ -4,7 +4,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from shardsmith.errors import ConfigError
-from shardsmith.loaders.reading import BoxFormat, Epoch, Form, Remainder, check_split
+from shardsmith.loaders.epochs import BoxFormat, Epoch, Form, Remainder, check_split
 from shardsmith.versions.opening import open_version
 from shardsmith.versions.summary import Summary
 
@@ -63,10 +63,11 @@ class Dataset:
     def table(self, name: str) -> "pa.Table":
         """A whole manifest: `samples`, `objects`, `findings` or `shards`."""
         from shardsmith.records import manifest
+        from shardsmith.versions import tables
 
         if name not in manifest.SCHEMAS:
             raise ConfigError(f"There is no table {name!r}. Choose from {', '.join(manifest.SCHEMAS)}.")
-        return manifest.whole_table(self._summary, name)
+        return tables.whole_table(self._summary, name)
 
     def get(
         self, sample_id: str, *, image_size: tuple[int, int] | None = None, box_format: BoxFormat = "rel_yxyx"

@@ -7,9 +7,9 @@ from typing import Any
 from flows import stages
 from flows.checking import run_check
 from flows.sequence import NotPublishedError, check_request, run_build
-from shardsmith.build import summarize
 from shardsmith.config.model import Config
 from shardsmith.errors import ShardsmithError
+from shardsmith.pipeline import summarize
 from shardsmith.records import manifest
 from shardsmith.versions.summary import Summary
 from shardsmith_cli.console import print_json

@@ -10,16 +10,16 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from shardsmith.paths import VersionFolder
 from shardsmith.rules.registry import Rule
 from shardsmith.samples import Action, File, Task
 from shardsmith.text import counted, file_size, place_of, some
 from shardsmith.verify.spec import Report
-from shardsmith.versions.paths import VersionFolder
 from shardsmith.versions.summary import RuleCount, Summary
 from shardsmith_cli.console import OUT, plain
 
 if TYPE_CHECKING:  # It loads the image libraries, which `info` has no use for.
-    from shardsmith.sources.identify import Identity
+    from shardsmith.health.identify import Identity
 
 _CLASSES_SHOWN = 30
 _ACTION_STYLES = {

@@ -9,10 +9,10 @@ from beam_jobs.progress import Progress
 from flows import stages
 from shardsmith import storage
 from shardsmith.errors import ConfigError, DataError
-from shardsmith.records import label_maps
+from shardsmith.names import before_wildcard
 from shardsmith.samples import File
-from shardsmith.sources.names import before_wildcard
 from shardsmith.text import counted
+from shardsmith.tfrecord import label_maps
 from shardsmith.verify import foreign
 from shardsmith.verify.spec import Report
 from shardsmith.versions.opening import is_output, open_version

@@ -11,8 +11,8 @@ from pydantic_core import ErrorDetails
 from shardsmith import storage
 from shardsmith.config.model import Config, Limits, Section
 from shardsmith.errors import ConfigError, DataError
+from shardsmith.names import before_wildcard
 from shardsmith.parsing import load_yaml
-from shardsmith.sources.names import before_wildcard
 from shardsmith.text import nearest, quoted
 
 

@@ -15,7 +15,7 @@ from pydantic import (
     WithJsonSchema,
 )
 
-from shardsmith.sources.names import split_named
+from shardsmith.names import split_named
 from shardsmith.text import normal_name, normal_path
 
 _ALIASES = {"cp936": "gbk", "cp932": "shift_jis", "cp949": "euc-kr", "cp950": "big5", "utf-8-sig": "utf-8"}

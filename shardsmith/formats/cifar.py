@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from shardsmith import names
 from shardsmith.config.model import Source
 from shardsmith.errors import DataError
+from shardsmith.files import read_file
 from shardsmith.formats import pickles
 from shardsmith.formats.layout import GET_AGAIN, Context, Layout, Role, UnusableError
 from shardsmith.samples import ClassTable, File, Object, Pixels, Sample, Task
-from shardsmith.sources import names
-from shardsmith.sources.listing import read_file
 from shardsmith.sources.tree import Tree
 from shardsmith.text import counted, decode, normal_name, some
 

@@ -10,20 +10,20 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from shardsmith import names
 from shardsmith.config.model import Source
 from shardsmith.errors import DataError
+from shardsmith.files import read_file, read_part
 from shardsmith.formats import values
 from shardsmith.formats.layout import Context, Layout, UnusableError
 from shardsmith.formats.whole_files import Survey, WholeFileLayout, scan, shared_fields, survey, twins
 from shardsmith.images import masks
 from shardsmith.parsing import load_json
-from shardsmith.records.label_maps import is_background
 from shardsmith.rules.selection import annotation_orphan
 from shardsmith.samples import Box, ClassTable, Entry, File, Object, Polygon, Runs, Task
-from shardsmith.sources import names
-from shardsmith.sources.listing import read_file, read_part
 from shardsmith.sources.tree import Tree
 from shardsmith.text import glimpse, quoted, some
+from shardsmith.tfrecord.label_maps import is_background
 
 _HEAD = re.compile(r'[^[{]{0,200}\{.*?"(images|annotations|categories|licenses)"\s*:\s*\[', re.DOTALL)
 _NAMED_AS_COCO = re.compile(r"^(instances|person_keypoints)_.*|.*\.coco\.json", re.IGNORECASE)

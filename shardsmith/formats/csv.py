@@ -10,17 +10,17 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from shardsmith import names
 from shardsmith.config.model import Source
 from shardsmith.config.values import Column
 from shardsmith.errors import DataError
+from shardsmith.files import read_file, read_part
 from shardsmith.formats import values
 from shardsmith.formats.csv_columns import CENTRED, SIZED, Table, find_table, reader
 from shardsmith.formats.layout import Context, Layout, UnusableError
 from shardsmith.formats.whole_files import Survey, WholeFileLayout, locate, shared_fields, survey, text_blocks, twins
 from shardsmith.rules.selection import annotation_orphan
 from shardsmith.samples import Box, Entry, File, Object, Sample, Task, Units
-from shardsmith.sources import names
-from shardsmith.sources.listing import read_file, read_part
 from shardsmith.sources.tree import Tree
 from shardsmith.text import decode, glimpse, normal_name, quoted, some
 

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from shardsmith import names
 from shardsmith.config.values import Column
 from shardsmith.formats import values
-from shardsmith.sources import names
 from shardsmith.text import quoted, some
 
 CORNERS: tuple[Column, ...] = ("xmin", "ymin", "xmax", "ymax")

@@ -8,15 +8,15 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec.structs import replace
 
+from shardsmith import names
 from shardsmith.config.model import Source
 from shardsmith.errors import DataError
+from shardsmith.files import read_file, read_part
 from shardsmith.formats import values, xml
 from shardsmith.formats.layout import Context, Layout, UnusableError
 from shardsmith.formats.whole_files import WholeFileLayout, scan, shared_fields, survey, twins
 from shardsmith.images import masks
 from shardsmith.samples import Box, ClassTable, Entry, File, Object, Polygon, Runs, Task
-from shardsmith.sources import names
-from shardsmith.sources.listing import read_file, read_part
 from shardsmith.sources.tree import Tree
 from shardsmith.text import glimpse, normal_name, some
 

@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from shardsmith import names
 from shardsmith.config.model import Source
 from shardsmith.config.values import Format
 from shardsmith.errors import ConfigError
 from shardsmith.formats import cifar, coco, csv, cvat, folders, idx, kitti, labelme, tfrecord, voc, yolo
 from shardsmith.formats.layout import Context, Layout, Role, UnusableError
-from shardsmith.sources import archives, names
-from shardsmith.sources.names import IMAGE, shown
+from shardsmith.names import IMAGE, shown
+from shardsmith.sources import archives
 from shardsmith.sources.tree import Tree
 from shardsmith.text import counted, some
 

@@ -8,10 +8,10 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
+from shardsmith import names
+from shardsmith.files import read_part
 from shardsmith.formats.layout import UnusableError
 from shardsmith.samples import File
-from shardsmith.sources import names
-from shardsmith.sources.listing import read_part
 from shardsmith.sources.tree import Tree
 from shardsmith.text import some
 

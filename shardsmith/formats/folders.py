@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from shardsmith import names
 from shardsmith.config.model import Source
 from shardsmith.formats.layout import Context, Layout, Role
 from shardsmith.samples import Entry, File, Object, Sample, Task
-from shardsmith.sources import names
 from shardsmith.sources.tree import Tree
 from shardsmith.text import counted, normal_name
 

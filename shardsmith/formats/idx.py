@@ -8,14 +8,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from shardsmith import names
 from shardsmith.config.model import Source
 from shardsmith.errors import DataError
 from shardsmith.formats.layout import GET_AGAIN, Context, Layout, Role, UnusableError
-from shardsmith.records.reading import plain_blocks
 from shardsmith.samples import ClassTable, Entry, File, Object, Pixels, Sample, Task
-from shardsmith.sources import names
 from shardsmith.sources.tree import Tree
 from shardsmith.text import counted, some
+from shardsmith.tfrecord.reading import plain_blocks
 
 _NAME = re.compile(r"(.*?)(images|labels)[-._]idx\d[-._]\w+(\.gz)?", re.IGNORECASE)
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4"}

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from shardsmith import names
 from shardsmith.config.model import Source
 from shardsmith.formats import values
 from shardsmith.formats.folder_pairs import Kind, find_pairs
@@ -12,7 +13,6 @@ from shardsmith.formats.layout import Context, Layout
 from shardsmith.formats.per_image import PerImageLayout, shared_fields
 from shardsmith.formats.split_lists import find_lists
 from shardsmith.samples import Box, File, Object, Sample
-from shardsmith.sources import names
 from shardsmith.sources.tree import Tree
 from shardsmith.text import decode, glimpse, normal_name
 

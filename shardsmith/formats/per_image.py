@@ -9,14 +9,14 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from shardsmith import names
 from shardsmith.config.model import Source
 from shardsmith.errors import DataError
+from shardsmith.files import read_file
 from shardsmith.formats.folder_pairs import Kind, Pairs
 from shardsmith.formats.layout import Context, Layout, Role
 from shardsmith.formats.split_lists import Lists, SplitList, list_entries
 from shardsmith.samples import Entry, File, Sample, Task
-from shardsmith.sources import names
-from shardsmith.sources.listing import read_file
 from shardsmith.text import counted, normal_path, some
 
 

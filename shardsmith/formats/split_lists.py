@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from shardsmith import names
 from shardsmith.config.model import Source
+from shardsmith.files import read_file, read_part
 from shardsmith.samples import File, ListEntry
-from shardsmith.sources import names
-from shardsmith.sources.listing import read_file, read_part
 from shardsmith.sources.tree import Tree
 from shardsmith.text import decode, glimpse, normal_path, some
 

@@ -8,21 +8,22 @@ from dataclasses import dataclass
 import xxhash
 from msgspec.structs import replace
 
-from shardsmith import storage
+from shardsmith import names, storage
 from shardsmith.config.model import Source
 from shardsmith.errors import DataError
+from shardsmith.files import read_file
+from shardsmith.formats import foreign_records as foreign
 from shardsmith.formats import values
 from shardsmith.formats.layout import Context, Layout, UnusableError
 from shardsmith.formats.whole_files import WholeFileLayout, locate, survey
 from shardsmith.images import masks
-from shardsmith.records import foreign, keys, label_maps, reading
-from shardsmith.records.reading import Record, Values
+from shardsmith.records import keys
 from shardsmith.rules.selection import split_missing
 from shardsmith.samples import Box, ClassTable, Embedded, Entry, File, Object, Runs, Sample, Task, Units
-from shardsmith.sources import names
-from shardsmith.sources.listing import read_file
 from shardsmith.sources.tree import Tree
 from shardsmith.text import counted, some
+from shardsmith.tfrecord import label_maps, reading
+from shardsmith.tfrecord.reading import Record, Values
 
 _NEVER_RECORDS = (names.IMAGE, "xml", "json", "txt", "csv", "yaml", "md", "py")
 _RECORDS_SEEN = 20

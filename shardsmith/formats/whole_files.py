@@ -16,12 +16,12 @@ import numpy as np
 import webencodings
 import xxhash
 
+from shardsmith import names
 from shardsmith.config.model import Source
+from shardsmith.files import read_blocks
 from shardsmith.formats.layout import Context, Layout, Role, UnusableError
 from shardsmith.rules.selection import split_missing
 from shardsmith.samples import Entry, File, Sample, Task
-from shardsmith.sources import names
-from shardsmith.sources.listing import read_blocks
 from shardsmith.sources.tree import Tree
 from shardsmith.text import counted, normal_path, some
 

@@ -7,6 +7,7 @@ from itertools import chain
 
 from msgspec.structs import replace
 
+from shardsmith import names
 from shardsmith.config.model import Source
 from shardsmith.formats import values
 from shardsmith.formats.folder_pairs import Kind, find_pairs
@@ -15,7 +16,6 @@ from shardsmith.formats.per_image import ForeignFileError, PerImageLayout, share
 from shardsmith.formats.split_lists import Lists, find_lists
 from shardsmith.formats.yolo_project import Classes, describe
 from shardsmith.samples import ClassTable, Entry, File, Object, Sample, Units
-from shardsmith.sources import names
 from shardsmith.sources.tree import Tree
 from shardsmith.text import decode, glimpse, quoted
 

@@ -5,8 +5,10 @@ import re
 from collections import defaultdict
 from typing import Any, NamedTuple
 
+from shardsmith import names
 from shardsmith.config.model import Source
 from shardsmith.errors import DataError
+from shardsmith.files import read_file, read_part
 from shardsmith.formats import values
 from shardsmith.formats.folder_pairs import Pairs
 from shardsmith.formats.layout import Context, UnusableError
@@ -14,8 +16,6 @@ from shardsmith.formats.split_lists import SplitList
 from shardsmith.parsing import load_yaml
 from shardsmith.rules.selection import split_missing
 from shardsmith.samples import File, Finding
-from shardsmith.sources import names
-from shardsmith.sources.listing import read_file, read_part
 from shardsmith.sources.tree import Tree
 from shardsmith.text import decode, glimpse, normal_path, some
 

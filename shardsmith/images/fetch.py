@@ -4,10 +4,10 @@ import base64
 
 from shardsmith.config.model import Limits
 from shardsmith.errors import DataError
+from shardsmith.files import changed, read_file, read_part
 from shardsmith.parsing import load_json
-from shardsmith.records.reading import image_in, values_of
 from shardsmith.samples import Embedded, File
-from shardsmith.sources.listing import changed, read_file, read_part
+from shardsmith.tfrecord.reading import image_in, values_of
 
 
 def read_image(image: File | Embedded, encoding: str, limits: Limits) -> bytes:

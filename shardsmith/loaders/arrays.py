@@ -8,9 +8,9 @@ import numpy as np
 from PIL import Image
 
 from shardsmith.images.pixels import encoded, opened_from_record
-from shardsmith.loaders.reading import FLAGS, Epoch, Form
+from shardsmith.loaders.epochs import FLAGS, Epoch, Form
 from shardsmith.records import keys
-from shardsmith.records.reading import Values
+from shardsmith.tfrecord.reading import Values
 
 Arrays = dict[str, Any]
 

@@ -13,11 +13,11 @@ import tensorflow as tf
 
 from shardsmith import storage
 from shardsmith.errors import DataError
-from shardsmith.loaders.reading import FLAGS, Epoch, Form, Stretch
+from shardsmith.loaders.epochs import FLAGS, Epoch, Form, Stretch
+from shardsmith.paths import VersionFolder
 from shardsmith.records import keys, tfds
 from shardsmith.records.lookup import read_index
-from shardsmith.records.reading import records_in
-from shardsmith.versions.paths import VersionFolder
+from shardsmith.tfrecord.reading import records_in
 
 Tensors = dict[str, Any]
 

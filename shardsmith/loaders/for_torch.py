@@ -9,10 +9,10 @@ import numpy as np
 from shardsmith import storage
 from shardsmith.errors import ConfigError
 from shardsmith.loaders import arrays
-from shardsmith.loaders.reading import Epoch, Form
+from shardsmith.loaders.epochs import Epoch, Form
+from shardsmith.paths import Shard, shards_of
 from shardsmith.records import tfds
 from shardsmith.records.lookup import read_index, record_at
-from shardsmith.versions.paths import Shard, shards_of
 
 try:
     import torch

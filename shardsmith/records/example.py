@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from shardsmith.config.model import Output
 from shardsmith.images import masks
 from shardsmith.records import keys, order
-from shardsmith.records.messages import Example
 from shardsmith.samples import Object, Sample, Task
+from shardsmith.tfrecord.messages import Example
 
 _KINDS = {
     **keys.PER_IMAGE[Task.CLASSIFICATION],

@@ -9,10 +9,11 @@ import pyarrow.compute as pc
 
 from shardsmith import storage
 from shardsmith.errors import DataError
-from shardsmith.records import framing, order
-from shardsmith.records.parquet import read_table
-from shardsmith.records.reading import Values, values_of
-from shardsmith.versions.paths import Shard, VersionFolder
+from shardsmith.parquet import read_table
+from shardsmith.paths import Shard, VersionFolder
+from shardsmith.records import order
+from shardsmith.tfrecord import framing
+from shardsmith.tfrecord.reading import Values, values_of
 
 _PARTS_KEPT = 64
 

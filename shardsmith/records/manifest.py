@@ -6,12 +6,10 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from shardsmith import storage
-from shardsmith.errors import DamagedFileError
+from shardsmith.parquet import read_table, table_bytes
+from shardsmith.paths import VersionFolder
 from shardsmith.records import keys
-from shardsmith.records.parquet import read_table, table_bytes
 from shardsmith.samples import Box, Finding, Sample, Status
-from shardsmith.versions.paths import VersionFolder
-from shardsmith.versions.summary import Summary
 
 Row = tuple[Any, ...]
 
@@ -104,7 +102,7 @@ def _edges(box: Box | None) -> Row:
     return (box.x_min, box.y_min, box.x_max, box.y_max) if box else (None,) * 4
 
 
-def read_part(folder: VersionFolder, table: str, part: str, columns: Sequence[str] = ()) -> list[dict[str, Any]]:
+def read_rows(folder: VersionFolder, table: str, part: str, columns: Sequence[str] = ()) -> list[dict[str, Any]]:
     return list(read_table(folder.table_part(table, part), columns or SCHEMAS[table].names).to_pylist())
 
 
@@ -117,43 +115,4 @@ def parts_of(folder: VersionFolder, table: str) -> Iterator[str]:
 def rows_of(folder: VersionFolder, table: str) -> Iterator[dict[str, Any]]:
     """Streams a table, part by part."""
     for part in sorted(parts_of(folder, table)):
-        yield from read_part(folder, table, part)
-
-
-def samples_by_part(summary: Summary, columns: Sequence[str]) -> Iterator[tuple[str, list[dict[str, Any]]]]:
-    """Streams all of a build's samples, in no order."""
-    count = 0
-    for part in parts_of(summary.folder, "samples"):
-        rows = read_part(summary.folder, "samples", part, columns)
-        count += len(rows)
-        yield part, rows
-    _check_count(summary, "samples", count)
-
-
-def whole_table(summary: Summary, table: str) -> pa.Table:
-    folder = summary.folder
-    # Each part of the samples has its twin among the objects, even where all of those were dropped.
-    names = parts_of(folder, "samples" if table == "objects" else table)
-    files = [folder.table_part(table, part) for part in sorted(names)]
-    parts = storage.read_ahead(
-        lambda uri: read_table(uri, SCHEMAS[table].names), files, remote=not storage.is_local(folder.uri)
-    )
-    whole = pa.concat_tables([SCHEMAS[table].empty_table(), *parts])
-    dropped = sum(chunk.true_count for chunk in whole["dropped"].chunks) if table == "objects" else 0
-    _check_count(summary, table, len(whole) - dropped)
-    return whole
-
-
-def _check_count(summary: Summary, table: str, rows: int) -> None:
-    """A listing cannot show that a part is lost."""
-    counts = {
-        "samples": summary.samples.values(),
-        "objects": [count for one in summary.classes for count in one.objects.values()],
-        "findings": summary.findings.values(),
-        "shards": summary.shards.values(),
-    }
-    if rows != (expected := sum(counts[table])):
-        raise DamagedFileError(
-            f"{summary.folder.table(table)} holds {rows:,} {table}, and the summary counts {expected:,}. "
-            "Run `shardsmith validate` on the version."
-        )
+        yield from read_rows(folder, table, part)

@@ -8,10 +8,10 @@ import msgspec
 
 from shardsmith import storage
 from shardsmith.errors import DataError
+from shardsmith.paths import VersionFolder
 from shardsmith.records import keys
 from shardsmith.records.example import Schema
 from shardsmith.samples import Task
-from shardsmith.versions.paths import VersionFolder
 
 _MOST_NAMES = 1_000_000  # A name's line number is its id.
 

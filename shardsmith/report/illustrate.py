@@ -8,20 +8,20 @@ from msgspec.structs import replace
 from PIL import Image
 
 from shardsmith import storage
-from shardsmith.build.plan import Plan
-from shardsmith.build.spec import BuildSpec
-from shardsmith.build.tally import Tally, Topic
 from shardsmith.errors import DamagedFileError, DataError, MissingFileError, SourceChangedError, StorageError
 from shardsmith.images import jpeg, pixels
 from shardsmith.images.fetch import read_image
 from shardsmith.images.inspect import probe
+from shardsmith.paths import WITHHELD
+from shardsmith.pipeline.plan import Plan
+from shardsmith.pipeline.spec import BuildSpec
+from shardsmith.pipeline.tally import Tally, Topic
 from shardsmith.records import keys
 from shardsmith.records.lookup import find_record
 from shardsmith.report import material
 from shardsmith.report.material import COLOURS, Case, Mark, Material, Picture
 from shardsmith.report.survey import MOST_MARKS, Exhibit, Survey
 from shardsmith.samples import Box, File, Pixels, Repair, Sample, Status, Task, Units
-from shardsmith.versions.paths import WITHHELD
 
 _SIDE = 360
 _MOST_BYTES = 20_000

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from shardsmith.build.plan import Part
+from shardsmith.pipeline.plan import Part
 from shardsmith.records import order
 from shardsmith.report.material import BOX_SIDES, CENTRE_CELLS, IMAGE_SIDES, OBJECT_COUNTS, Figures
 from shardsmith.samples import Finding, Sample

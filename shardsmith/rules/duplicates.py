@@ -6,9 +6,9 @@ import xxhash
 from msgspec import Struct
 from msgspec.msgpack import encode
 
+from shardsmith.names import by_precedence
 from shardsmith.rules.registry import finding, rule
 from shardsmith.samples import Action, Finding, Sample
-from shardsmith.sources.names import by_precedence
 
 _OBJECT_BYTES = 40  # About what an object adds to a record.
 

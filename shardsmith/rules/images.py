@@ -3,10 +3,10 @@
 from msgspec.structs import replace
 
 from shardsmith.config.model import Source
+from shardsmith.names import IMAGE_FORMATS, extension_of
 from shardsmith.rules.registry import flag, rule
 from shardsmith.rules.shapes import scaled
 from shardsmith.samples import Action, File, ImageFacts, Polygon, Repair, Runs, Sample, Size
-from shardsmith.sources.names import IMAGE_FORMATS, extension_of
 
 _SIZE_TOLERANCE = 2  # pixels
 _QUARTER_TURNS = (5, 6, 7, 8)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from shardsmith import names
 from shardsmith.samples import ListEntry, Sample
-from shardsmith.sources import names
 
 _Tail = tuple[str, ...]
 

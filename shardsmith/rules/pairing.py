@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from shardsmith import names
 from shardsmith.rules.duplicates import split_leak
 from shardsmith.rules.listing import apply_lists
 from shardsmith.rules.registry import finding, flag, rule, with_findings
 from shardsmith.samples import Action, File, ListEntry, Sample
-from shardsmith.sources import names
 from shardsmith.text import quoted, some
 
 _FEW = 16

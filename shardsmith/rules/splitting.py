@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from shardsmith import names
 from shardsmith.config.model import Source
 from shardsmith.records import order
 from shardsmith.samples import Sample
-from shardsmith.sources import names
 
 
 @dataclass(frozen=True, slots=True)

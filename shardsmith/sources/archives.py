@@ -19,9 +19,10 @@ from msgspec.structs import replace
 
 from shardsmith import storage
 from shardsmith.errors import ConfigError, DataError, StorageError
+from shardsmith.files import check_expansion
+from shardsmith.names import is_litter, lineage
 from shardsmith.samples import File
-from shardsmith.sources.listing import check_expansion, load_files, save_files
-from shardsmith.sources.names import is_litter, lineage
+from shardsmith.sources.listing import load_files, save_files
 from shardsmith.text import normal_path, quoted
 
 EXTENSIONS = ("zip", "tar", "tgz", "gz", "bz2", "xz")

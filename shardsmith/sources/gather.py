@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
-from shardsmith import storage
+from shardsmith import names, storage
 from shardsmith.config.model import Config, Source
 from shardsmith.errors import ConfigError
-from shardsmith.records import label_maps
-from shardsmith.records.reading import holds_records, is_named_as_records
 from shardsmith.samples import File
-from shardsmith.sources import archives, names
+from shardsmith.sources import archives
 from shardsmith.text import normal_path
+from shardsmith.tfrecord import label_maps
+from shardsmith.tfrecord.reading import holds_records, is_named_as_records
 
 
 def source_files(source: Source, config: Config, cache: str) -> Iterator[File]:

@@ -1,28 +1,21 @@
-"""A source's files, streamed to Parquet page by page, and the way to read one of them."""
+"""The list of a source's files, which is streamed to Parquet one page at a time."""
 
 import itertools
 import os
-import posixpath
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass
 
 import pyarrow as pa
-import xxhash
 
 from shardsmith import storage
-from shardsmith.errors import DataError, MissingFileError, SourceChangedError
-from shardsmith.records.parquet import read_table, table_bytes
+from shardsmith.parquet import read_table, table_bytes
 from shardsmith.samples import File
 
 PAGE_FILES = 2000
-_FIRST_BLOCK, _LARGEST_BLOCK = 64 << 10, 8 << 20  # Many readers stop after the first.
 # A URI is stored as bytes because a file's name on disk need not be valid text.
 _SCHEMA = pa.schema(
     {"path": pa.string(), "uri": pa.binary(), "size": pa.int64(), "fingerprint": pa.string(), "offset": pa.int64()}
 )
-_opened: ContextVar[set[str] | None] = ContextVar("opened", default=None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,67 +49,3 @@ def save_files(uri: str, files: Sequence[File]) -> None:
 def load_files(uri: str) -> list[File]:
     columns = read_table(uri, _SCHEMA.names).to_pydict().values()
     return [File(path, os.fsdecode(address), *rest) for path, address, *rest in zip(*columns, strict=True)]
-
-
-@contextmanager
-def noting_opened() -> Iterator[set[str]]:
-    """The paths of the files that are read in this context."""
-    opened: set[str] = set()
-    token = _opened.set(opened)
-    try:
-        yield opened
-    finally:
-        _opened.reset(token)
-
-
-def read_file(file: File) -> bytes:
-    """Reads a listed file, or says that the listing no longer holds."""
-    content = read_part(file, 0, file.size)
-    if file.offset is not None:
-        _check_unpacked(file, xxhash.xxh3_128_hexdigest(content))
-    return content
-
-
-def read_part(file: File, start: int, size: int) -> bytes:
-    """Some bytes of a listed file, or as many as it has from there."""
-    size = max(0, min(size, file.size - start))
-    if (opened := _opened.get()) is not None:
-        opened.add(file.path)
-    # What is read must be what was listed, since it is cached under that fingerprint.
-    fingerprint = file.fingerprint if file.offset is None else None
-    try:
-        content = storage.read(file.uri, (file.offset or 0) + start, size, fingerprint) if size else b""
-    except MissingFileError as error:
-        raise changed(file) from error
-    if len(content) != size:
-        raise changed(file)
-    return content
-
-
-def read_blocks(file: File) -> Iterator[bytes]:
-    """Streams a file that need not fit in memory."""
-    hasher, start, size = xxhash.xxh3_128(), 0, _FIRST_BLOCK
-    while start < file.size:
-        block = read_part(file, start, size)
-        hasher.update(block)
-        start, size = start + size, min(size * 4, _LARGEST_BLOCK)
-        yield block
-    if file.offset is not None:
-        _check_unpacked(file, hasher.hexdigest())
-
-
-def _check_unpacked(file: File, digest: str) -> None:
-    if digest != file.fingerprint:
-        storage.remove(posixpath.dirname(file.uri))
-        raise SourceChangedError(f"The unpacked copy of {file.path} was damaged, and has been removed. Build again.")
-
-
-def check_expansion(name: str, packed: int, unpacked: int, limit: int) -> None:
-    if unpacked > packed * limit:
-        raise DataError(f"{name} expands more than {limit:,} times. If you trust it, raise limits.archive_expansion.")
-
-
-def changed(file: File) -> SourceChangedError:
-    return SourceChangedError(
-        f"{file.path} changed while it was being read. Build again once nothing is writing to the source."
-    )

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 
 import xxhash
 
+from shardsmith.names import IMAGE, folder_of, kind_of, lineage
 from shardsmith.samples import File
 from shardsmith.sources.listing import Listing, page_uri, paged, save_files
-from shardsmith.sources.names import IMAGE, folder_of, kind_of, lineage
 
 _EXAMPLES = 16
 _BLANK_BYTES = 6

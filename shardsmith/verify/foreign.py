@@ -7,15 +7,15 @@ from collections.abc import Callable, Iterator, Mapping
 
 import msgspec
 
-from shardsmith import storage
+from shardsmith import names, storage
 from shardsmith.config.model import Limits
 from shardsmith.errors import DataError
+from shardsmith.formats import foreign_records as foreign
 from shardsmith.images.inspect import probe
-from shardsmith.records import foreign, label_maps, reading
 from shardsmith.rules.shapes import is_in_pixels
 from shardsmith.samples import Box, File, Task
-from shardsmith.sources import names
 from shardsmith.text import quoted
+from shardsmith.tfrecord import label_maps, reading
 
 PROBLEMS_KEPT = 100_000
 

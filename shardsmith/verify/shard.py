@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import xxhash
 
 from shardsmith import storage
-from shardsmith.records import framing
+from shardsmith.paths import Shard
 from shardsmith.samples import Status
+from shardsmith.tfrecord import framing
 from shardsmith.verify import records
 from shardsmith.verify.decoding import decoding_faults
 from shardsmith.verify.spec import Report, VerifySpec
 from shardsmith.verify.version import Sighting, manifest_rows
-from shardsmith.versions.paths import Shard
 
 _DECODE_ONE_IN = 50
 _COLUMNS = [

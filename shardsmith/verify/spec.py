@@ -7,7 +7,7 @@ from typing import Self
 import msgspec
 
 from shardsmith import storage
-from shardsmith.versions.paths import VersionFolder
+from shardsmith.paths import VersionFolder
 from shardsmith.versions.summary import Summary
 
 _PROBLEMS_KEPT = 50

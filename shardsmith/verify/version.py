@@ -6,9 +6,10 @@ from typing import Any
 
 from shardsmith import storage
 from shardsmith.errors import DamagedFileError, DataError, MissingFileError
-from shardsmith.records import label_maps, manifest, tfds
+from shardsmith.paths import SHARD_EXTENSION, Shard, shards_of
+from shardsmith.records import manifest, tfds
+from shardsmith.tfrecord import label_maps
 from shardsmith.verify.spec import Report, VerifySpec, save_report
-from shardsmith.versions.paths import SHARD_EXTENSION, Shard, shards_of
 
 _IDS_PER_BUCKET = 250_000
 
@@ -32,7 +33,7 @@ def manifest_rows(
 ) -> list[dict[str, Any]] | None:
     uri = spec.folder.table_part(table, part)
     try:
-        return manifest.read_part(spec.folder, table, part, columns)
+        return manifest.read_rows(spec.folder, table, part, columns)
     except (MissingFileError, DamagedFileError) as error:
         fault = "is missing" if isinstance(error, MissingFileError) else "is damaged"
         report.complain(uri.removeprefix(spec.folder.file("")), f"this part of the manifest {fault}")

@@ -6,10 +6,10 @@ from datetime import UTC, datetime
 from shardsmith import storage
 from shardsmith.config.values import Duration
 from shardsmith.errors import ShardsmithError, StorageError
+from shardsmith.paths import VersionFolder, catalog_file
 from shardsmith.samples import Task
 from shardsmith.versions import documents
 from shardsmith.versions.documents import Document, Stored
-from shardsmith.versions.paths import VersionFolder, catalog_file
 from shardsmith.versions.summary import Summary
 
 

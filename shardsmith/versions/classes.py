@@ -7,9 +7,9 @@ from typing import NamedTuple
 from shardsmith import storage
 from shardsmith.config.model import Labels
 from shardsmith.errors import ConfigError, DataError
-from shardsmith.records import label_maps
 from shardsmith.samples import Task
 from shardsmith.text import quoted
+from shardsmith.tfrecord import label_maps
 from shardsmith.versions.catalog import Catalog
 
 ClassIds = dict[str, int]

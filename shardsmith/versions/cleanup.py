@@ -10,17 +10,17 @@ from contextlib import suppress
 from datetime import datetime
 from typing import NamedTuple
 
-from shardsmith import storage
+from shardsmith import paths, storage
 from shardsmith.config.model import Retention, Runner
 from shardsmith.errors import DamagedFileError, MissingFileError
+from shardsmith.paths import VersionFolder
 from shardsmith.records import manifest
 from shardsmith.samples import Status
 from shardsmith.text import quoted, some
-from shardsmith.versions import paths
+from shardsmith.versions import tables
 from shardsmith.versions.catalog import Catalog, StoredRetention, read_catalog, update
 from shardsmith.versions.history import check_catalog_is_kept, unlisted_builds
 from shardsmith.versions.opening import read_summary, summary_if_any
-from shardsmith.versions.paths import VersionFolder
 from shardsmith.versions.summary import Summary
 
 
@@ -174,11 +174,11 @@ def _holds(folder: VersionFolder, sample: str) -> bool | None:
 
 def _lists(summary: Summary, sample: str) -> bool:
     """A sample that the config excludes is only named, and does not count."""
-    for part, rows in manifest.samples_by_part(summary, ["sample_id", "source_sha256", "status"]):
+    for part, rows in tables.samples_by_part(summary, ["sample_id", "source_sha256", "status"]):
         found = [row for row in rows if sample in (row["sample_id"], row["source_sha256"])]
         excluded = set()
         if any(row["status"] == Status.SKIPPED for row in found):
-            findings = manifest.read_part(summary.folder, "findings", part, ["sample_id", "rule"])
+            findings = manifest.read_rows(summary.folder, "findings", part, ["sample_id", "rule"])
             excluded = {row["sample_id"] for row in findings if row["rule"] == "excluded"}
         if any(row["sample_id"] not in excluded for row in found):
             return True

@@ -9,8 +9,9 @@ from contextlib import closing
 import xxhash
 
 from shardsmith.errors import StorageError
+from shardsmith.paths import VersionFolder
 from shardsmith.records import keys, manifest
-from shardsmith.versions.paths import VersionFolder
+from shardsmith.versions import tables
 from shardsmith.versions.summary import Change, Changes, Summary
 
 _SAMPLE_COLUMNS = ("sample_id", "status", "split", "sha256", "record_xxh3")
@@ -73,7 +74,7 @@ def _compared(database: sqlite3.Connection, old: Summary | None, new: Summary) -
 
 
 def _rows(summary: Summary) -> Iterator[tuple[str, ...]]:
-    for part, rows in manifest.samples_by_part(summary, _SAMPLE_COLUMNS):
+    for part, rows in tables.samples_by_part(summary, _SAMPLE_COLUMNS):
         yield from ((*row.values(), part) for row in rows)
 
 
@@ -82,7 +83,7 @@ def _describe_objects(database: sqlite3.Connection, table: str, folder: VersionF
     database.execute(f"CREATE TABLE {table}_changed AS SELECT id, {table}.part AS part {_CHANGED} ORDER BY 2")
     for part, found in itertools.groupby(database.execute(f"SELECT * FROM {table}_changed"), lambda row: row[1]):
         wanted = {sample_id for sample_id, _ in found}
-        rows = manifest.read_part(folder, "objects", part)
+        rows = manifest.read_rows(folder, "objects", part)
         kept = (row for row in rows if row["sample_id"] in wanted and not row["dropped"])
         for sample_id, group in itertools.groupby(kept, lambda row: row["sample_id"]):
             objects = list(group)

@@ -3,10 +3,9 @@
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from shardsmith import storage
+from shardsmith import paths, storage
 from shardsmith.errors import ConfigError, StorageError
 from shardsmith.text import quoted, some
-from shardsmith.versions import paths
 from shardsmith.versions.catalog import Catalog, Hold, Pin, read_catalog, update
 from shardsmith.versions.opening import check_listed, has_its_shards, is_root, root_and_version, summary_if_any
 from shardsmith.versions.summary import Summary

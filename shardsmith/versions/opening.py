@@ -1,11 +1,11 @@
 """From what a user types, `OUT` or `OUT@VERSION`, to a version's summary."""
 
-from shardsmith import storage
+from shardsmith import paths, storage
 from shardsmith.errors import ConfigError, DamagedFileError, MissingFileError
+from shardsmith.paths import VersionFolder
 from shardsmith.text import some
-from shardsmith.versions import documents, paths
+from shardsmith.versions import documents
 from shardsmith.versions.catalog import Catalog, read_catalog
-from shardsmith.versions.paths import VersionFolder
 from shardsmith.versions.summary import Summary
 
 

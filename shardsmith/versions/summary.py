@@ -4,9 +4,9 @@ from datetime import datetime
 from typing import Annotated, Any, Literal
 
 from shardsmith.config.values import about
+from shardsmith.paths import VersionFolder
 from shardsmith.samples import Status, Task
 from shardsmith.versions.documents import Document, Stored
-from shardsmith.versions.paths import VersionFolder
 
 
 class ClassCount(Stored):

@@ -61,8 +61,8 @@ def init(
     import shlex
 
     from shardsmith import storage
-    from shardsmith.build.starter import starter
     from shardsmith.config.load import Flags, load_config
+    from shardsmith.pipeline.starter import starter
 
     with reporting(verbose, as_json):
         uri = storage.resolve(file)
@@ -107,8 +107,8 @@ def check(
     import tempfile
 
     from beam_jobs.options import from_flags
-    from shardsmith.build import gates
     from shardsmith.config.load import Flags, load_config
+    from shardsmith.pipeline import gates
     from shardsmith_cli.building import check_and_show, failure_document
 
     with reporting(verbose, as_json, failure_document), tempfile.TemporaryDirectory() as nowhere:

@@ -45,8 +45,8 @@ def inspect(
 ) -> None:
     """Say what a file really is, and show records readably."""
     from shardsmith import storage
+    from shardsmith.health.identify import identify
     from shardsmith.samples import File
-    from shardsmith.sources.identify import identify
     from shardsmith.text import normal_path
     from shardsmith_cli.render import show_identity
 

@@ -42,10 +42,10 @@ def diff(
     verbose: Verbose = False,
 ) -> None:
     """Show the samples that differ from version A to B. B may be a refused build."""
+    from shardsmith.paths import VersionFolder
     from shardsmith.versions import history
     from shardsmith.versions.diff import changes_between, summed
     from shardsmith.versions.opening import read_summary
-    from shardsmith.versions.paths import VersionFolder
     from shardsmith_cli.render_history import show_changes
 
     with reporting(verbose, as_json):

@@ -43,7 +43,7 @@ def path(
     verbose: Verbose = False,
 ) -> None:
     """Print a version's folder, or the pattern of a split's shards."""
-    from shardsmith.loaders.reading import check_split
+    from shardsmith.loaders.epochs import check_split
     from shardsmith.versions.opening import open_version
 
     with reporting(verbose, as_json):

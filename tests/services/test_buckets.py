@@ -13,8 +13,8 @@ from harness import build, invoke, invoke_json, once_before, run, run_json, vali
 
 from flows import stages
 from shardsmith import storage
-from shardsmith.build import write
 from shardsmith.errors import MissingFileError, SourceChangedError
+from shardsmith.pipeline import write
 
 
 def is_listing(request):

@@ -1,0 +1,68 @@
+"""What a record says that another tool wrote: the Object Detection API's keys, SSD-Tensorflow's or a classifier's."""
+
+from typing import NamedTuple
+
+from shardsmith.records import keys
+from shardsmith.samples import Size, Task
+from shardsmith.text import normal_name, normal_path
+from shardsmith.tfrecord.reading import Values
+
+_CLASS_KEYS = {
+    Task.DETECTION: (
+        ("image/object/class/label", "image/object/bbox/label"),
+        ("image/object/class/text", "image/object/bbox/label_text"),
+    ),
+    Task.CLASSIFICATION: (("image/class/label", "label"), ("image/class/text",)),
+}
+
+
+class Contents(NamedTuple):
+    filename: str
+    size: Size | None
+    boxes: list[tuple[float, ...]]
+    ids: list[int | None]
+    texts: list[str]  # As many as there are ids: "" where the record has none.
+    fault: str
+
+
+def task_of(values: Values) -> Task | None:
+    """The task that a record is for, if it shows."""
+    if any(key in values for key in ("image/object/class/label", "image/object/class/text")):
+        return Task.DETECTION
+    # ImageNet's records have boxes too, for cropping.
+    if any(values.get(key) for names in _CLASS_KEYS[Task.CLASSIFICATION] for key in names):
+        return Task.CLASSIFICATION
+    return Task.DETECTION if keys.EDGES[0] in values else None
+
+
+def contents_of(values: Values, task: Task) -> Contents:
+    ids, texts = (next(filter(None, map(values.get, names)), []) for names in _CLASS_KEYS[task])
+    edges = [values.get(key, []) for key in keys.EDGES] if task is Task.DETECTION else []
+    count = max(map(len, (ids, texts, *edges)))
+    fault = ""
+    if any(len(edge) != count for edge in edges) or any(len(listed) not in (0, count) for listed in (ids, texts)):
+        lengths = ", ".join(str(len(listed)) for listed in (*edges, ids, texts))
+        fault = f"its lists of coordinates, class ids and class names differ in length: {lengths}"
+    elif any(isinstance(value, bytes) for listed in (ids, *edges) for value in listed) or any(
+        not isinstance(text, bytes) for text in texts
+    ):
+        fault = "its coordinates, class ids or class names are lists of the wrong type"
+    elif not all(number == number and abs(number) < 1 << 31 for number in ids):
+        fault = "a class id is not a class number"
+    names = [] if fault else [normal_name(text.decode(errors="replace")) for text in texts]
+    if any("\ufffd" in name for name in names):
+        fault = "a class name is not UTF-8"
+    name = first(values, "image/filename")
+    width, height = first(values, "image/width"), first(values, "image/height")
+    return Contents(
+        normal_path(name.decode(errors="surrogateescape").strip()) if isinstance(name, bytes) else "",
+        (width, height) if isinstance(width, int) and isinstance(height, int) else None,
+        [] if fault else list(zip(*edges, strict=True)),
+        [] if fault else [int(number) for number in ids] or [None] * count,
+        [] if fault else names or [""] * count,
+        fault,
+    )
+
+
+def first(values: Values, key: str) -> object:
+    return next(iter(values.get(key, ())), None)

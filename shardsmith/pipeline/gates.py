@@ -1,0 +1,66 @@
+"""Gates: limits on a whole dataset, beyond which a build is refused."""
+
+from collections.abc import Collection, Mapping
+
+from shardsmith.config.model import Config, Gates
+from shardsmith.errors import ConfigError
+from shardsmith.pipeline import measures
+from shardsmith.pipeline.spec import BuildSpec
+from shardsmith.pipeline.tally import Tally, Topic
+from shardsmith.text import counted, nearest
+from shardsmith.versions.summary import Gate, Summary
+
+NAMES = tuple(Gates.model_fields)
+
+
+def check_waivers(allow: Collection[str]) -> None:
+    for name in allow:
+        if name not in NAMES:
+            hint = f"Did you mean {guess}?" if (guess := nearest(name, NAMES)) else f"They are {', '.join(NAMES)}."
+            raise ConfigError(f"--allow {name}: there is no such gate. {hint}")
+
+
+def check_gates(
+    summary: Summary, tally: Tally, current: Summary | None, spec: BuildSpec, config: Config, waived: Collection[str]
+) -> list[Gate]:
+    readings = measures.of_this_build(tally)
+    if current:
+        readings |= measures.against(current, summary, config.labels, _declared(tally, spec))
+    gates = []
+    for name, limit in config.gates:
+        gate = Gate(name=name, passed=True, measured=0, limit=limit, message="Nothing to measure.")
+        if reading := readings.get(name):
+            passed = reading.measured <= limit
+            gate = gate.amended(measured=reading.measured, passed=passed, waived=not passed and name in waived)
+            advice = f" {reading.advice}; or raise gates.{name}, or waive it once with --allow {name}."
+            gate = gate.amended(message=f"{reading.fact}: {gate.figures}.{'' if passed or gate.waived else advice}")
+        gates.append(gate)
+    return gates
+
+
+def _declared(tally: Tally, spec: BuildSpec) -> set[str]:
+    """The classes that the config names, or a source's own file of classes. A table with no file was only learned."""
+    return {
+        *spec.policy.declared,
+        *spec.policy.rename.values(),
+        *(name for source in spec.sources.values() for table in source.layout.tables for name in table.names.values()),
+        *(name for (_, file, _, name), _ in tally.rows(Topic.DECLARED) if file),
+    }
+
+
+def refusal(summary: Summary, overrides: Mapping[str, str]) -> str | None:
+    """Why the data may not be published, if it may not. Only gates can be waived."""
+    reasons = [f"{gate.name}: {gate.message}" for gate in summary.gates if not gate.passed and not gate.waived]
+    for rule in summary.rules:
+        if overrides.get(rule.rule) == "fail":
+            first = f"{rule.examples[0].file}: {rule.examples[0].message}"
+            reasons.append(
+                f"{rule.rule} is set to `fail` in `rules`, and has {counted(rule.count, 'finding')}. {first}."
+            )
+    if not summary.splits:
+        rules = ", ".join(f"{count:,} {rule}" for rule, count in summary.findings.items()) or "none"
+        reasons.insert(0, f"No sample is fit to be written, so there is nothing to publish. Findings: {rules}.")
+    elif not summary.classes:
+        flags = " LabelMe's `flags` are not read as labels." * any(one.format == "labelme" for one in summary.sources)
+        reasons.insert(0, "No image has an object, so there are no classes." + flags)
+    return "\n".join(reasons) or None

@@ -1,0 +1,135 @@
+"""What each gate measures: shares of this build, and how it compares with the current version."""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+from shardsmith.config.model import Labels
+from shardsmith.names import is_evaluation
+from shardsmith.pipeline.tally import Tally, Topic
+from shardsmith.samples import Task
+from shardsmith.text import counted, quoted, some
+from shardsmith.versions.summary import Summary
+
+Objects = dict[str, Counter[str]]
+"""By class, and then by split."""
+
+
+class Reading(NamedTuple):
+    measured: float
+    fact: str
+    advice: str
+
+
+def of_this_build(tally: Tally) -> dict[str, Reading | None]:
+    """Each on the source or the split that fares worst."""
+    evaluation = {split: count for split, count in tally.by(Topic.CLAIMED).items() if is_evaluation(split)}
+    return {
+        "max_quarantined": _worst(
+            tally.by(Topic.QUARANTINED),
+            tally.by(Topic.LABELLED),
+            "labelled samples of source {} are quarantined",
+            "Mend them or name them in `exclude`",
+        ),
+        "max_far_outside": _worst(
+            tally.by(Topic.FAR_OUTSIDE),
+            tally.by(Topic.BOXES),
+            "boxes of source {} lose over a fifth of their area to clipping",
+            "Check that they are corners in pixels of these images",
+        ),
+        "max_leaked": _worst(
+            tally.by(Topic.LEAKED),
+            evaluation,
+            "samples of {} are also in another split",
+            "Take the copies out of one split",
+        ),
+    }
+
+
+def against(current: Summary, new: Summary, labels: Labels, declared: Collection[str]) -> dict[str, Reading | None]:
+    """What the config's `rename` and `ignore` do is meant, so the current version is seen as they would leave it."""
+    now = {one.name: Counter(one.objects) for one in new.classes if one.objects}
+    before, ignored = _as_configured(current, new, labels)
+    is_detection = new.task is Task.DETECTION
+    records = Counter(current.splits) - (Counter() if is_detection else ignored)
+    objects = _by_split(before) if is_detection else Counter()  # In classification they are the records.
+    return {
+        "max_shrink": _vanished(records, before, new, now)
+        or _worst(
+            records - Counter(new.splits),
+            records,
+            "records of {} are gone since the current version",
+            "Check that the source is whole, and that the findings do not explain it",
+        ),
+        "max_object_loss": _worst(
+            objects - _by_split(now),
+            objects,
+            "objects of {} are gone since the current version",
+            "Check that the annotations were exported whole",
+        ),
+        "max_new_classes": _new_classes(current, new, declared),
+        "max_class_drift": _drift(before, now),
+    }
+
+
+def _worst(parts: Counter[str], wholes: Mapping[str, int], fact: str, advice: str) -> Reading | None:
+    shares = {key: parts[key] / whole for key, whole in wholes.items() if whole}
+    if (key := max(shares, key=shares.__getitem__, default=None)) is None:
+        return None
+    return Reading(shares[key], f"{parts[key]:,} of {wholes[key]:,} {fact.format(key)}", advice)
+
+
+def _as_configured(current: Summary, new: Summary, labels: Labels) -> tuple[Objects, Counter[str]]:
+    """The current version's objects under this build's names, and those of the ignored classes by split."""
+    by_id = {one.id: one for one in new.classes}
+    rename = {old.lower(): target for old, target in labels.rename.items()}
+    ignore = {name.lower() for name in labels.ignore}
+    objects: Objects = {}
+    ignored: Counter[str] = Counter()
+    for old in (one for one in current.classes if one.objects):
+        same = by_id.get(old.id, old)  # A renamed class keeps its id. A merged one keeps its name, and is empty.
+        name = same.name if same.objects else rename.get(same.name.lower(), same.name)
+        is_ignored = not same.objects and not ignore.isdisjoint((name.lower(), same.name.lower()))
+        (ignored if is_ignored else objects.setdefault(name, Counter())).update(old.objects)
+    return objects, ignored
+
+
+def _by_split(objects: Objects) -> Counter[str]:
+    return sum(objects.values(), Counter())
+
+
+def _vanished(records: Counter[str], before: Objects, new: Summary, now: Objects) -> Reading | None:
+    if splits := [split for split in records if split not in new.splits]:
+        return Reading(1, f"No record is left in {some(splits)}", "Check that the split's list or folder is there")
+    if classes := [name for name in before if name not in now]:
+        advice = "If that is meant, say so in labels.rename or labels.ignore"
+        return Reading(1, f"No object is left of {some(map(quoted, classes))}", advice)
+    return None
+
+
+def _new_classes(current: Summary, new: Summary, declared: Collection[str]) -> Reading:
+    known, meant = {one.id for one in current.classes}, {name.lower() for name in declared}
+    found = [one for one in new.classes if one.id not in known and one.name.lower() not in meant and one.objects]
+    listed = some(f"{quoted(one.name)} ({counted(sum(one.objects.values()), 'object')})" for one in found)
+    fact = f"{listed or 'No class'} {'are' if found[1:] else 'is'} undeclared and new since the current version"
+    return Reading(len(found), fact, "Mend a typo in the source or with labels.rename, or declare it in labels.classes")
+
+
+def _drift(before: Objects, now: Objects) -> Reading | None:
+    """The Jensen-Shannon distance in bits, which runs from 0 to 1."""
+    if not before or not now:
+        return None
+    old, new = _shares(before), _shares(now)
+    pairs = {name: (old.get(name, 0), new.get(name, 0)) for name in sorted({*old, *new})}
+    divergence = sum(one * math.log2(2 * one / sum(pair)) for pair in pairs.values() for one in pair if one) / 2
+    name = max(pairs, key=lambda name: abs(pairs[name][0] - pairs[name][1]))
+    fact = f"The mix of classes has moved, most for {quoted(name)} ({pairs[name][0]:.1%} to {pairs[name][1]:.1%})"
+    distance = math.sqrt(min(max(divergence, 0), 1))
+    advice = "Check that no labels were swapped, and that no part of the source is missing"
+    return Reading(distance, fact if old != new else "The mix of classes is the same", advice)
+
+
+def _shares(objects: Objects) -> dict[str, float]:
+    total = _by_split(objects).total()
+    return {name: counts.total() / total for name, counts in objects.items()}

@@ -1,0 +1,121 @@
+"""Takes from the current version what has not changed: whole shards, and else the images in them.
+
+Nothing here can fail a build. What is missing, unreadable or damaged is made from the sources instead.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import xxhash
+
+from shardsmith import storage
+from shardsmith.errors import StorageError
+from shardsmith.paths import Shard, VersionFolder
+from shardsmith.records import manifest, order
+from shardsmith.records.example import StoredImage
+from shardsmith.records.manifest import Placement
+from shardsmith.samples import Pixels, Sample, Status
+from shardsmith.tfrecord import framing
+from shardsmith.tfrecord.reading import image_in, values_of
+
+_RUN_BYTES = 4 << 20
+
+
+@dataclass(frozen=True, slots=True)
+class Previous:
+    """A version that the same code wrote with the same seed, so that its repairs and its order are this build's."""
+
+    folder: VersionFolder
+    shards: Mapping[str, int]  # By split.
+
+
+class Run(NamedTuple):
+    """Samples that one read serves: neighbours in an earlier shard or, with no places, one sample from its source."""
+
+    samples: list[Sample]
+    places: list[Placement]
+
+
+def link_identical(
+    previous: Previous, shard: Shard, recipe: str, folder: VersionFolder
+) -> tuple[storage.Digest, dict[str, Placement]] | None:
+    """Puts the earlier shard of this name into `folder`, if it was made to the same recipe."""
+    if previous.shards.get(shard.split) != shard.parts:
+        return None
+    with suppress(StorageError):
+        for row in manifest.read_rows(previous.folder, "shards", shard.name):
+            found = storage.find(previous.folder.shard(shard)) if row["recipe"] == recipe else None
+            if found and found.size == row["bytes"]:
+                renamed = {"shard": folder.shard_name(shard)}
+                placements = {one["sample_id"]: _placement(one | renamed) for one in _written(previous, shard)}
+                storage.link(found.uri, folder.shard(shard))
+                return storage.Digest(row["bytes"], row["xxh3"]), placements
+    return None
+
+
+def runs(previous: Previous | None, shard: Shard, samples: Sequence[Sample]) -> Iterator[Run]:
+    """The samples in their order, grouped so that an earlier shard is read in sequence and in large blocks."""
+    places = _places(previous, shard, samples) if previous else {}
+    run = Run([], [])
+    for sample in samples:
+        place = places.get(sample.id)
+        if run.samples and not (place and run.places and _is_near(run.places[0], place)):
+            yield run
+            run = Run([], [])
+        run.samples.append(sample)
+        run.places.extend([place] if place else [])
+    yield run
+
+
+def stored_images(previous: Previous | None, run: Run) -> list[StoredImage | None]:
+    """The image of each sample of a run, where the earlier shard has it whole."""
+    if not previous or not run.places:
+        return [None]
+    start, last = run.places[0].offset, run.places[-1]
+    block = b""
+    with suppress(StorageError):
+        block = storage.read(previous.folder.file(last.shard), start, last.offset + last.length - start)
+    return [_image(block, start, place, sample) for sample, place in zip(run.samples, run.places, strict=True)]
+
+
+def _image(block: bytes, start: int, place: Placement, sample: Sample) -> StoredImage | None:
+    at = place.offset - start
+    content = image_in(values_of(block[at + framing.HEAD_BYTES : at + place.length - framing.TAIL_BYTES]) or {})
+    if sample.size is None or xxhash.xxh3_128_hexdigest(content) != place.xxh3:
+        return None
+    return StoredImage(content, place.format, *sample.size, place.sha256, place.xxh3)
+
+
+def _places(previous: Previous, shard: Shard, samples: Sequence[Sample]) -> dict[str, Placement]:
+    """Where the images are stored that this build has not had to open. A sample may have been in another split."""
+    wanted = {
+        one.id: (one.image.known.sha256, one.repair)
+        for one in samples
+        if one.image and not isinstance(one.image, Pixels) and one.image.known
+    }
+    places = {}
+    for split in sorted(previous.shards, key=lambda split: split != shard.split):
+        count = previous.shards[split]
+        for index in order.overlapping(shard.number, shard.parts, count):
+            if not wanted:
+                break
+            with suppress(StorageError):
+                for row in _written(previous, Shard(split, index, count)):
+                    if wanted.pop(row["sample_id"], None) == (row["source_sha256"], row["repair"]):
+                        places[row["sample_id"]] = _placement(row)
+    return places
+
+
+def _written(previous: Previous, shard: Shard) -> list[dict[str, Any]]:
+    rows = manifest.read_rows(previous.folder, "samples", shard.name)
+    return [row for row in rows if row["status"] == Status.WRITTEN]
+
+
+def _placement(row: Mapping[str, Any]) -> Placement:
+    return Placement(*(row[column] for column in Placement._fields))
+
+
+def _is_near(first: Placement, place: Placement) -> bool:
+    return place.shard == first.shard and place.offset + place.length - first.offset <= _RUN_BYTES

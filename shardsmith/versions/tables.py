@@ -1,0 +1,51 @@
+"""Reads a whole table of a version's manifest, and checks its number of rows against the summary."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from shardsmith import storage
+from shardsmith.errors import DamagedFileError
+from shardsmith.parquet import read_table
+from shardsmith.records.manifest import SCHEMAS, parts_of, read_rows
+from shardsmith.versions.summary import Summary
+
+
+def samples_by_part(summary: Summary, columns: Sequence[str]) -> Iterator[tuple[str, list[dict[str, Any]]]]:
+    """Streams all of a build's samples, in no order."""
+    count = 0
+    for part in parts_of(summary.folder, "samples"):
+        rows = read_rows(summary.folder, "samples", part, columns)
+        count += len(rows)
+        yield part, rows
+    _check_count(summary, "samples", count)
+
+
+def whole_table(summary: Summary, table: str) -> pa.Table:
+    folder = summary.folder
+    # Each part of the samples has its twin among the objects, even where all of those were dropped.
+    names = parts_of(folder, "samples" if table == "objects" else table)
+    files = [folder.table_part(table, part) for part in sorted(names)]
+    parts = storage.read_ahead(
+        lambda uri: read_table(uri, SCHEMAS[table].names), files, remote=not storage.is_local(folder.uri)
+    )
+    whole = pa.concat_tables([SCHEMAS[table].empty_table(), *parts])
+    dropped = sum(chunk.true_count for chunk in whole["dropped"].chunks) if table == "objects" else 0
+    _check_count(summary, table, len(whole) - dropped)
+    return whole
+
+
+def _check_count(summary: Summary, table: str, rows: int) -> None:
+    """A listing cannot show that a part is lost."""
+    counts = {
+        "samples": summary.samples.values(),
+        "objects": [count for one in summary.classes for count in one.objects.values()],
+        "findings": summary.findings.values(),
+        "shards": summary.shards.values(),
+    }
+    if rows != (expected := sum(counts[table])):
+        raise DamagedFileError(
+            f"{summary.folder.table(table)} holds {rows:,} {table}, and the summary counts {expected:,}. "
+            "Run `shardsmith validate` on the version."
+        )

@@ -1,0 +1,299 @@
+"""A build costs what has changed, and gives the bytes of a clean one."""
+
+import os
+import random
+import shutil
+import zipfile
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from drawing import SPOT, Folder, Voc, annotation, photo, saved, scene, thing
+from exporting import CLASSIFICATION, DETECTION, random_shots
+from harness import JobInThisProcess, build, judged, once_before, validate
+from msgspec.structs import replace
+
+from flows import stages
+from shardsmith.pipeline import baseline, spec, summarize
+from shardsmith.pipeline.tally import Topic
+from shardsmith.stores import disk
+
+SEEDS = range(int(os.environ.get("SHARDSMITH_EDIT_SEEDS", "1")))
+LABELS = ["fox", "owl", "elk"]
+SMALL_SHARDS = {"shard_size": "1kB"}
+
+
+@pytest.fixture
+def opened(voc, monkeypatch):
+    """The source files that are really opened, whatever a summary says."""
+    paths = set()
+
+    def noting(path, *arguments):
+        if path.startswith(f"{voc.root}/"):
+            paths.add(path.removeprefix(f"{voc.root}/"))
+        return open(path, *arguments)
+
+    monkeypatch.setattr(disk, "open", noting, raising=False)
+    return paths
+
+
+def filled(voc, count):
+    for number in range(count):
+        voc.add(f"n{number:04}")
+    return voc
+
+
+class Editor:
+    """Edits a dataset as people do. Each public method is one kind of edit."""
+
+    def __init__(self, root, rng):
+        self.voc, self.elsewhere, self.rng, self.count = Voc(root / "raw"), Folder(root / "elsewhere"), rng, 0
+        self.splits = {}
+        self.settings = {"labels": {"classes": LABELS}, "output": dict(SMALL_SHARDS)}
+        for _ in range(124):
+            self._new()
+        self.voc.add("turned", image=saved(scene("turned"), orientation=3))
+        self.voc.add("webp", image=saved(scene("webp"), "WEBP"), extension="webp")
+        self.voc.add("linked", image=None)
+        (self.voc.root / "JPEGImages/linked.jpg").symlink_to(self.elsewhere.put("target.jpg", photo("target")))
+        self._list()
+
+    def add(self):
+        for _ in range(self.rng.randint(1, 40)):
+            self._new()
+        self._list()
+
+    def delete(self):
+        for stem in self.rng.sample(sorted(self.splits), self.rng.randint(1, 12)):
+            for path in (f"JPEGImages/{stem}.jpg", f"Annotations/{stem}.xml"):
+                (self.voc.root / path).unlink()
+            del self.splits[stem]
+        self._list()
+
+    def relabel(self):
+        box = (self.rng.randint(0, 7), *SPOT[1:])
+        self.voc.add(self._any(), [thing(self.rng.choice(LABELS), box, "<difficult>1</difficult>")], image=None)
+
+    def replace_an_image(self):
+        self.voc.add(self._any(), image=photo(str(self.rng.random())), xml=None)
+
+    def break_an_image(self):
+        self.voc.add(self._any(), image=photo("cut")[:900], xml=None)
+
+    def move_a_split(self):
+        stem = self._any()
+        self.splits[stem] = "train" if self.splits[stem] == "val" else "val"
+        self._list()
+
+    def keep_size_and_mtime(self):
+        file = self.voc.root / f"Annotations/{self._any()}.xml"
+        before, text = file.stat(), file.read_text()
+        file.write_text(text.replace("<ymax>36", "<ymax>37") if "<ymax>36" in text else text.replace(">37", ">36"))
+        os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+        assert (file.stat().st_size, file.stat().st_mtime_ns) == (before.st_size, before.st_mtime_ns)
+
+    def edit_behind_a_link(self):
+        self.elsewhere.put("target.jpg", photo(str(self.rng.random())))
+
+    def change_a_repair(self):
+        is_stored = self.settings.get("source", {}).get("exif_frame") == "stored"
+        self.settings["source"] = {"exif_frame": "displayed" if is_stored else "stored"}
+
+    def change_a_setting(self):
+        output, labels = self.settings["output"], self.settings["labels"]
+        self.rng.choice(
+            [
+                lambda: output.update(seed=output.get("seed", 0) + 1),
+                lambda: output.update(shard_size="1kB" if output["shard_size"] == "1MB" else "1MB"),
+                lambda: labels.update(ignore=[] if labels.get("ignore") else ["elk"]),
+                lambda: self.settings.update(exclude=[f"main/JPEGImages/{self._any()}.jpg"]),
+            ]
+        )()
+
+    def _new(self):
+        self.count += 1
+        self.voc.add(f"n{self.count}", [thing(self.rng.choice(LABELS))])
+        self.splits[f"n{self.count}"] = "val" if self.count % 9 == 0 else "train"
+
+    def _any(self):
+        return self.rng.choice(sorted(self.splits))
+
+    def _list(self):
+        for split, more in (("train", ["turned", "linked"]), ("val", ["webp"])):
+            self.voc.split(split, *(stem for stem in self.splits if self.splits[stem] == split), *more)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_incremental_build_equals_clean_build(tmp_path, seed):
+    rng = random.Random(seed)
+    editor, edits = Editor(tmp_path, rng), [name for name in vars(Editor) if not name.startswith("_")]
+    before, reused = build(editor.voc.root, **editor.settings), 0
+    for night, edit in enumerate(rng.sample(edits, len(edits))):
+        getattr(editor, edit)()
+        built = build(editor.voc.root, **editor.settings)
+        assert built.files == build(editor.voc.root, tmp_path / f"clean{night}", **editor.settings).files, edit
+        assert built.files != before.files, edit
+        before, reused = built, reused + built.summary["work"]["shards_reused"]
+    assert reused
+
+
+@pytest.mark.parametrize("name", DETECTION | CLASSIFICATION)
+def test_every_format_reads_the_same_from_the_cache(tmp_path, name):
+    def verdicts(found):
+        bare = [replace(one, image=None, embedded=None) for one in found.samples]
+        return sorted(bare, key=lambda one: one.id), found.findings, found.class_ids
+
+    raw, shots = Folder(tmp_path / "raw"), random_shots(name, 0)
+    for night in range(1, 6):
+        export = tmp_path / f"export{night}"
+        (DETECTION | CLASSIFICATION)[name](Folder(export), shots)
+        # Only the files that differ are touched, as by rsync.
+        wanted = {file.relative_to(export): file.read_bytes() for file in export.rglob("*") if file.is_file()}
+        for file in [file for file in raw.root.rglob("*") if file.is_file()]:
+            if wanted.get(file.relative_to(raw.root)) != file.read_bytes():
+                file.unlink()
+        for path in (path for path in wanted if not (raw.root / path).exists()):
+            raw.put(path, wanted[path])
+        assert verdicts(judged(raw.root)) == verdicts(judged(raw.root, out=tmp_path / f"clean{night}"))
+        assert judged(raw.root).tally.total(Topic.OPENED) == 0
+        other = random_shots(name, night)[0]
+        shots = [shots[0]._replace(size=other.size, objects=other.objects), *shots[1:]]
+
+
+def test_one_edit_and_ten_new_samples_among_a_thousand_open_about_21_files(voc, opened):
+    first = build(filled(voc, 1000).root, output=SMALL_SHARDS)
+    assert first.summary["work"] == {"source_files_opened": 2000, "shards_written": 16, "shards_reused": 0}
+    voc.add("n0500", [thing(box=(1, 2, 30, 40))], image=None)
+    new = [f"new{number}" for number in range(10)]
+    for stem in new:
+        voc.add(stem)
+    opened.clear()
+    built = build(voc.root, output=SMALL_SHARDS)
+    edited = {"Annotations/n0500.xml", *(f"Annotations/{x}.xml" for x in new), *(f"JPEGImages/{x}.jpg" for x in new)}
+    assert edited <= opened
+    assert built.summary["work"]["source_files_opened"] == len(opened) <= 22  # Detection looks at one more.
+    same = [name for name in built.shards if built.shards[name] == first.shards[name]]
+    assert built.summary["work"]["shards_reused"] == len(same) == 16 - built.summary["work"]["shards_written"] > 0
+    assert all((built.folder / name).samefile(first.folder / name) for name in same)
+    assert {key: built.summary["changes"][key] for key in ("added", "changed")} == {"added": 10, "changed": 1}
+
+
+def test_unchanged_night_starts_no_job_and_opens_no_file(voc, out, opened, monkeypatch):
+    classes = Folder(out.parent).put("classes.txt", "fox\n")
+    first = build(voc.add("a").add("b").root, labels={"classes": str(classes)})
+    opened.clear()
+    shutil.rmtree(out / "cache")
+    classes.write_text("fox\r\n")
+    idle = {"gates": {"max_shrink": 0}, "runner": {"timeout": "1h"}, "schedule": {"cron": "0 2 * * *"}}
+    with monkeypatch.context() as patch:
+        patch.setattr(JobInThisProcess, "__init__", None)
+        night = build(voc.root, labels={"classes": str(classes)}, **idle)
+    assert (night.status, night.version, night.summary["splits"]) == ("unchanged", first.version, {"train": 2})
+    assert (night.summary["work"]["source_files_opened"], opened) == (0, set())
+    assert list((out / "versions").iterdir()) == [first.folder]
+
+    classes.write_text("fox\nowl\n")
+    assert build(voc.root, labels={"classes": str(classes)}).classes == {"fox": 1, "owl": 2}
+    full = build(voc.root, labels={"classes": str(classes)}, full=True)
+    assert full.summary["work"] == {"source_files_opened": 4, "shards_written": 1, "shards_reused": 0}
+
+
+def test_new_code_trusts_nothing_of_the_old_and_sweeps_its_cache(voc, out, monkeypatch):
+    build(voc.add("a").root)
+    [old] = (out / "cache/results").iterdir()
+    for module in (baseline, spec, summarize):
+        monkeypatch.setattr(module, "code_digest", lambda: "another")
+    assert build(voc.root).summary["work"] == {"source_files_opened": 2, "shards_written": 1, "shards_reused": 0}
+    assert not old.exists()
+
+
+def test_cache_is_found_again_when_the_source_outgrows_its_parts(voc, out):
+    judged(filled(voc, 240).root)
+    for number in range(20):
+        voc.add(f"more{number}")
+    assert judged(voc.root).tally.total(Topic.OPENED) <= 40
+    assert sorted(folder.name[-2:] for folder in (out / "cache/results").iterdir()) == ["-1", "-2"]
+
+
+def test_link_turned_to_a_file_of_the_same_size_and_times_is_seen(voc, monkeypatch):
+    monkeypatch.setattr(disk, "_stamp", lambda status: f"{status.st_size}-")  # As if written in one tick.
+    link = voc.add("a", xml=None).add("b").root / "Annotations/a.xml"
+    for label in ("fox", "owl"):
+        target = voc.put(f"../{label}.xml", annotation("a.jpg", [thing(label)]))
+        link.unlink(missing_ok=True)
+        link.symlink_to(target)
+        assert judged(voc.root).objects["JPEGImages/a.jpg"] == [(label, SPOT)]
+
+
+def test_edit_after_the_listing_is_not_cached_under_the_old_fingerprint(voc, monkeypatch):
+    voc.add("a").add("b")
+    once_before(monkeypatch, stages, "run_build_job", lambda: voc.add("a", [thing("owl")], image=None))
+    assert build(voc.root).records["JPEGImages/a.jpg"]["image/object/class/text"] == [b"owl"]
+    assert build(voc.root).status == "unchanged"
+
+
+def swap_results(file):
+    table = pq.read_table(file)
+    results = table["result"].to_pylist()
+    pq.write_table(table.set_column(1, "result", pa.array(results[1:] + results[:1], pa.large_binary())), file)
+
+
+def flip_a_byte(file):
+    content = bytearray(file.read_bytes())
+    content[200] ^= 0x20
+    file.write_bytes(content)
+
+
+DAMAGE = {
+    "emptied": lambda file: file.write_bytes(b""),
+    "cut": lambda file: file.write_bytes(file.read_bytes()[:-9]),
+    "flipped": flip_a_byte,
+    "swapped": swap_results,
+    "other table": lambda file: pq.write_table(pa.table({"key": [1], "result": [None], "xxh3": [[]]}), file),
+    "folder": lambda file: (file.unlink(), file.mkdir()),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_damaged_cache_changes_no_result(voc, out, damage):
+    for number in range(9):
+        voc.add(f"n{number}", [thing(box=(number, 1, 50, 50))])
+    clean = judged(voc.root)
+    files = list((out / "cache/results").rglob("*.parquet"))
+    assert len(files) == 2
+    for file in files:
+        DAMAGE[damage](file)
+    again = judged(voc.root)
+    assert (again.samples, again.tally.total(Topic.OPENED)) == (clean.samples, clean.tally.total(Topic.OPENED))
+
+
+def test_archive_packed_again_costs_its_edits_and_a_damaged_copy_changes_nothing(voc, out, tmp_path):
+    def packed():
+        with zipfile.ZipFile(tmp_path / "raw.zip", "w") as archive:
+            for file in sorted(voc.root.rglob("*.*")):
+                archive.write(file, file.relative_to(voc.root))
+        return tmp_path / "raw.zip"
+
+    filled(voc, 30)
+    build(packed())
+    voc.add("first")
+    built = build(packed())
+    assert built.summary["work"]["source_files_opened"] <= 3
+    [pack] = (out / "cache/archives").glob("*/pack")
+    pack.write_bytes(bytes(pack.stat().st_size))
+    assert build(tmp_path / "raw.zip").status == "unchanged"
+    assert build(tmp_path / "raw.zip", output={"seed": 1}).records == built.records
+
+
+@pytest.mark.parametrize("damage", ["flipped", "cut", "lost", "no manifest"])
+def test_damaged_current_version_is_replaced_by_a_sound_one(voc, out, tmp_path, damage):
+    first = build(filled(voc, 70).root, output=SMALL_SHARDS)
+    for shard in first.folder.glob("*.tfrecord"):
+        DAMAGE.get(damage, os.unlink)(shard)
+    if damage == "no manifest":
+        shutil.rmtree(first.folder / "manifest")
+    if damage == "flipped":  # Only reading shows it, and a night with no edit reads nothing.
+        voc.add("new")
+    built = build(voc.root, output=SMALL_SHARDS)
+    assert (built.status, validate(out).problems) == ("published", [])
+    assert built.files == build(voc.root, tmp_path / "clean", output=SMALL_SHARDS).files

@@ -1,0 +1,91 @@
+"""Public datasets, from `shared/data` beside the checkout. Their photographs may not be copied into it."""
+
+import io
+import random
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+from drawing import saved
+from harness import build, judged
+from PIL import Image
+from pycocotools.coco import COCO
+
+import shardsmith
+from shardsmith.config.model import Limits
+from shardsmith.images.inspect import probe
+from shardsmith.rules.near_duplicates import BANDS, Look, alike
+
+DATA = Path(__file__).parents[3] / "shared/data"
+
+pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason="there is no shared/data folder beside the checkout")
+
+
+@pytest.mark.parametrize(
+    ("folder", "source", "splits", "objects"),
+    [
+        ("bccd/BCCD", {}, {"train": 205, "val": 87, "test": 72}, 4886),
+        ("raccoon", {}, {"train": 200}, 217),
+        ("raccoon", {"format": "csv"}, {"train": 160, "test": 40}, 217),
+        ("raccoon/data/test.record", {}, {"test": 40}, 44),
+        ("labelme_fruit", {}, {"train": 5}, 52),
+        ("oracle_mnist", {}, {"test": 3000}, 3000),
+    ],
+)
+def test_counts_are_the_published_ones(tmp_path, folder, source, splits, objects):
+    found = judged(DATA / folder, out=tmp_path, source=source)
+    assert Counter(sample.split for sample in found.samples if sample.status == "written") == splits
+    assert sum(len(sample.kept_objects) for sample in found.samples) == objects
+
+
+def test_one_dataset_in_nine_forms_gives_the_same_boxes(tmp_path):
+    root = DATA / "voc100_multiformat"
+
+    def objects(copy):
+        found = judged(root, out=tmp_path, source={"annotations": [str(copy)], "images": str(root / "images")})
+        return {Path(name).name: sorted(listed) for name, listed in found.objects.items()}
+
+    wanted = objects(root / "gts/pascalvoc_format")
+    assert sum(map(len, wanted.values())) == 273
+    for copy in (root / "gts").iterdir():
+        found = objects(copy)
+        assert len(found) == (10 if "labelme" in copy.name else 100)
+        for name, listed in found.items():
+            rounded = sorted((label, tuple(map(round, box))) for label, box in listed)
+            assert rounded == wanted[name], copy.name
+
+
+def test_masks_equal_what_pycocotools_decodes(tmp_path):
+    built = build(DATA / "tiny_coco", tmp_path, force=False, output={"masks": True})
+    assert (built.summary["splits"], built.summary["findings"], built.classes["toothbrush"]) == (
+        {"train": 50, "val": 50},
+        {},
+        90,
+    )
+    for split in ("train", "val"):
+        truth = COCO(DATA / f"tiny_coco/annotations/instances_{split}2017.json")
+        for number, image in truth.imgs.items():
+            stored = built.records[f"{split}2017/{image['file_name']}"]["image/object/mask"]
+            for png, annotation in zip(stored, truth.imgToAnns[number], strict=True):
+                assert np.array_equal(Image.open(io.BytesIO(png)), truth.annToMask(annotation))
+
+
+def test_resized_copies_of_photographs_are_found():
+    rng, found = random.Random(0), 0
+    for file in sorted((DATA / "voc100_multiformat/images").glob("*.jpg")):
+        image, scale = Image.open(file), rng.uniform(0.3, 0.9)
+        copy = saved(image.resize([max(64, round(side * scale)) for side in image.size]), quality=rng.randint(50, 90))
+        pair = [
+            Look("", split, split, probe(one, Limits()).look, split)
+            for split, one in (("a", file.read_bytes()), ("b", copy))
+        ]
+        found += any(list(alike(pair, band)) for band in range(BANDS))
+    assert found >= 95
+
+
+def test_last_batch_of_bccd_is_kept_dropped_or_padded(tmp_path):
+    dataset = shardsmith.open(build(DATA / "bccd/BCCD", tmp_path).folder)
+    for remainder, sizes, valid in (("keep", [32, 32, 23], 87), ("drop", [32, 32], 64), ("pad", [32] * 3, 87)):
+        flags = [batch["valid"].numpy() for batch in dataset.tf_dataset("val", 32, remainder=remainder)]
+        assert (list(map(len, flags)), sum(map(sum, flags))) == (sizes, valid)

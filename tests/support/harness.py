@@ -1,0 +1,280 @@
+"""Runs builds, and reads what they stored as a user would."""
+
+import importlib
+import json
+import os
+import subprocess
+import sys
+import time
+import traceback
+from collections import defaultdict
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+from unittest import mock
+
+import psutil
+import pyarrow.parquet as pq
+import tensorflow as tf
+from apache_beam.transforms import core as beam_core
+from msgspec.structs import astuple
+from typer.testing import CliRunner
+
+from beam_jobs import direct
+from beam_jobs.failures import error_in
+from beam_jobs.launch import Job
+from beam_jobs.request import Request
+from flows import attempt, sequence, stages
+from shardsmith.config.model import Config
+from shardsmith.pipeline import read
+from shardsmith.pipeline.spec import check_config, list_sources, prepare
+from shardsmith.pipeline.tally import Tally
+from shardsmith.rules import pairing
+from shardsmith.samples import Finding
+from shardsmith.versions.catalog import read_catalog
+from shardsmith.versions.opening import open_version
+from shardsmith_cli.main import app
+
+COMMAND = str(Path(sys.executable).with_name("shardsmith"))
+
+_signature_of, _signatures = beam_core.get_function_args_defaults, {}
+
+
+def _remembered_signature(function):
+    """Beam inspects each method of a DoFn anew for every step, which is a third of a small build's time."""
+    if (key := getattr(function, "__func__", None)) is None:
+        return _signature_of(function)
+    if key not in _signatures:
+        _signatures[key] = _signature_of(function)
+    return _signatures[key]
+
+
+beam_core.get_function_args_defaults = _remembered_signature
+
+
+class JobInThisProcess(Job):
+    """Runs the real Beam graph, but spares each test the seconds that a new process takes to import TensorFlow."""
+
+    def __enter__(self):
+        return self
+
+    def run(self, spec, workers, on_progress):
+        graph = importlib.import_module(f"beam_jobs.{self.name}").graph
+        try:
+            direct.run(lambda pipeline: graph(pipeline, spec), Request(self.name, self._order, spec, 1))
+        except Exception as error:
+            raise error_in(traceback.format_exc(), self.name) from error
+
+
+def config_for(path, out=None, source=None, **settings):
+    sources = [{"path": str(path), **(source or {})}]
+    return Config.model_validate({"sources": sources, "out": str(out or Path(path).with_name("out")), **settings})
+
+
+def build(path, out=None, *, force=True, allow=(), full=False, **settings):
+    """Builds, verifies and publishes. Gates are waived unless a test is about them."""
+    with mock.patch.object(attempt, "Job", JobInThisProcess):
+        try:
+            summary = sequence.run_build(config_for(path, out, **settings), allow, force, full)
+        except sequence.NotPublishedError as error:
+            summary = error.summary
+    return Built(summary.model_dump(mode="json"))
+
+
+def validate(out, deep=False):
+    with mock.patch.object(stages, "Job", JobInThisProcess):
+        return stages.validate(open_version(str(out)), deep=deep)
+
+
+def run(*arguments, **options):
+    return subprocess.run([COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options)
+
+
+def run_json(*arguments, **options):
+    result = run(*arguments[:1], "--json", *arguments[1:], **options)
+    return result, json.loads(result.stdout)
+
+
+def invoke(*arguments):
+    """Runs a light command in this process. Returns its exit code, and what it printed."""
+    result = _invoked(*arguments)
+    return result.exit_code, result.output
+
+
+def invoke_json(*arguments):
+    return json.loads(_invoked(*arguments, "--json").stdout)
+
+
+def _invoked(*arguments):
+    with mock.patch.dict(os.environ):  # The command quietens Prefect through it, which later tests must not inherit.
+        return CliRunner().invoke(app, list(map(str, arguments)))
+
+
+def current(out):
+    return json.loads((out / "catalog.json").read_text())["current"]
+
+
+def once_before(monkeypatch, module, name, action):
+    original = getattr(module, name)
+
+    def patched(*arguments):
+        monkeypatch.setattr(module, name, original)
+        action()
+        return original(*arguments)
+
+    monkeypatch.setattr(module, name, patched)
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    return found
+
+
+def processes_with(variable, value):
+    """The living processes that have inherited a variable, whoever their parent now is."""
+    return [one for one in psutil.process_iter(["environ"]) if (one.info["environ"] or {}).get(variable) == value]
+
+
+def values_of(payload):
+    features = tf.train.Example.FromString(payload).features.feature
+    return {key: list(getattr(one, one.WhichOneof("kind")).value) for key, one in features.items()}
+
+
+def pixels_of(record):
+    return tf.io.decode_image(record["image/encoded"][0], channels=3).numpy()
+
+
+def boxes_of(record):
+    """Each object's class and box, in pixels."""
+    width, height = record["image/width"][0], record["image/height"][0]
+    edges = [record[f"image/object/bbox/{edge}"] for edge in ("xmin", "ymin", "xmax", "ymax")]
+    return [
+        (text.decode(), tuple(round(value * side, 3) for value, side in zip(box, (width, height) * 2, strict=True)))
+        for text, *box in zip(record["image/object/class/text"], *edges, strict=True)
+    ]
+
+
+class Built:
+    def __init__(self, summary):
+        self.summary = summary
+        self.status, self.error = summary["status"], summary["error"]
+
+    @property
+    def folder(self):
+        assert self.summary["path"], self.error
+        return Path(self.summary["path"])
+
+    @property
+    def classes(self):
+        return {one["name"]: one["id"] for one in self.summary["classes"]}
+
+    @property
+    def shards(self):
+        assert self.status == "published", self.error
+        return {file.name: file.read_bytes() for file in sorted(self.folder.glob("*.tfrecord"))}
+
+    @property
+    def version(self):
+        return self.summary["version"]
+
+    @property
+    def files(self):
+        """All that a version stores but its summary and its report, which have the time."""
+        assert self.status in ("published", "unchanged"), self.error
+        stored = (file for file in self.folder.rglob("*") if file.is_file() and file.stem not in ("summary", "report"))
+        return {str(file.relative_to(self.folder)): file.read_bytes() for file in stored}
+
+    def gate(self, name):
+        return next(gate for gate in self.summary["gates"] if gate["name"] == name)
+
+    @cached_property
+    def all_records(self):
+        """In the order of the shards, each with its split under `split`."""
+        return [
+            values_of(payload) | {"split": shard.split("-")[0]}
+            for shard in self.shards
+            for payload in tf.data.TFRecordDataset(str(self.folder / shard)).as_numpy_iterator()
+        ]
+
+    @cached_property
+    def records(self):
+        return {record["image/filename"][0].decode(): record for record in self.all_records}
+
+    def table(self, name):
+        return pq.read_table(self.folder / "manifest" / name).to_pylist()
+
+    @cached_property
+    def outcomes(self):
+        """By file name: the status, and then the rules that were broken."""
+        findings = self.table("findings")
+        return {
+            row["filename"]: (row["status"], *sorted(f["rule"] for f in findings if f["sample_id"] == row["sample_id"]))
+            for row in self.table("samples")
+        }
+
+    def message(self, filename):
+        return " | ".join(row["message"] for row in self.table("findings") if row["sample_id"] == f"main/{filename}")
+
+
+def judged(path, **settings):
+    """Runs the core's steps up to each sample's verdict, with plain loops in place of Beam. It takes milliseconds."""
+    config = config_for(path, **settings)
+    check_config(config)
+    spec = prepare(config, list_sources(config, config.out, "test"), read_catalog(config.out), config.out, "test")
+    tally, whole, halves, loose, findings = Tally(), [], defaultdict(list), defaultdict(list), []
+    pages = (page for source in spec.sources for page in read.pages(source, spec))
+    by_place = defaultdict(list)
+    for place, file in (found for page in pages for found in read.by_place(page, spec)):
+        by_place[place].append(file)
+    for place, files in by_place.items():
+        for entry in read.read_files(place, files, spec, tally):
+            if isinstance(entry, Finding):
+                findings.append(entry)
+            else:
+                halves[pairing.name_key(entry)].append(entry)
+    for item in (item for group in halves.values() for item in pairing.pair_by_path(group)):
+        loose[item.key].append(item.item) if isinstance(item, pairing.Loose) else whole.append(item)
+    whole += [sample for group in loose.values() for sample in pairing.pair_by_name(group)]
+    classes = read.settle_classes(tally, spec)
+    samples, examined = read.examine_batch(whole, spec, classes.words)
+    facts = defaultdict(list)
+    for place, entry in read.inspected(samples, spec):
+        facts[place].append(entry)
+    for group in facts.items():
+        read.remember(group, spec)
+    layout = spec.sources["main"].layout
+    return Judged(samples, [*layout.findings, *findings], layout, classes.ids, tally.absorb(examined))
+
+
+class Judged(NamedTuple):
+    samples: list
+    findings: list
+    layout: object
+    class_ids: dict
+    tally: Tally
+
+    @property
+    def outcomes(self):
+        return {one.stored_filename: (one.status, *sorted(f.rule for f in one.findings)) for one in self.samples}
+
+    @property
+    def objects(self):
+        """By file name, for the written samples: each object's class and, if it has one, its box."""
+        return {
+            one.stored_filename: [
+                (item.label, tuple(round(edge, 3) for edge in astuple(item.box))) if item.box else item.label
+                for item in one.kept_objects
+            ]
+            for one in self.samples
+            if one.status == "written"
+        }
+
+    @property
+    def splits(self):
+        return {one.stored_filename: one.split for one in self.samples if one.status == "written"}
+
+    def message(self, filename):
+        return " | ".join(f.message for one in self.samples if one.stored_filename == filename for f in one.findings)
