@@ -29,8 +29,8 @@ def unpacked(parcel: bytes) -> list[Any]:
 
 
 @dataclass(frozen=True, slots=True)
-class Values:
-    """What has arrived under one key. It is unpacked as it is read."""
+class Group:
+    """The values that have arrived under one key. They are unpacked as they are read."""
 
     parcels: list[bytes]
 
@@ -39,7 +39,7 @@ class Values:
             yield from unpacked(parcel)
 
     def by_key(self) -> dict[str, list[Any]]:
-        """For a bucket of `bucketed`."""
+        """Sorts the values of a bucket from `bucketed` by their own keys."""
         groups = defaultdict(list)
         for key, value in self:
             groups[key].append(value)
@@ -48,15 +48,13 @@ class Values:
 
 @beam.ptransform_fn  # type: ignore[untyped-decorator]
 def grouped(pairs: beam.PCollection) -> beam.PCollection:
-    """As GroupByKey, for keys that have many values each. Gives each key with its `Values`."""
-    return (
-        pairs | beam.ParDo(_Pack()) | beam.GroupByKey() | beam.MapTuple(lambda key, found: (key, Values(list(found))))
-    )
+    """A GroupByKey for keys that have many values each. Gives each key with its `Group`."""
+    return pairs | beam.ParDo(_Pack()) | beam.GroupByKey() | beam.MapTuple(lambda key, found: (key, Group(list(found))))
 
 
 @beam.ptransform_fn  # type: ignore[untyped-decorator]
 def bucketed(pairs: beam.PCollection, buckets: int) -> beam.PCollection:
-    """For text keys that have a few values each. Gives the `Values` of each bucket, which hold all of its keys'."""
+    """For text keys that have a few values each: hashes the keys into buckets, and gives each bucket's `Group`."""
     return pairs | beam.Map(_with_bucket, buckets) | grouped() | beam.Values()
 
 

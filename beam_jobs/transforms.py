@@ -1,20 +1,32 @@
 """Small pieces of Beam that both jobs use."""
 
 import gc
+from typing import TYPE_CHECKING
 
 import apache_beam as beam
 
-# The core's annotations are for mypy. Beam would take them for coders, and cannot follow their unions.
+if TYPE_CHECKING:  # The verify job has no use for the readers and the rules that it loads.
+    from shardsmith.pipeline.spec import BuildSpec
+
+# Beam would choose coders from the core's type annotations, and it cannot follow their unions.
 beam.typehints.disable_type_annotations()
 
-# A job makes millions of small objects and no cycles, and each full collection would also walk all of Beam's modules.
+# A job makes millions of small objects and no cycles. Each full collection would also walk all of Beam's modules.
 gc.freeze()
 gc.set_threshold(50_000)
 
 tagged = beam.pvalue.TaggedOutput
 
 
+class Step(beam.PTransform):  # type: ignore[misc]
+    """A step of the build job. Beam's graph shows it under the name of its class."""
+
+    def __init__(self, spec: "BuildSpec") -> None:
+        super().__init__()
+        self.spec = spec
+
+
 @beam.ptransform_fn  # type: ignore[untyped-decorator]
 def spread(items: beam.PCollection) -> beam.PCollection:
-    """Shares distinct items out. With Reshuffle's random keys, redoing lost work could drop or repeat one."""
+    """Spreads distinct items over the workers. With Reshuffle's random keys, a retry could drop or repeat one."""
     return items | beam.Map(lambda item: (repr(item), item)) | beam.GroupByKey() | beam.FlatMap(lambda group: group[1])

@@ -9,7 +9,7 @@ from beam_jobs import progress
 from beam_jobs.transforms import spread, tagged
 from shardsmith.paths import Shard
 from shardsmith.verify import shard, version
-from shardsmith.verify.spec import VerifySpec, merged
+from shardsmith.verify.spec import Report, VerifySpec
 
 
 def graph(pipeline: beam.Pipeline, spec: VerifySpec) -> None:
@@ -28,7 +28,7 @@ def graph(pipeline: beam.Pipeline, spec: VerifySpec) -> None:
         | "CountManifest" >> beam.Map(version.count_manifest, spec)
     )
     reports = [shards.reports, repeats, accounts] | "Reports" >> beam.Flatten()
-    reports | "Total" >> beam.CombineGlobally(merged) | "Conclude" >> beam.Map(version.conclude, spec)
+    reports | "Total" >> beam.CombineGlobally(Report.merged) | "Conclude" >> beam.Map(version.conclude, spec)
 
 
 def _check(item: Shard, spec: VerifySpec) -> Iterator[Any]:

@@ -99,7 +99,7 @@ class Attempt:
             self.summary = summarize.with_result(self.summary, spec, result)
             built = self.summary.amended(version=self.version, path=self.folder.uri)
             self.summary = built.amended(
-                gates=track(gates.check_gates)(built, result.tally, current, spec, config, self.waived),
+                gates=track(gates.check_gates)(built, result, current, spec, config, self.waived),
                 changes=current and track(stages.compare_versions)(current, built),
             )
             if reason := gates.refusal(self.summary, config.rules):

@@ -35,7 +35,7 @@ def run_check(config: Config, waived: Collection[str]) -> Iterator[tuple[Summary
         summary = summarize.with_sources(summarize.begun(config, started), spec, catalog, current)
         summary = summarize.with_result(summary, spec, result)
         summary = summary.amended(
-            status="passed", gates=gates.check_gates(summary, result.tally, current, spec, config, waived)
+            status="passed", gates=gates.check_gates(summary, result, current, spec, config, waived)
         )
         reason = gates.refusal(summary, config.rules)
         yield summarize.ended(summary, DataError(reason)) if reason else summary, spec.folder

@@ -16,6 +16,7 @@ from shardsmith.config.model import Config, Runner
 from shardsmith.errors import DamagedFileError, MissingFileError, ShardsmithError, StorageError
 from shardsmith.pipeline import baseline, write
 from shardsmith.pipeline import spec as build_spec
+from shardsmith.pipeline.counts import BuildResult
 from shardsmith.pipeline.spec import BuildSpec
 from shardsmith.report import material, page
 from shardsmith.sources.gather import unpacked_folders
@@ -75,7 +76,7 @@ def compare_inputs(config: Config, trees: dict[str, Tree], current: Summary | No
     return digest, current is not None and current.inputs_digest == digest and opening.has_its_shards(current)
 
 
-def run_build_job(job: Job, spec: BuildSpec) -> write.BuildResult:
+def run_build_job(job: Job, spec: BuildSpec) -> BuildResult:
     announce(progress.READ)
     if not job.is_under_way():
         storage.remove(spec.folder.uri)  # What a failed attempt left half done must not be published.

@@ -4,7 +4,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from shardsmith.errors import ConfigError
-from shardsmith.loaders.epochs import BoxFormat, Epoch, Form, Remainder, check_split
+from shardsmith.loaders.epochs import BoxFormat, Epoch, Remainder, SampleFormat, check_split
 from shardsmith.versions.opening import open_version
 from shardsmith.versions.summary import Summary
 
@@ -77,7 +77,7 @@ class Dataset:
         from shardsmith.records.lookup import find_record
         from shardsmith.text import normal_path
 
-        summary, form = self._summary, Form(self._summary, image_size, box_format)
+        summary, form = self._summary, SampleFormat(self._summary, image_size, box_format)
         if (found := find_record(summary.folder, summary.shards, summary.seed, normal_path(sample_id))) is None:
             raise KeyError(f"No record has the id {sample_id!r}. The table `samples` has every id, with its status.")
         return decoded(found[1], form) | {"split": found[0]}
@@ -96,7 +96,7 @@ class Dataset:
         host_index: int = 0,
     ) -> Any:
         """One epoch as a `tf.data.Dataset` of batches. `image_size` is (height, width)."""
-        form = Form(self._summary, image_size, box_format)
+        form = SampleFormat(self._summary, image_size, box_format)
         epoch = Epoch(form, split, batch_size, remainder, shuffle, seed, num_hosts, host_index)
         from shardsmith.loaders import for_tensorflow
 
@@ -107,7 +107,7 @@ class Dataset:
     ) -> Any:
         """A map-style PyTorch dataset of single samples, with the channels first."""
         check_split(self._summary, split)
-        form = Form(self._summary, image_size, box_format)
+        form = SampleFormat(self._summary, image_size, box_format)
         from shardsmith.loaders import for_torch
 
         return for_torch.Samples(form, split)
@@ -127,7 +127,7 @@ class Dataset:
         **loader_options: Any,
     ) -> Any:
         """As `tf_dataset`, for PyTorch. `loader_options`, such as `num_workers`, go to the DataLoader."""
-        form = Form(self._summary, image_size, box_format)
+        form = SampleFormat(self._summary, image_size, box_format)
         epoch = Epoch(form, split, batch_size, remainder, shuffle, seed, num_hosts, host_index)
         from shardsmith.loaders import for_torch
 

@@ -18,8 +18,8 @@ _opened: ContextVar[set[str] | None] = ContextVar("opened", default=None)
 
 
 @contextmanager
-def noting_opened() -> Iterator[set[str]]:
-    """The paths of the files that are read in this context."""
+def recording_reads() -> Iterator[set[str]]:
+    """Collects the paths of the files that are read inside this context."""
     opened: set[str] = set()
     token = _opened.set(opened)
     try:
@@ -29,7 +29,7 @@ def noting_opened() -> Iterator[set[str]]:
 
 
 def read_file(file: File) -> bytes:
-    """Reads a listed file, or says that the listing no longer holds."""
+    """Reads a listed file. Raises SourceChangedError if it has changed since it was listed."""
     content = read_part(file, 0, file.size)
     if file.offset is not None:
         _check_unpacked(file, xxhash.xxh3_128_hexdigest(content))
@@ -37,7 +37,7 @@ def read_file(file: File) -> bytes:
 
 
 def read_part(file: File, start: int, size: int) -> bytes:
-    """Some bytes of a listed file, or as many as it has from there."""
+    """Reads a range of a listed file. The result is shorter if the file ends first."""
     size = max(0, min(size, file.size - start))
     if (opened := _opened.get()) is not None:
         opened.add(file.path)

@@ -1,4 +1,4 @@
-"""What a path in a source says by its name alone. Paths are relative to the source, whose root is ""."""
+"""What the name of a file or a folder tells. Paths are relative to the source, whose root is ""."""
 
 import functools
 import re
@@ -14,7 +14,7 @@ IMAGE_FORMATS = {
     **{extension: extension.upper() for extension in ("png", "webp", "gif", "bmp", "avif")},
 }
 
-_LITTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "lost+found"}
+_SYSTEM_FILES = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "lost+found"}
 _SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "eval", "evaluation"), "val"),
@@ -35,8 +35,8 @@ _AROUND_SPLIT = re.compile(
 _YEAR = re.compile(r"[-_ ]?(19|20)\d\d$")
 
 
-def is_litter(name: str) -> bool:
-    return name.startswith(".") or name.lower() in _LITTER
+def is_hidden_or_system(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _SYSTEM_FILES
 
 
 def folder_of(path: str) -> str:
@@ -59,7 +59,7 @@ def kind_of(path: str) -> str:
 
 
 def stem_of(path: str) -> str:
-    """The path less the extension of an image or an XML file. Any other dot is part of the name."""
+    """The path without the extension of an image or an XML file. Any other dot is part of the name."""
     return path.rpartition(".")[0] if kind_of(path) in (IMAGE, "xml") else path
 
 
@@ -76,7 +76,7 @@ def lineage(folder: str) -> Iterator[str]:
 
 
 def nearness(one: str, other: str) -> int:
-    """How many folders above them two paths share."""
+    """The number of parent folders that two paths have in common."""
     return len(set(lineage(one)) & set(lineage(other)))
 
 
@@ -89,12 +89,12 @@ def shown(folder: str) -> str:
 
 
 def split_named(name: str) -> str | None:
-    """The usual split that has just this name."""
+    """The standard split that a name such as `valid` or `train2017` stands for."""
     return _SPLITS.get(_YEAR.sub("", name.lower()))
 
 
 def is_list_name(title: str) -> bool:
-    """Whether a name is a split's and no more than a word such as `images` or `list`, or a year."""
+    """Whether a name has only a split's name, perhaps with a year or a word such as `images` or `list`."""
     return (
         split_in_name(title) is not None
         and all(word in _SPLITS or _AROUND_SPLIT.fullmatch(word) for word in _words(title))
@@ -122,8 +122,8 @@ def split_of_file(path: str) -> str | None:
     return split_in_name(name_of(path)) or split_of_folder(folder_of(path))
 
 
-def twin_part(path: str, other: str) -> str | None:
-    """Where `other` is one split's file and `path` is named in the same way: the word in the split's place."""
+def word_in_place_of_split(path: str, other: str) -> str | None:
+    """If `path` is named like `other`, which is a split's file, returns the word in place of that split's name."""
     for match in re.finditer("|".join(sorted(_SPLITS, key=len, reverse=True)), other, re.IGNORECASE):
         start, end = other[: match.start()], other[match.end() :]
         if found := re.fullmatch(f"{re.escape(start)}([^/]+){re.escape(end)}", path):
@@ -140,7 +140,7 @@ def split_called(title: str) -> str | None:
 
 
 def splits_differ(one: str | None, other: str | None) -> bool:
-    """Whether both are known, and files of the one cannot belong to the other."""
+    """Whether both splits are known, and a file of the one cannot belong to the other."""
     return bool(one and other and one != other and {one, other} not in ({"trainval", "train"}, {"trainval", "val"}))
 
 
@@ -148,14 +148,14 @@ def is_derived_folder(folder: str) -> bool:
     return any(map(_DERIVED_FOLDER.search, folder.split("/")[-2:]))
 
 
-def usualness(folder: str) -> int:
-    """How usual a name for a folder of images this one has: 0 if it is not one."""
+def image_folder_rank(folder: str) -> int:
+    """Ranks a folder's name among the usual names for image folders. It is 0 for any other name."""
     name = name_of(folder).lower()
     return len(_IMAGE_FOLDERS) - _IMAGE_FOLDERS.index(name) if name in _IMAGE_FOLDERS else 0
 
 
 def is_side_file(path: str, *, lists: bool = True) -> bool:
-    """Whether a file describes a dataset, as a list of classes or a split list does, and labels no image itself."""
+    """Whether a file describes the dataset and labels no image, as a list of classes or a split list does."""
     name = name_of(path).lower()
     is_list = lists and name.endswith(".txt") and (is_list_name(name[:-4]) or "imagesets/" in path.lower())
     return is_list or name in CLASS_LISTS or _SIDE_FILE.fullmatch(name) is not None
@@ -172,7 +172,7 @@ def is_evaluation(split: str) -> bool:
 
 
 def by_precedence(splits: Iterable[str]) -> tuple[str, ...]:
-    """Orders splits by their right to a sample that several claim: test, val, others, and training last."""
+    """Orders splits by which one gets a sample that several claim: test, val, any other, and then training."""
     return tuple(
         sorted(set(splits), key=lambda split: (split != "test", split != "val", not is_evaluation(split), split))
     )

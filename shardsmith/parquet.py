@@ -15,7 +15,7 @@ def table_bytes(schema: pa.Schema, rows: Sequence[Sequence[Any]]) -> bytes:
     columns = list(zip(*rows, strict=True)) if rows else [()] * len(schema)
     arrays = [pa.array(column, field.type) for column, field in zip(columns, schema, strict=True)]
     sink = pa.BufferOutputStream()
-    # A dictionary and statistics each copy a value several times, and one in the cache may be a whole packed file.
+    # Dictionaries and statistics copy each value several times, and a value in the cache can be a whole file.
     small = [field.name for field in schema if field.type != pa.large_binary()]
     pq.write_table(
         pa.Table.from_arrays(arrays, schema=schema),

@@ -55,7 +55,7 @@ def load_yaml(content: bytes, file: str, nesting: int) -> tuple[Any, yaml.Node |
 
 def load_json(content: bytes, encoding: str, file: str, nesting: int) -> Any:
     """The document. A bare NaN, as Python writes it, is read as a number."""
-    # Held as UTF-8, a large file takes a quarter of what one emoji would make it take as text.
+    # As a Python string, a file with one emoji in it would take four bytes for every character.
     content = decode(content, encoding, file).encode()
     if _json_depth(content) > nesting:
         raise too_deep(file, nesting)

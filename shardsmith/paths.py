@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 SHARD_EXTENSION = ".tfrecord"
 WITHHELD = "not-written"
-"""Takes a split's place in the names of the manifest parts of withheld samples. No split's name has a dash."""
+"""Stands in for the split in the manifest file names of withheld samples. No real split's name has a dash."""
 
 _VERSION_ID = re.compile(r"(\d{8}-\d{6})-[0-9a-f]{6}")
 _CACHE_KEY = re.compile(r"[0-9a-f]{32}(-\d+)?")
@@ -27,11 +27,11 @@ _IN_VERSION = re.compile(
 class Shard(NamedTuple):
     split: str
     number: int
-    parts: int  # How many the split has.
+    parts: int  # The number of shards in the split.
 
     @property
     def name(self) -> str:
-        """What its parts of the manifests are called."""
+        """The name of its files in the manifests."""
         return f"{self.split}-{self.number:05}-of-{self.parts:05}"
 
 
@@ -48,7 +48,7 @@ def new_version_id(now: datetime) -> str:
 
 
 def start_of(name: str) -> datetime | None:
-    """When the build began that has this id. None if it is no id, and so the name of someone else's folder."""
+    """The time at which the build with this id began. None if the name is not a version id."""
     try:
         match = _VERSION_ID.fullmatch(name)
         return datetime.strptime(match[1], "%Y%m%d-%H%M%S").replace(tzinfo=UTC) if match else None
@@ -57,7 +57,7 @@ def start_of(name: str) -> datetime | None:
 
 
 def is_cache_key(name: str) -> bool:
-    """Whether a build made the folder of this name, among the cached results or the unpacked archives."""
+    """Whether a folder in the cache has a name that a build would give it."""
     return _CACHE_KEY.fullmatch(name) is not None
 
 
@@ -100,7 +100,7 @@ def owned_folders(out: str) -> tuple[str, str]:
 @dataclass(frozen=True, slots=True)
 class VersionFolder:
     uri: str
-    prefix: str = ""  # With one, shards are named as SSD-Tensorflow looks for them.
+    prefix: str = ""  # If set, shards are named as SSD-Tensorflow expects.
 
     @classmethod
     def of(cls, out: str, version: str, prefix: str = "") -> "VersionFolder":

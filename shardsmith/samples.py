@@ -1,21 +1,39 @@
-"""The values that travel through a build, from a listed file to a record.
+"""The values that travel through a build.
 
-They are msgspec structs because each is copied and pickled several times an image, which those do in C. The most
-numerous are hidden from the garbage collector, which would otherwise walk millions of them again and again. A tag
-lets the cache tell apart those that may take each other's place.
+A sample has one type for each stage: it is a `ListedSample` when it is read, a `PairedSample` once its image and its
+annotation have met, and a `CheckedSample` once the rules have seen it.
+
+These are msgspec structs, which are copied and pickled in C. The most numerous are hidden from the garbage collector,
+which would otherwise walk millions of them again and again. A tag lets the cache tell the members of a union apart.
 """
 
 from enum import StrEnum
+from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 Size = tuple[float, float]
 """Width and height in pixels."""
 
+Values = dict[str, list[Any]]
+"""A record's lists of values, by key."""
 
-class Task(StrEnum):
-    DETECTION = "detection"
-    CLASSIFICATION = "classification"
+FLAGS = ("is_crowd", "difficult", "truncated", "group_of")
+"""The fields of `Object` that records and manifests store as they are."""
+
+SIZE_TOLERANCE = 2  # pixels
+
+
+def size_difference(one: Size, other: Size) -> float:
+    return max(abs(one[0] - other[0]), abs(one[1] - other[1]))
+
+
+class LabelKind(StrEnum):
+    """What a source's annotations are."""
+
+    SHAPES = "shapes"  # Boxes, polygons and masks of objects.
+    TAGS = "tags"  # Labels of whole images.
 
 
 class Status(StrEnum):
@@ -47,7 +65,7 @@ class Repair(StrEnum):
 class Units(StrEnum):
     PIXELS = "pixels"
     FRACTIONS = "fractions"
-    CORNER_FRACTIONS = "corner-fractions"  # Fractions by the format's rule, and plain corners if they are pixels.
+    CORNER_FRACTIONS = "corner-fractions"  # Fractions that are known to be corners, even if they turn out to be pixels.
 
 
 class ImageFacts(Struct, frozen=True):
@@ -59,10 +77,32 @@ class ImageFacts(Struct, frozen=True):
     width: int = 0
     height: int = 0
     orientation: int = 1
-    unusual: str = ""  # Why trainers cannot take it as it is.
+    unusual: str = ""  # Why it must be converted for trainers, if it must.
     damage: str = ""
-    excess: str = ""  # The limit that it passes.
-    look: int = 0  # Its perceptual hash, or 0 if it is too small or too plain for one.
+    excess: str = ""  # Which limit it exceeds, if any.
+    perceptual_hash: int = 0  # 0 if the image is too small or too plain to have one.
+
+    @property
+    def record_format(self) -> str:
+        """The format in which a record holds the image."""
+        return "JPEG" if self.format == "JPEG" else "PNG"
+
+    @property
+    def stored_size(self) -> tuple[int, int]:
+        return self.width, self.height
+
+    @property
+    def displayed_size(self) -> tuple[int, int]:
+        """The width and height after the EXIF orientation has been applied."""
+        return (self.height, self.width) if self.orientation >= 5 else self.stored_size
+
+    def has_size(self, size: Size | None) -> bool:
+        """Whether the image is within two pixels of that size, either as stored or as displayed."""
+        sizes = (self.stored_size, self.displayed_size)
+        return size is not None and any(size_difference(size, own) <= SIZE_TOLERANCE for own in sizes)
+
+
+NOT_INSPECTED = ImageFacts()
 
 
 class File(Struct, frozen=True, gc=False, tag=True):
@@ -73,11 +113,11 @@ class File(Struct, frozen=True, gc=False, tag=True):
     size: int
     fingerprint: str
     offset: int | None = None
-    known: ImageFacts | None = None  # From the cache.
+    cached_facts: ImageFacts | None = None
 
 
 class Pixels(Struct, frozen=True, tag=True):
-    """A tiny image of a packed file, which travels inline: one plane of bytes a channel."""
+    """A tiny image from a packed file such as CIFAR's. It travels with its sample, as one plane for each channel."""
 
     width: int
     height: int
@@ -94,7 +134,7 @@ class Embedded(Struct, frozen=True, tag=True):
     container: File
     size: int
     span: tuple[int, int] | None = None
-    known: ImageFacts | None = None  # From the cache.
+    cached_facts: ImageFacts | None = None
 
 
 ImageRef = File | Embedded | Pixels
@@ -115,11 +155,24 @@ class Box(Struct, frozen=True, gc=False, array_like=True):
     def fractions(self, size: Size) -> tuple[float, float, float, float]:
         return self.x_min / size[0], self.y_min / size[1], self.x_max / size[0], self.y_max / size[1]
 
+    def ordered(self) -> "Box":
+        """The box with each minimum at or below its maximum."""
+        if self.x_min <= self.x_max and self.y_min <= self.y_max:
+            return self
+        (left, right), (top, bottom) = sorted((self.x_min, self.x_max)), sorted((self.y_min, self.y_max))
+        return Box(left, top, right, bottom)
+
+    def clipped(self, size: Size) -> "Box":
+        """The part of an ordered box that lies inside an image."""
+        if self.x_min >= 0 and self.y_min >= 0 and self.x_max <= size[0] and self.y_max <= size[1]:
+            return self
+        return Box(*(float(min(max(edge, 0), side)) for edge, side in zip(astuple(self), size * 2, strict=True)))
+
     def __str__(self) -> str:
         return f"({self.x_min:g}, {self.y_min:g}, {self.x_max:g}, {self.y_max:g})"
 
 
-class Runs(Struct, frozen=True):
+class RleMask(Struct, frozen=True):
     """A mask as lengths of alternate runs of 0 and 1, column by column. With an origin, it covers part of the image."""
 
     counts: tuple[int, ...]
@@ -139,23 +192,24 @@ class Object(Struct, frozen=True, gc=False, omit_defaults=True):
     location: str
     raw: Box | None = None  # As the source has it.
     box: Box | None = None  # As the rules have left it.
-    fault: str = ""  # What the reader could not make out.
+    fault: str = ""  # What the reader could not read.
     undeclared: bool = False  # The source has a table of classes, and this one is not in it.
     no_area: str = ""  # The kind of shape, if it is a point or a line.
     from_polygon: bool = False
-    mask: tuple[Polygon | Runs, ...] = ()  # Their union. Read only where the config asks for masks.
-    keypoints: tuple[float, ...] = ()  # x, y and visibility of each. Read only where the config asks for them.
-    area: float | None = None  # Where the source measures the object itself, and not its box.
+    mask: tuple[Polygon | RleMask, ...] = ()  # The mask is the union of these. It is read only with `output.masks`.
+    keypoints: tuple[float, ...] = ()  # The x, y and visibility of each. Read only with `output.keypoints`.
+    area: float | None = None  # The object's own area, if the source gives one.
     difficult: bool = False
     truncated: bool = False
     is_crowd: bool = False
     group_of: bool = False
-    far_outside: bool = False
-    ignored: bool = False
+    wrong_units: bool = False  # Its box is in pixels, although its format has fractions.
+    far_outside: bool = False  # Clipping took over a fifth of its box.
+    ignored: bool = False  # `labels.ignore` names its class.
     dropped: bool = False
 
 
-class Finding(Struct, frozen=True, order=True, tag=True):
+class Finding(Struct, frozen=True, order=True):
     file: str
     location: str
     rule: str
@@ -164,47 +218,95 @@ class Finding(Struct, frozen=True, order=True, tag=True):
     twin: str = ""  # The id of a written sample that has the same picture, or nearly.
 
 
-class Sample(Struct, frozen=True, tag=True, omit_defaults=True):
-    """An input image with its annotation. Until they are paired, each half travels as a sample of its own."""
+class Annotation(Struct, frozen=True, omit_defaults=True):
+    """What one file of a source says about one image."""
+
+    file: str
+    objects: tuple[Object, ...] = ()
+    units: Units = Units.PIXELS
+    declared_size: Size | None = None
+    must_declare_size: bool = False  # Its format requires a size.
+    fault: str = ""  # Why the reader could not read it.
+    image_name: str = ""  # The file name that it gives for its image.
+    embedded: Embedded | None = None  # A copy of the image, which is used if the source has no file of it.
+    native_id: str = ""  # COCO's image id.
+    record_filename: str = ""  # The `image/filename` of the TFRecord that it came from.
+    coarse_label: int | None = None
+
+
+NO_ANNOTATION = Annotation("")
+
+
+class ListEntry(Struct, frozen=True, order=True, tag=True):
+    """A line of a split list."""
 
     source: str
-    filename: str  # The image's path in the source or, with no image, where it was expected.
-    image: ImageRef | None = None
-    embedded: Embedded | None = None  # The image to use if the source has no file of it.
-    alias: str = ""  # The `image/filename` that a record came with.
-    rivals: tuple[File, ...] = ()  # Other images that the annotation may mean.
-    annotation: str = ""  # The path of the file that labels it.
-    named: str = ""  # What the annotation calls the image.
-    fault: str = ""  # Why the reader could not make out the annotation.
-    is_stray: bool = False  # The file may be no annotation, and so matters only if an image has its name.
-    declared_size: Size | None = None
-    owes_size: bool = False  # Its format must declare one.
-    units: Units = Units.PIXELS
-    native_id: str = ""
-    is_background: bool = False  # In its format, an image with no annotation has no objects.
-    needs_list: bool = False  # Its source names the members of each split, so it has no split unless it is named.
-    has_class_folder: bool = False  # So a folder called `train` in its path may be a class, and no split.
-    objects: tuple[Object, ...] = ()
-    coarse_label: int | None = None
-    splits: tuple[str, ...] = ()  # All that claim it; the first has it.
-    is_shared_out: bool = False  # Its split comes from the config's `splits`.
-    facts: ImageFacts | None = None
-    size: tuple[int, int] | None = None  # Of the image as it will be stored.
-    repair: Repair | None = None
-    status: Status = Status.WRITTEN
-    findings: tuple[Finding, ...] = ()
+    root: str  # The line names a sample below this folder.
+    steps: tuple[str, ...]  # The parts of the path as typed, without its extension.
+    split: str
+    file: str
+    line: int
+    is_secondary: bool = False  # Any other line that names the same sample wins over it.
+    is_optional: bool = False  # It is no fault if it names no sample.
+
+
+class Sample(Struct, frozen=True, omit_defaults=True):
+    """What a sample has at every stage."""
+
+    source: str
+    filename: str  # The image's path in the source or, if the image is missing, where it was expected.
+    splits: tuple[str, ...]  # Every split that claims it. It belongs to the first.
 
     @property
     def id(self) -> str:
         return f"{self.source}/{self.filename}"
 
     @property
-    def stored_filename(self) -> str:
-        return self.alias or self.filename
-
-    @property
     def split(self) -> str | None:
         return self.splits[0] if self.splits else None
+
+
+class ListedSample(Sample, frozen=True, tag=True):
+    """What a reader yields: an image, an annotation, or both where one file holds them."""
+
+    splits: tuple[str, ...] = ()
+    image: ImageRef | None = None
+    annotation: Annotation | None = None
+    needs_list: bool = False  # Its source has split lists, so it is in no split unless one of them names it.
+    is_background: bool = False  # In its format, an image without an annotation has no objects.
+    is_stray: bool = False  # The file may not be an annotation, so it counts only if an image has its name.
+    has_class_folder: bool = False  # A folder called `train` in its path may then be a class and not a split.
+
+
+class PairedSample(Sample, frozen=True):
+    """An image with its annotation, either of which may be missing, and what was irregular about pairing them."""
+
+    image: ImageRef | None = None
+    annotation: Annotation | None = None
+    needs_list: bool = False
+    is_background: bool = False
+    rivals: tuple[File, ...] = ()  # Other images that the annotation may mean. Their sizes can still decide.
+    ambiguities: tuple[str, ...] = ()  # Why it is not certain that the two belong together.
+    expected_filename: str = ""  # Where the annotation expected the image, if it was found elsewhere.
+    conflicting_splits: tuple[str, ...] = ()  # The splits that claim it, if there are several.
+    list_entry: ListEntry | None = None  # The line that names it, if it has neither an image nor an annotation.
+
+
+class CheckedSample(Sample, frozen=True):
+    """A sample as the rules have left it. Its record and its rows of the manifest are made from this."""
+
+    image: ImageRef | None = None
+    annotation_file: str = ""
+    stored_filename: str = ""  # Its `image/filename`.
+    native_id: str = ""
+    coarse_label: int | None = None
+    objects: tuple[Object, ...] = ()
+    units: Units = Units.PIXELS  # Fractions remain only in a sample that was withheld before they were converted.
+    facts: ImageFacts = NOT_INSPECTED
+    size: tuple[int, int] = (0, 0)  # The width and height of the image as it will be stored.
+    repair: Repair | None = None
+    status: Status = Status.WRITTEN
+    findings: tuple[Finding, ...] = ()
 
     @property
     def image_bytes(self) -> int:
@@ -215,17 +317,14 @@ class Sample(Struct, frozen=True, tag=True, omit_defaults=True):
         return [item for item in self.objects if not item.dropped]
 
 
-class ListEntry(Struct, frozen=True, order=True, tag=True):
-    """A line of a split list."""
+class Stub(Sample, frozen=True):
+    """The few facts about a sound sample that are needed to compare it with the others and to plan the shards."""
 
-    source: str
-    root: str  # It names a sample below this folder.
-    steps: tuple[str, ...]  # The path as typed, less its extension.
-    split: str
-    file: str
-    line: int
-    is_secondary: bool = False  # It yields to any other line.
-    is_optional: bool = False  # It may name nothing without being a fault.
+    record_bytes: int  # An estimate.
+    classes: tuple[str, ...]
+    labels_digest: int
+    perceptual_hash: int
+    native_id: str
 
 
 class ClassTable(Struct, frozen=True, tag=True):
@@ -235,5 +334,21 @@ class ClassTable(Struct, frozen=True, tag=True):
     names: dict[int, str]
 
 
-Entry = Sample | ListEntry | ClassTable | Finding
-"""What a reader yields. A finding on its own is about no sample."""
+class SourceFault(Struct, frozen=True, tag=True):
+    """A fault that belongs to no sample."""
+
+    message: str
+    file: str
+    location: str = ""
+
+
+class OrphanAnnotation(SourceFault, frozen=True):
+    """An annotation that names no image."""
+
+
+class MissingSplit(SourceFault, frozen=True):
+    """A split that the source names, but has no images for."""
+
+
+Entry = ListedSample | ListEntry | ClassTable | OrphanAnnotation | MissingSplit
+"""What a reader yields."""

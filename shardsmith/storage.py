@@ -46,7 +46,7 @@ def resolve(path: str, base: str = "") -> str:
 
 
 def real(uri: str) -> str:
-    """The one spelling that all links to a place share."""
+    """The path with its symbolic links resolved."""
     return os.path.realpath(uri) if is_local(uri) else uri
 
 
@@ -80,7 +80,7 @@ def folders(uri: str) -> list[str]:
 
 
 def read(uri: str, offset: int = 0, size: int | None = None, fingerprint: str | None = None) -> bytes:
-    """With a fingerprint, a file that no longer has it counts as missing."""
+    """Reads a file or a range of it. If the file no longer has `fingerprint`, it counts as missing."""
     with _failures("read", uri):
         return _store(uri).read(uri, offset, size, fingerprint) if size != 0 else b""
 
@@ -93,9 +93,9 @@ def read_ahead(
     size: Callable[[T], int] = lambda item: 0,
     file: Callable[[T], str | None] = lambda item: None,
 ) -> Iterator[R]:
-    """Maps `fetch` over `items` in order, with a bounded number of reads waiting side by side.
+    """Maps `fetch` over `items` in order, with a bounded number of reads under way.
 
-    For a remote store they are threads. A disk needs none: it is told early which `file` each item will open.
+    A remote store is read by threads. A disk needs none, since it is told early which `file` each item will open.
     """
     if not remote:
         stream = iter(items)
@@ -220,7 +220,7 @@ def _output(uri: str) -> OutputStore:
 
 @contextmanager
 def _failures(verb: str, uri: str) -> Iterator[None]:
-    """For a remote store, it must hold the client's calls alone, or a bug would pass for a failure of the store."""
+    """Words a store's errors. For a remote store, wrap only the client's calls, or bugs would be caught too."""
     store = _store(uri)
     try:
         yield

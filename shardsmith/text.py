@@ -28,7 +28,7 @@ def normal_path(path: str) -> str:
     path = path.replace("\\", "/")
     if path.isascii():
         return path
-    path = path.encode("utf-8", "surrogateescape").decode("utf-8", "surrogateescape")  # Whatever the locale.
+    path = path.encode("utf-8", "surrogateescape").decode("utf-8", "surrogateescape")  # This undoes any locale.
     spelled = "".join(f"%{ord(char) & 0xFF:02x}" if "\udc80" <= char <= "\udcff" else char for char in path)
     return unicodedata.normalize("NFC", spelled)
 
@@ -58,13 +58,13 @@ def some(names: Iterable[str], most: int = 4) -> str:
     return ", ".join(listed[:most]) + (f" and {len(listed) - most:,} more" if len(listed) > most else "")
 
 
-def glimpse(head: bytes, encoding: str) -> str:
-    """A file's first bytes as text, to tell what it is. They may end inside a character."""
+def decode_head(head: bytes, encoding: str) -> str:
+    """Decodes a file's first bytes, which may end inside a character, to tell what kind of file it is."""
     return str(webencodings.decode(head, encoding, "replace")[0])
 
 
 def printable(text: str) -> str:
-    """Control characters, and bytes of a file name that are not UTF-8, are spelled out. Line ends stay."""
+    """Escapes control characters and the bytes of a file name that are not UTF-8. Line ends stay."""
     return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
 
 

@@ -17,7 +17,7 @@ _Shape = tuple[str, tuple[int, int, int, int]]
 
 
 def draw_dataset(folder: str) -> None:
-    """Writes the dataset, and nothing over or among a user's own files."""
+    """Writes the dataset. It refuses a folder that holds any other files."""
     files = {f"{folder}/{path}": content for path, content in _files()}
     for entry in storage.walk(folder, lambda uri: uri.rpartition("/")[2].startswith(".")):
         if entry.uri not in files:

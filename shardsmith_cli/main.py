@@ -39,7 +39,7 @@ for commands in (building, looking, serving, history, examining):
 
 
 def main() -> None:
-    # As an exception, a request to stop lets a build remove its files and end its processes.
+    # Turning SIGTERM into an exception lets a build remove its files and end its processes.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
         sys.stdout.reconfigure(errors="backslashreplace")  # A label may hold what the terminal cannot show.

@@ -14,7 +14,7 @@ _LOG_SECONDS = 15
 
 @contextmanager
 def progress_display() -> Iterator[Callable[[progress.Progress], None]]:
-    """A live line on a terminal. In a log, a line for each stage, and now and then one on how far it has come."""
+    """Shows a live progress bar on a terminal. In a log, it prints each stage, and a count now and then."""
     if not ERR.is_interactive:
         yield _ProgressLog()
         return

@@ -11,8 +11,9 @@ from rich.table import Table
 from rich.text import Text
 
 from shardsmith.paths import VersionFolder
-from shardsmith.rules.registry import Rule
-from shardsmith.samples import Action, File, Task
+from shardsmith.rules.base import Rule
+from shardsmith.samples import Action, File
+from shardsmith.tasks.registry import task_named
 from shardsmith.text import counted, file_size, place_of, some
 from shardsmith.verify.spec import Report
 from shardsmith.versions.summary import RuleCount, Summary
@@ -209,7 +210,7 @@ def _show_inputs(summary: Summary) -> None:
 
 
 def _show_splits(summary: Summary) -> None:
-    has_objects = summary.task is Task.DETECTION
+    has_objects = not task_named(summary.task).has_one_label
     rows = [
         (
             split,

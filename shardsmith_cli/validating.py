@@ -73,7 +73,9 @@ def _compare(summary: Summary, label_map: str, report: Report) -> None:
     for one in summary.classes:
         if one.objects and listed.get(one.id) != one.name:
             there = f"has {listed[one.id]!r}" if one.id in listed else "has nothing"
-            report.complain(near(label_map), f"class id {one.id} is {one.name!r} in the records, and this map {there}")
+            report.add_problem(
+                near(label_map), f"class id {one.id} is {one.name!r} in the records, and this map {there}"
+            )
 
 
 def _records(path: str, files: list[File], label_map: str | None, as_json: bool) -> str | None:
@@ -84,15 +86,15 @@ def _records(path: str, files: list[File], label_map: str | None, as_json: bool)
             label_map or (beside.uri if beside else None),
             lambda count: watcher(Progress("Reading records", count)),
         )
-    cure = _cure(path, files, label_map, bool(audit.without_pixels)) if audit.problem_count else None
+    command = _mend_command(path, files, label_map, bool(audit.without_pixels)) if audit.problem_count else None
     if as_json:
-        print_json({"valid": not audit.problem_count, **msgspec.to_builtins(audit), "mend": cure})
+        print_json({"valid": not audit.problem_count, **msgspec.to_builtins(audit), "mend": command})
     else:
-        _show(audit, cure)
+        _show(audit, command)
     return f"{path} has {counted(audit.problem_count, 'problem')}." if audit.problem_count else None
 
 
-def _cure(path: str, files: list[File], label_map: str | None, needs_images: bool) -> str:
+def _mend_command(path: str, files: list[File], label_map: str | None, needs_images: bool) -> str:
     uri = storage.resolve(path)
     is_glob = not storage.find(uri) and not storage.is_folder(uri)
     source = [near(before_wildcard(uri)), "--annotations", path] if is_glob else [path]
@@ -106,7 +108,7 @@ def _cure(path: str, files: list[File], label_map: str | None, needs_images: boo
     )
 
 
-def _show(audit: foreign.Audit, cure: str | None) -> None:
+def _show(audit: foreign.Audit, command: str | None) -> None:
     for rule, count in audit.findings.items():
         OUT.print(plain(rule, "bold") + plain(f"  {count:,}", "red"))
         problems = [problem for problem in audit.problems if problem.rule == rule][:_SHOWN_PER_RULE]
@@ -122,9 +124,9 @@ def _show(audit: foreign.Audit, cure: str | None) -> None:
         OUT.print()
     against = f"the label map {near(audit.label_map)}" if audit.label_map else "no label map; --label-map gives one"
     read = f"{counted(audit.records, 'record')} in {counted(len(audit.files), 'file')}, with {against}."
-    OUT.print(plain(f"Read {read}") if cure else plain("Valid ", "bold green") + plain(read))
-    if cure:
+    OUT.print(plain(f"Read {read}") if command else plain("Valid ", "bold green") + plain(read))
+    if command:
         OUT.print(
             plain("This writes a copy with the boxes and ids mended, and without what cannot be:\n  ")
-            + plain(cure, "bold")
+            + plain(command, "bold")
         )

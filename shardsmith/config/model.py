@@ -51,23 +51,27 @@ class Section(BaseModel):
 
 class Source(Section):
     path: Annotated[Text, about("A folder, a zip, a tar or a file of records")]
-    name: Annotated[SourceName, about("Begins each sample id. Required from the second source on")] = "main"
+    name: Annotated[SourceName, about("The start of each sample id. Required from the second source on")] = "main"
     format: Annotated[Format | None, about("Detected when left out")] = None
     annotations: Annotated[Paths, about("A path, a glob or a list of them, where detection is not enough")] = []
     images: Annotated[Text | None, about("The folder of the images, where detection is not enough")] = None
     split: Annotated[SplitName | None, about("Puts all its samples in one split")] = None
-    encoding: Annotated[Encoding, about("For text that does not declare its own, and names in an archive")] = "utf-8"
+    encoding: Annotated[Encoding, about("The encoding of text that declares none, and of names in an archive")] = (
+        "utf-8"
+    )
     one_based: Annotated[bool, about("Subtracts 1 from each box's minima")] = False
     exif_frame: Annotated[
         Literal["displayed", "stored"] | None,
-        about("The picture that the boxes were drawn on. Left out, the declared size decides"),
+        about("The picture that the boxes were drawn on. By default, the declared size decides"),
     ] = None
     on_size_mismatch: Annotated[
         Literal["quarantine", "trust-image", "rescale"],
         about("`rescale` scales the boxes to the image, and `trust-image` leaves them"),
     ] = "quarantine"
     columns: Annotated[dict[Column, Text], about("For CSV: a column's heading, by its role")] = {}
-    units: Annotated[Literal["pixels", "fractions"] | None, about("Of the boxes. Left out, the format decides")] = None
+    units: Annotated[
+        Literal["pixels", "fractions"] | None, about("The units of the boxes. By default, the format decides")
+    ] = None
 
 
 class Labels(Section):
@@ -76,13 +80,15 @@ class Labels(Section):
         about("A list, or a file: a pbtxt label map, `id,name` CSV, `id:name` lines, or one name a line"),
     ] = None
     rename: Annotated[dict[ClassName, ClassName], about("Old name to new name. Two may be merged into one")] = {}
-    ignore: Annotated[list[ClassName], about("Classes whose objects, or in classification images, are left out")] = []
+    ignore: Annotated[
+        list[ClassName], about("Classes whose objects are left out. In classification, their images are")
+    ] = []
 
 
 class Gates(Section):
-    max_quarantined: Annotated[Share, about("Of a source's labelled samples, those that are quarantined")] = 0.05
-    max_far_outside: Annotated[Share, about("Of a source's boxes, those that lose over a fifth to clipping")] = 0.25
-    max_leaked: Annotated[Share, about("Of an evaluation split, the samples that are also in another split")] = 0.05
+    max_quarantined: Annotated[Share, about("The share of a source's labelled samples that are quarantined")] = 0.05
+    max_far_outside: Annotated[Share, about("The share of a source's boxes that lose over a fifth to clipping")] = 0.25
+    max_leaked: Annotated[Share, about("The share of an evaluation split that is also in another split")] = 0.05
     max_shrink: Annotated[
         Share, about("The share by which a split's records fell. It is 1 if a split or a class has vanished")
     ] = 0.1
@@ -125,7 +131,9 @@ class Runner(Section):
         dict[str, str | bool | int | float | list[str] | dict[str, str]],
         about("Beam's options, such as `direct_num_workers`. Those after `--` on the command line win"),
     ] = {}
-    timeout: Annotated[Duration, Field(gt=timedelta(0)), about("For a whole build")] = timedelta(hours=12)
+    timeout: Annotated[Duration, Field(gt=timedelta(0)), about("The time that a whole build may take")] = timedelta(
+        hours=12
+    )
 
 
 class Schedule(Section):
@@ -145,12 +153,12 @@ class Notify(Section):
 class Config(Section):
     """A dataset's settings."""
 
-    name: Annotated[Text | None, about("Shown in the summary and in Prefect. Left out, the name of `out`")] = None
+    name: Annotated[Text | None, about("Shown in the summary and in Prefect. By default, the name of `out`")] = None
     out: Annotated[Text, about("The output folder, on a disk or in a bucket. It may lie inside a source")]
     sources: Annotated[list[Source], Field(min_length=1)]
     labels: Labels = Labels()
     exclude: Annotated[list[SampleKey], about("Sample ids, or SHA-256 digests of source images, to skip")] = []
-    splits: Annotated[Shares, about("Shares, for the samples that their source puts in no split")] = {}
+    splits: Annotated[Shares, about("The share of each split. It assigns a split to each sample that has none")] = {}
     split_group: Annotated[Pattern | None, about("A regular expression. Samples with one match share a split")] = None
     rules: Annotated[
         dict[str, Literal["keep", "quarantine", "fail"]], about("Makes a rule, by its name, stricter or laxer")
@@ -172,7 +180,7 @@ class Config(Section):
     @model_validator(mode="after")
     def _groups_need_splits(self) -> Self:
         if self.split_group and not self.splits:
-            raise ValueError("`split_group` keeps samples together when `splits` shares them out, so set `splits` too")
+            raise ValueError("`split_group` keeps samples together when `splits` assigns them, so set `splits` too")
         return self
 
     @property

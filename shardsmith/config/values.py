@@ -34,7 +34,7 @@ def duration(text: str) -> timedelta:
 
 
 def spelled(span: timedelta) -> str:
-    """A duration as a config has it."""
+    """Writes a duration as a config would, such as `12h`."""
     seconds = span.total_seconds()
     unit = next((unit for unit in "dhm" if seconds and not seconds % _SECONDS[unit]), "s")
     return f"{seconds / _SECONDS[unit]:f}".rstrip("0").rstrip(".") + unit
@@ -49,7 +49,8 @@ def _zone(name: str) -> str:
 
 
 def _runner_name(name: object) -> object:
-    return name.removesuffix("Runner").lower() if isinstance(name, str) else name  # Beam's own spelling will do.
+    # Beam's spelling, such as DirectRunner.
+    return name.removesuffix("Runner").lower() if isinstance(name, str) else name
 
 
 def _variable(name: str) -> str:
@@ -112,6 +113,7 @@ TimeZone = Annotated[str, AfterValidator(_zone)]
 Variable = Annotated[str, AfterValidator(_variable)]
 RunnerName = Annotated[Literal["direct", "spark", "dataflow"], BeforeValidator(_runner_name)]
 SplitName = Annotated[str, AfterValidator(_split)]
+# Each is a module in `formats`. If two label equally many images of a source, the earlier one is chosen.
 Format = Literal["voc", "coco", "yolo", "csv", "labelme", "cvat", "kitti", "folders", "cifar", "idx", "tfrecord"]
 Column = Literal[
     "filename", "label", "split", "confidence", "width", "height",

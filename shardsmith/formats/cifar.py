@@ -12,8 +12,8 @@ from shardsmith.config.model import Source
 from shardsmith.errors import DataError
 from shardsmith.files import read_file
 from shardsmith.formats import pickles
-from shardsmith.formats.layout import GET_AGAIN, Context, Layout, Role, UnusableError
-from shardsmith.samples import ClassTable, File, Object, Pixels, Sample, Task
+from shardsmith.formats.layout import GET_AGAIN, Layout, ReaderContext, Role, UnusableError
+from shardsmith.samples import Annotation, ClassTable, File, LabelKind, ListedSample, Object, Pixels
 from shardsmith.sources.tree import Tree
 from shardsmith.text import counted, decode, normal_name, some
 
@@ -26,7 +26,7 @@ class _Edition(NamedTuple):
     batches: str  # A pattern for the names of its batches.
     names_file: str
     classes: int
-    label_bytes: int  # 0 in a pickle.
+    label_bytes: int  # It is 0 for the Python edition.
 
 
 _EDITIONS = (
@@ -51,30 +51,20 @@ class CifarLayout(Layout):
     def role(self, path: str) -> Role | None:
         return Role.LABELS if path in self.batches else None
 
-    def premises(self, path: str) -> object:
+    def cache_key_parts(self, path: str) -> object:
         return self.tables, self.label_bytes
 
-    def read(self, file: File) -> Iterator[Sample]:
+    def parse(self, file: File) -> Iterator[ListedSample]:
         split = "test" if names.name_of(file.path).lower().startswith("test") else "train"
         classes = self.tables[0].names
         items = _binary_items(file, self.label_bytes) if self.label_bytes else _pickled_items(file)
         for number, item in enumerate(items):
-            yield Sample(
-                self.source.name,
-                f"{file.path}#{number}",
-                image=item.pixels,
-                annotation=file.path,
-                objects=(
-                    Object(
-                        classes.get(item.label, str(item.label)), f"#{number}", undeclared=item.label not in classes
-                    ),
-                ),
-                coarse_label=item.coarse_label,
-                splits=(split,),
-            )
+            label = Object(classes.get(item.label, str(item.label)), f"#{number}", undeclared=item.label not in classes)
+            annotation = Annotation(file.path, (label,), coarse_label=item.coarse_label)
+            yield ListedSample(self.source.name, f"{file.path}#{number}", (split,), item.pixels, annotation)
 
 
-def find(tree: Tree, source: Source, context: Context) -> Layout | None:
+def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
     found = [
         (folder, edition, batches)
         for folder in sorted({*tree.having(""), *tree.having("bin")})
@@ -102,7 +92,7 @@ def find(tree: Tree, source: Source, context: Context) -> Layout | None:
     return CifarLayout(
         source=source,
         context=context,
-        task=Task.CLASSIFICATION,
+        label_kind=LabelKind.TAGS,
         description=f"{edition.title}, {counted(len(batches), 'batch', 'batches')} in {names.shown(folder)}",
         labelled=sum(max(1, file.size // _PIXEL_BYTES) for file in batches),
         tables=(ClassTable("", _class_names(names_file, edition, source) if names_file else numbered),),
@@ -117,7 +107,7 @@ def _batches(tree: Tree, folder: str, edition: _Edition) -> list[File]:
     batches = [file for file in files if re.fullmatch(edition.batches, names.name_of(file.path).lower())]
     if not batches or edition.classes == 10 or _beside(tree, folder, edition.names_file):
         return batches
-    # Any project may have files called `train` and `test`: without the class names, the content must tell.
+    # Any project may have files called `train` and `test`. Without the file of class names, the content decides.
     if edition.label_bytes:
         return batches if any(file.size and file.size % (_PIXEL_BYTES + 2) == 0 for file in batches) else []
     return batches if b"fine_labels" in read_file(min(batches, key=lambda file: file.size)) else []

@@ -8,21 +8,29 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from msgspec.structs import replace
-
 from shardsmith import names
 from shardsmith.config.model import Source
 from shardsmith.errors import DataError
 from shardsmith.files import read_file, read_part
 from shardsmith.formats import values
-from shardsmith.formats.layout import Context, Layout, UnusableError
-from shardsmith.formats.whole_files import Survey, WholeFileLayout, scan, shared_fields, survey, twins
+from shardsmith.formats.layout import Layout, ReaderContext, UnusableError
+from shardsmith.formats.whole_files import Survey, WholeFileLayout, other_splits_files, scan, shared_fields, survey
 from shardsmith.images import masks
 from shardsmith.parsing import load_json
-from shardsmith.rules.selection import annotation_orphan
-from shardsmith.samples import Box, ClassTable, Entry, File, Object, Polygon, Runs, Task
+from shardsmith.samples import (
+    Annotation,
+    Box,
+    ClassTable,
+    Entry,
+    File,
+    LabelKind,
+    Object,
+    OrphanAnnotation,
+    Polygon,
+    RleMask,
+)
 from shardsmith.sources.tree import Tree
-from shardsmith.text import glimpse, quoted, some
+from shardsmith.text import decode_head, quoted, some
 from shardsmith.tfrecord.label_maps import is_background
 
 _HEAD = re.compile(r'[^[{]{0,200}\{.*?"(images|annotations|categories|licenses)"\s*:\s*\[', re.DOTALL)
@@ -65,18 +73,20 @@ class CocoLayout(WholeFileLayout):
                 )
             if number not in seen:
                 size = values.size(image.get("width"), image.get("height"))
-                sample = self.expected(file, str(image["file_name"]) if isinstance(image["file_name"], str) else name)
                 found = tuple(objects.pop(number, ()))
-                yield replace(sample, declared_size=size, owes_size=True, native_id=number, objects=found)
+                yield self.sample_for(
+                    image["file_name"] if isinstance(image["file_name"], str) else name,
+                    Annotation(file.path, found, declared_size=size, must_declare_size=True, native_id=number),
+                )
             seen[number] = name
         for number, orphans in objects.items():
             yield from (
-                annotation_orphan(f"no image has the id {quoted(number)}", file.path, one.location) for one in orphans
+                OrphanAnnotation(f"no image has the id {quoted(number)}", file.path, one.location) for one in orphans
             )
 
     def _object(self, annotation: dict[str, Any], location: str, classes: dict[str, str], category: str) -> Object:
         label, undeclared = classes.get(category, category), bool(category) and category not in classes
-        if self.task is Task.CLASSIFICATION:
+        if self.label_kind is LabelKind.TAGS:
             return values.boxed(label, location, None, undeclared=undeclared)
         given, output = annotation.get("bbox"), self.context.output
         bbox, box, fault = values.numbers(given), None, ""
@@ -84,7 +94,7 @@ class CocoLayout(WholeFileLayout):
         parts = _segmentation(annotation.get("segmentation")) if is_empty or output.masks else ()
         if is_empty and parts:
             box = values.envelope(
-                values.corners(masks.envelope_of(one)) if isinstance(one, Runs) else one for one in parts
+                values.corners(masks.envelope_of(one)) if isinstance(one, RleMask) else one for one in parts
             )
         elif bbox and len(bbox) == 4:
             box = Box(bbox[0], bbox[1], bbox[0] + bbox[2], bbox[1] + bbox[3])
@@ -115,15 +125,17 @@ class CocoLayout(WholeFileLayout):
             )
 
 
-def find(tree: Tree, source: Source, context: Context) -> Layout | None:
+def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
     candidates = [file for folder in tree.having("json") for file in _candidates(tree, folder)]
     files = [file for file in candidates if _is_coco(file, source)]
-    # A file that should be COCO, and does not begin like it, is read all the same: so it refuses the build by name.
-    owed = twins(candidates, [file.path for file in files])
+    # A file whose name says COCO is read even if it does not begin like COCO, so that a broken one refuses the build.
+    required = other_splits_files(candidates, [file.path for file in files])
     if source.annotations and (files or source.format):
         named = {names.name_of(pattern) for pattern in source.annotations}
-        owed += [file for file in candidates if file not in (*files, *owed) and names.name_of(file.path) in named]
-    files += owed
+        required += [
+            file for file in candidates if file not in (*files, *required) and names.name_of(file.path) in named
+        ]
+    files += required
     wanted = ["person_keypoints_", "instances_"][:: 1 if context.output.keypoints else -1]
     official = next(
         filter(None, ([file for file in files if names.name_of(file.path).startswith(start)] for start in wanted)), []
@@ -136,7 +148,7 @@ def find(tree: Tree, source: Source, context: Context) -> Layout | None:
         if not source.annotations and file not in official and names.folder_of(file.path) in folders
         and names.name_of(file.path).startswith(kinds)
     ]  # fmt: skip
-    surveys, unsupported, tasks = [], [], {}
+    surveys, unsupported, label_kinds = [], [], {}
     for file in (file for file in files if file.path not in others):
         found, keys = _survey(file, source)
         if "caption" in keys and "bbox" not in keys:
@@ -144,28 +156,31 @@ def find(tree: Tree, source: Source, context: Context) -> Layout | None:
         elif "segments_info" in keys or names.name_of(file.path).startswith("stuff_"):
             unsupported.append(f"{file.path} ({'panoptic' if 'segments_info' in keys else 'semantic'} masks)")
         elif (
-            file in owed or found.paths.size or "category_id" in keys or _NAMED_AS_COCO.match(names.name_of(file.path))
+            file in required
+            or found.paths.size
+            or "category_id" in keys
+            or _NAMED_AS_COCO.match(names.name_of(file.path))
         ):
             surveys.append(found._replace(is_labelled="category_id" in keys or not found.paths.size))
             if "category_id" in keys:
-                tasks[file.path] = Task.DETECTION if keys & {"bbox", "segmentation"} else Task.CLASSIFICATION
+                label_kinds[file.path] = LabelKind.SHAPES if keys & {"bbox", "segmentation"} else LabelKind.TAGS
     refusal = (
         f"{some(unsupported)}: Shardsmith builds boxes, instance masks, keypoints and image labels, and not these."
     )
-    if unsupported and not tasks:
+    if unsupported and not label_kinds:
         raise UnusableError(refusal)
     if not surveys:
         return None
-    task = Task.CLASSIFICATION if set(tasks.values()) == {Task.CLASSIFICATION} else Task.DETECTION
-    others += [path for path in tasks if tasks[path] is not task]
+    label_kind = LabelKind.TAGS if set(label_kinds.values()) == {LabelKind.TAGS} else LabelKind.SHAPES
+    others += [path for path in label_kinds if label_kinds[path] is not label_kind]
     surveys = [one for one in surveys if one.file.path not in others]
     notes = [f"Left unused: {refusal}"] if unsupported else []
     notes += [f"Left unused: {some(others)}. To read one, name it with --annotations."] if others else []
-    return CocoLayout(**shared_fields("COCO", task, surveys, tree, source, context, notes))
+    return CocoLayout(**shared_fields("COCO", label_kind, surveys, tree, source, context, notes))
 
 
 def _candidates(tree: Tree, folder: str) -> list[File]:
-    """Among one JSON file an image, only those are opened whose size or name sets them apart."""
+    """The files that may be COCO. In a folder with many JSON files, only those with a likely name are opened."""
     files = tree.files_in(folder, "json")
     if tree.count(folder, "json") <= _MANY_FILES or _is_coco(
         tree.folders[folder].examples["json"][0], Source(path="/")
@@ -176,7 +191,7 @@ def _candidates(tree: Tree, folder: str) -> list[File]:
 
 
 def _is_coco(file: File, source: Source) -> bool:
-    head = glimpse(read_part(file, 0, 256 << 10), source.encoding)
+    head = decode_head(read_part(file, 0, 256 << 10), source.encoding)
     return bool(_HEAD.match(head) or _NAMED_AS_COCO.match(names.name_of(file.path)))
 
 
@@ -220,7 +235,7 @@ def _classes(categories: list[dict[str, Any]], file: File) -> dict[str, str]:
 
 
 def _table(classes: dict[str, str], categories: list[dict[str, Any]], used: set[str]) -> dict[int, str]:
-    """The categories under their ids, less an unused root at 0 such as Roboflow adds."""
+    """The categories by id, without the unused root category 0 that Roboflow adds."""
     root = classes.get("0") if "0" not in used else None
     parents = {values.name(category.get("supercategory")) for category in categories}
     if root and (root in parents or is_background(root) or "none" in parents):
@@ -230,12 +245,12 @@ def _table(classes: dict[str, str], categories: list[dict[str, Any]], used: set[
     return dict(enumerate(classes.values()))
 
 
-def _segmentation(given: object) -> tuple[Polygon | Runs, ...]:
+def _segmentation(given: object) -> tuple[Polygon | RleMask, ...]:
     """The parts of a mask, or none if any cannot be read."""
     if isinstance(given, dict):
         counts, size = given.get("counts"), values.numbers(given.get("size")) or []
         lengths = masks.expanded(counts) if isinstance(counts, str) else values.numbers(counts)
-        runs = Runs(tuple(map(int, lengths)), int(size[1]), int(size[0])) if lengths and len(size) == 2 else None
+        runs = RleMask(tuple(map(int, lengths)), int(size[1]), int(size[0])) if lengths and len(size) == 2 else None
         return (runs,) if runs and masks.is_whole(runs) else ()
     if not isinstance(given, list) or not given:
         return ()

@@ -1,4 +1,4 @@
-"""CSV and TSV: one row a box, or one row an image's label."""
+"""CSV and TSV, with one row for each box or for each image label."""
 
 import csv
 import io
@@ -8,8 +8,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-from msgspec.structs import replace
-
 from shardsmith import names
 from shardsmith.config.model import Source
 from shardsmith.config.values import Column
@@ -17,12 +15,29 @@ from shardsmith.errors import DataError
 from shardsmith.files import read_file, read_part
 from shardsmith.formats import values
 from shardsmith.formats.csv_columns import CENTRED, SIZED, Table, find_table, reader
-from shardsmith.formats.layout import Context, Layout, UnusableError
-from shardsmith.formats.whole_files import Survey, WholeFileLayout, locate, shared_fields, survey, text_blocks, twins
-from shardsmith.rules.selection import annotation_orphan
-from shardsmith.samples import Box, Entry, File, Object, Sample, Task, Units
+from shardsmith.formats.layout import Layout, ReaderContext, UnusableError
+from shardsmith.formats.whole_files import (
+    Survey,
+    WholeFileLayout,
+    locate,
+    other_splits_files,
+    shared_fields,
+    survey,
+    text_blocks,
+)
+from shardsmith.samples import (
+    Annotation,
+    Box,
+    Entry,
+    File,
+    LabelKind,
+    Object,
+    OrphanAnnotation,
+    Size,
+    Units,
+)
 from shardsmith.sources.tree import Tree
-from shardsmith.text import decode, glimpse, normal_name, quoted, some
+from shardsmith.text import decode, decode_head, normal_name, quoted, some
 
 _FLAGS: tuple[Column, ...] = ("difficult", "truncated", "is_crowd", "group_of")
 _GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(?:\{mark}\d{{3}})+") for mark in ".,"}
@@ -32,7 +47,7 @@ _NAME_THE_COLUMNS = (
     "Name the columns with the source's `columns:`, as in {label: species}. They are filename and label, with "
     "xmin, ymin, xmax and ymax; or xmin and ymin, or x_center and y_center, with box_width and box_height."
 )
-_ABSENT = " "  # Fills a short row. No cell is like it, since cells are trimmed.
+_ABSENT = " "  # Pads a short row. No real cell equals it, since cells are trimmed.
 _BLANK = ("", "nan", "na", "n/a", "null", "none", "-")
 
 _Row = tuple[int, list[str]]
@@ -48,27 +63,28 @@ class CsvLayout(WholeFileLayout):
         mark = _decimal_mark(_rows(io.StringIO(text, newline=None), table, file), table) if table.box else "."
         spelled = self._class_names() if table.is_open_images else {}
         objects: dict[tuple[str, str | None], list[Object]] = defaultdict(list)
-        samples: dict[tuple[str, str | None], Sample] = {}
+        first_rows: dict[tuple[str, str | None], str] = {}  # The image's name, as its first row spells it.
+        sizes: dict[tuple[str, str | None], Size | None] = {}
         first_split: dict[str, str | None] = {}  # People fill in a split on an image's first row only.
         for line, cells in _rows(io.StringIO(text, newline=None), table, file):
             row = {role: cells[index].strip() for role, index in table.columns.items()}
             if not row["filename"]:
-                yield annotation_orphan("the row names no image", file.path, str(line))
+                yield OrphanAnnotation("the row names no image", file.path, str(line))
                 continue
-            sample = self.expected(file, row["filename"], names.split_called(row.get("split", "")))
+            sample = self.sample_for(row["filename"], Annotation(file.path), names.split_called(row.get("split", "")))
             known = first_split.setdefault(sample.filename, sample.split)
             key = (sample.filename, sample.split if row.get("split") else known)
             row["label"] = spelled.get(row.get("label", ""), row.get("label", ""))
             objects[key] += _objects(row, cells, str(line), table, mark)
-            if samples.setdefault(key, sample).declared_size is None:
-                size = values.size(*(_plain(row.get(side, ""), mark) for side in _SIDES))
-                samples[key] = replace(samples[key], declared_size=size)
+            first_rows.setdefault(key, row["filename"])
+            sizes[key] = sizes.get(key) or values.size(*(_plain(row.get(side, ""), mark) for side in _SIDES))
         units = self._units(table, (item.box for items in objects.values() for item in items if item.box), file)
-        yield from (replace(sample, objects=tuple(objects[key]), units=units) for key, sample in samples.items())
+        for key, name in first_rows.items():
+            yield self.sample_for(name, Annotation(file.path, tuple(objects[key]), units, sizes[key]), key[1])
 
-    def premises(self, path: str) -> object:
+    def cache_key_parts(self, path: str) -> object:
         described = self.descriptions and (self.descriptions.path, self.descriptions.fingerprint)
-        return super().premises(path), self.files[path], described
+        return super().cache_key_parts(path), self.files[path], described
 
     def _units(self, table: Table, boxes: Iterable[Box], file: File) -> Units:
         if not table.box or not (table.is_open_images or values.are_fractions(boxes)):
@@ -94,10 +110,10 @@ class CsvLayout(WholeFileLayout):
         return {code: name if repeats[name.lower()] == 1 else f"{name} ({code})" for code, name in spelled.items()}
 
 
-def find(tree: Tree, source: Source, context: Context) -> Layout | None:
+def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
     kinds = ("csv", "tsv", "txt") if source.annotations and source.format == "csv" else ("csv", "tsv")
     files = sorted(tree.files_of(*kinds), key=lambda file: file.path)
-    heads = ((file, glimpse(read_part(file, 0, 64 << 10), source.encoding)) for file in files)
+    heads = ((file, decode_head(read_part(file, 0, 64 << 10), source.encoding)) for file in files)
     tables = {file.path: table for file, head in heads if (table := find_table(head, source.columns))}
     has_named_class = any(not (table.is_class_guessed or table.fault) for table in tables.values())
     for path, table in tables.items():
@@ -107,7 +123,7 @@ def find(tree: Tree, source: Source, context: Context) -> Layout | None:
             tables[path] = table._replace(fault="it has no column of classes")
     surveys = [_survey(file, tables[file.path], source) for file in files if file.path in tables]
     places = locate(surveys, tree)
-    # A table that names none of the images is about something else, unless it is plainly one of boxes.
+    # A table that names none of the images is about something else, unless it has columns for boxes.
     surveys = [one for one in surveys if places[one.file.path].base is not None or tables[one.file.path].box]
     faults = {one.file.path: fault for one in surveys if (fault := tables[one.file.path].fault)}
     readable = [one for one in surveys if one.file.path not in faults]
@@ -118,7 +134,7 @@ def find(tree: Tree, source: Source, context: Context) -> Layout | None:
     if not used:
         return None
     paths = [one.file.path for one in used]
-    for file in twins(files, paths):
+    for file in other_splits_files(files, paths):
         # A test set's table often has the images' names and no more.
         if file.path not in tables or file.path in faults:
             if names.split_of_file(file.path) != "test" or not file.size:
@@ -135,10 +151,10 @@ def find(tree: Tree, source: Source, context: Context) -> Layout | None:
         notes.append(
             f"The column {some(map(quoted, sorted(guessed)))} is taken for the class. `columns:` can name another."
         )
-    task = Task.DETECTION if tables[paths[0]].box else Task.CLASSIFICATION
+    label_kind = LabelKind.SHAPES if tables[paths[0]].box else LabelKind.TAGS
     descriptions = [file for file in files if "class-descriptions" in file.path.lower()]
     return CsvLayout(
-        **shared_fields("CSV", task, used, tree, source, context, notes),
+        **shared_fields("CSV", label_kind, used, tree, source, context, notes),
         files={path: tables[path] for path in paths},
         descriptions=max(descriptions, key=lambda file: names.nearness(file.path, paths[0]), default=None),
     )
@@ -175,7 +191,7 @@ def _rows(lines: Iterable[str], table: Table, file: File, *, strict: bool = True
 
 
 def _decimal_mark(rows: Iterable[_Row], table: Table) -> str:
-    """The mark that the file's numbers show to be its decimal one. Empty if they could all be read either way."""
+    """The decimal mark that the file's numbers use. It is empty if every number could be read either way."""
     for _, cells in rows:
         for cell in (cells[table.columns[role]] for role in table.box):
             if (match := re.search(r"([.,])\d+$", cell)) and not _GROUPED[match[1]].fullmatch(cell):
@@ -184,7 +200,7 @@ def _decimal_mark(rows: Iterable[_Row], table: Table) -> str:
 
 
 def _plain(cell: str, mark: str) -> str:
-    """A number as Python writes it. One such as 1,234 is left as it is, unless the file's other numbers decide."""
+    """Rewrites a number as Python would. An ambiguous one such as 1,234 is left as it is if `mark` is empty."""
     cell = re.sub(r"(?<=\d)[\s'\u2019](?=\d{3})", "", cell).replace("\N{MINUS SIGN}", "-")
     for grouping, decimal in (".,", ",."):
         whole, _, fraction = cell.partition(decimal)

@@ -17,7 +17,7 @@ CORNERS: tuple[Column, ...] = ("xmin", "ymin", "xmax", "ymax")
 SIZED: tuple[Column, ...] = ("xmin", "ymin", "box_width", "box_height")
 CENTRED: tuple[Column, ...] = ("x_center", "y_center", "box_width", "box_height")
 
-# In order of preference, in lower case and with letters and digits only.
+# The usual headings for each role, in order of preference. They are in lower case, with letters and digits only.
 _NAMES: dict[Column, str] = {
     "filename": "filename file filepath imagepath imgpath imagename imgname imagefile imagefilename image img path "
     "fname imageid frame id",
@@ -46,13 +46,13 @@ _ROWS_SEARCHED = 50
 
 class Table(NamedTuple):
     delimiter: str
-    skipped: int  # Rows before the first of data.
+    skipped: int  # The number of rows above the data.
     header: tuple[str, ...]
     columns: dict[Column, int]
-    box: tuple[Column, ...] = ()  # Those that give the box. Without, it labels whole images.
+    box: tuple[Column, ...] = ()  # The columns that give the box. If empty, the table labels whole images.
     one_hot: tuple[int, ...] = ()  # Columns that are each a class, marked with 1.
-    is_class_guessed: bool = False  # The one column that is left over was taken for it.
-    fault: str = ""  # Why it names images, and yet cannot be read.
+    is_class_guessed: bool = False  # The only column that was left over is taken for the class.
+    fault: str = ""  # Why the table cannot be read, although it names images.
 
     @property
     def is_open_images(self) -> bool:
@@ -60,14 +60,14 @@ class Table(NamedTuple):
 
 
 def find_table(head: str, chosen: Mapping[Column, str]) -> Table | None:
-    """The table that a file's first lines begin, under whichever delimiter makes most sense of them."""
+    """Finds the table in a file's first lines, with the delimiter that gives the most known columns."""
     tables: list[Table] = []
     for delimiter in ",;\t":
         rows: list[list[str]] = []
         with suppress(csv.Error):
             for row in itertools.islice(reader(io.StringIO(head, newline=None), delimiter), _ROWS_SEARCHED):
                 rows.append([cell.strip() for cell in row])
-        # A title row may have a word such as "File" in it, so every row down to the first of data is tried.
+        # A title row may have a word such as "File" in it, so every row above the data is tried as the header.
         for at in (at for at in range(len(rows)) if sum(map(bool, rows[at])) > 1):
             if names.kind_of(rows[at][0]) == names.IMAGE and not any(table.delimiter == delimiter for table in tables):
                 tables.append(_headerless(rows[at:], at, delimiter))

@@ -6,19 +6,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from msgspec.structs import replace
 
 from shardsmith import names
 from shardsmith.config.model import Source
 from shardsmith.errors import DataError
 from shardsmith.files import read_file, read_part
 from shardsmith.formats import values, xml
-from shardsmith.formats.layout import Context, Layout, UnusableError
-from shardsmith.formats.whole_files import WholeFileLayout, scan, shared_fields, survey, twins
+from shardsmith.formats.layout import Layout, ReaderContext, UnusableError
+from shardsmith.formats.whole_files import WholeFileLayout, other_splits_files, scan, shared_fields, survey
 from shardsmith.images import masks
-from shardsmith.samples import Box, ClassTable, Entry, File, Object, Polygon, Runs, Task
+from shardsmith.samples import Annotation, Box, ClassTable, Entry, File, LabelKind, Object, Polygon, RleMask
 from shardsmith.sources.tree import Tree
-from shardsmith.text import glimpse, normal_name, some
+from shardsmith.text import decode_head, normal_name, some
 
 _NO_AREA = ("points", "polyline", "skeleton")
 _TAGS = re.compile(
@@ -26,7 +25,7 @@ _TAGS = re.compile(
 )
 _ATTRIBUTE = re.compile(r"""(\w+)\s*=\s*(?:"([^"]*)"|'([^']*)')""")
 
-_Shape = tuple[Box | None, Polygon | Runs | None, str]
+_Shape = tuple[Box | None, Polygon | RleMask | None, str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +40,7 @@ class CvatLayout(WholeFileLayout):
         if xml.tag_of(root) != "annotations":
             raise DataError(f"{file.path}: its root element is not <annotations>. Export it again.")
         declared = [label for label in root.iterfind("meta/*/labels/label") if label.find("parent") is None]
-        declared = [label for label in declared if self.task is Task.CLASSIFICATION or label.findtext("type") != "tag"]
+        declared = [label for label in declared if self.label_kind is LabelKind.TAGS or label.findtext("type") != "tag"]
         classes = list(dict.fromkeys(filter(None, (normal_name(label.findtext("name") or "") for label in declared))))
         if any("\ufffd" in name for name in classes):
             raise DataError(f"{file.path}: its labels are not in the expected encoding. Name the source's `encoding:`.")
@@ -57,13 +56,14 @@ class CvatLayout(WholeFileLayout):
                     "Name the source's `encoding:`."
                 )
             path = names.join(subset if subset in self.subset_folders else "", name)
-            sample = self.expected(file, path, names.split_called(subset or task_subset.strip()))
-            shapes = [shape for shape in image if (shape.tag == "tag") == (self.task is Task.CLASSIFICATION)]
+            shapes = [shape for shape in image if (shape.tag == "tag") == (self.label_kind is LabelKind.TAGS)]
             objects = tuple(self._object(shape, known) for shape in shapes)
-            yield replace(sample, declared_size=values.size(image.get("width"), image.get("height")), objects=objects)
+            size = values.size(image.get("width"), image.get("height"))
+            split = names.split_called(subset or task_subset.strip())
+            yield self.sample_for(path, Annotation(file.path, objects, declared_size=size), split)
 
-    def premises(self, path: str) -> object:
-        return super().premises(path), sorted(self.subset_folders)
+    def cache_key_parts(self, path: str) -> object:
+        return super().cache_key_parts(path), sorted(self.subset_folders)
 
     def _object(self, shape: xml.Element, known: set[str]) -> Object:
         label, line = normal_name(shape.get("label", "")), str(shape.sourceline)
@@ -112,19 +112,19 @@ class CvatLayout(WholeFileLayout):
         return None, None, f"<{xml.tag_of(shape)}> is not a known shape"
 
     def _mask(self, rle: str, left: int, top: int, width: int, height: int) -> _Shape:
-        # CVAT counts its runs row by row: as runs down the columns, they are the mask's transpose.
-        turned = Runs(tuple(map(int, values.numbers(rle.split(",")) or ())), height, width)
+        # CVAT counts runs row by row, and RleMask column by column. So these runs describe the transposed mask.
+        turned = RleMask(tuple(map(int, values.numbers(rle.split(",")) or ())), height, width)
         limit = self.context.limits.image_megapixels * 1e6
         if not masks.is_whole(turned) or max(width * height, abs(left), abs(top)) > limit:
             return None, None, "its `rle` does not fill its `width` and `height`"
-        runs = masks.runs_of(np.transpose(masks.bitmap_of(turned)), (left, top))
+        runs = masks.rle_of(np.transpose(masks.bitmap_of(turned)), (left, top))
         return masks.envelope_of(runs), runs, ""
 
 
-def find(tree: Tree, source: Source, context: Context) -> Layout | None:
+def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
     candidates = [file for folder in tree.having("xml") for file in _candidates(tree, folder)]
     files = [file for file in candidates if _is_cvat(file, source)]
-    files += twins(candidates, [file.path for file in files])
+    files += other_splits_files(candidates, [file.path for file in files])
     if not files:
         return None
     folders = {names.name_of(above) for folder in tree.having(names.IMAGE) for above in names.lineage(folder)}
@@ -144,17 +144,17 @@ def find(tree: Tree, source: Source, context: Context) -> Layout | None:
     if videos := [path for path in kinds if "track" in kinds[path]]:
         message = f'{videos[0]} holds video tracks, which are not supported. Export it as "CVAT for images".'
         raise UnusableError(message, sum(one.paths.size for one in surveys))
-    task = Task.CLASSIFICATION if set().union(*kinds.values()) == {"tag"} else Task.DETECTION
-    tags = [path for path in kinds if kinds[path] == {"tag"} and task is Task.DETECTION]
+    label_kind = LabelKind.TAGS if set().union(*kinds.values()) == {"tag"} else LabelKind.SHAPES
+    tags = [path for path in kinds if kinds[path] == {"tag"} and label_kind is LabelKind.SHAPES]
     notes = [f"Left unused: the tags in {some(tags)}. To build those, name them with --annotations."] if tags else []
     used = [one for one in surveys if one.file.path not in tags]
     return CvatLayout(
-        **shared_fields("CVAT", task, used, tree, source, context, notes), subset_folders=frozenset(subsets)
+        **shared_fields("CVAT", label_kind, used, tree, source, context, notes), subset_folders=frozenset(subsets)
     )
 
 
 def _candidates(tree: Tree, folder: str) -> list[File]:
-    """Among one XML file an image, only the first few are opened, and one that is named as CVAT names its own."""
+    """The files that may be CVAT's. In a folder with many other XML files, only `annotations.xml` is opened."""
     examples = tree.folders[folder].examples["xml"]
     if tree.count(folder, "xml") <= len(examples) or _is_cvat(examples[0], Source(path="/")):
         return sorted(tree.files_in(folder, "xml"), key=lambda file: file.path)
@@ -162,5 +162,5 @@ def _candidates(tree: Tree, folder: str) -> list[File]:
 
 
 def _is_cvat(file: File, source: Source) -> bool:
-    root = xml.root_tag(glimpse(read_part(file, 0, 8192), source.encoding))
+    root = xml.root_tag(decode_head(read_part(file, 0, 8192), source.encoding))
     return root == "annotations" or (not root and names.name_of(file.path).lower() == "annotations.xml")

@@ -2,36 +2,26 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from importlib import import_module
+from typing import get_args
 
 from shardsmith import names
 from shardsmith.config.model import Source
 from shardsmith.config.values import Format
 from shardsmith.errors import ConfigError
-from shardsmith.formats import cifar, coco, csv, cvat, folders, idx, kitti, labelme, tfrecord, voc, yolo
-from shardsmith.formats.layout import Context, Layout, Role, UnusableError
+from shardsmith.formats.layout import Layout, ReaderContext, Role, UnusableError
 from shardsmith.names import IMAGE, shown
 from shardsmith.sources import archives
 from shardsmith.sources.tree import Tree
 from shardsmith.text import counted, some
 
-# A tie goes to the earlier row.
-FORMATS: dict[Format, Callable[[Tree, Source, Context], Layout | None]] = {
-    "voc": voc.find,
-    "coco": coco.find,
-    "yolo": yolo.find,
-    "csv": csv.find,
-    "labelme": labelme.find,
-    "cvat": cvat.find,
-    "kitti": kitti.find,
-    "folders": folders.find,
-    "cifar": cifar.find,
-    "idx": idx.find,
-    "tfrecord": tfrecord.find,
+FORMATS: dict[Format, Callable[[Tree, Source, ReaderContext], Layout | None]] = {
+    name: import_module(f"shardsmith.formats.{name}").find for name in get_args(Format)
 }
 _UNSUPPORTED = {"createml": "CreateML JSON", "labeltxt/": "DOTA's oriented boxes", "via_region_data": "VIA JSON"}
 
 
-def detect(tree: Tree, source: Source, context: Context) -> Layout:
+def detect(tree: Tree, source: Source, context: ReaderContext) -> Layout:
     """The layout that labels the most images. Its source names the format, and its notes say what was left unused."""
     found: dict[Format, Layout | UnusableError] = {}
     for name in [source.format] if source.format else FORMATS:

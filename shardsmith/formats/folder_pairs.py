@@ -1,6 +1,6 @@
-"""For formats with one annotation file an image: finds which folder of images each folder of them labels.
+"""For formats with one annotation file for each image: finds the folder of images for each folder of annotations.
 
-A few annotations of a folder are its probes: the nearest folder that has images of their names is the one.
+A few annotations of a folder serve as probes. The nearest folder that has images with their names is chosen.
 """
 
 import posixpath
@@ -18,25 +18,26 @@ from shardsmith.text import some
 _HEAD_BYTES = 64 << 10
 
 
-class Kind(NamedTuple):
-    """How to know a format's files."""
+class FileKind(NamedTuple):
+    """Describes how to recognize a format's annotation files."""
 
     title: str
     extension: str
-    sniff: Callable[[bytes], str | None]  # From a file's first bytes: the image it names, or "". None if not ours.
-    usual: tuple[str, str] | None = None  # Names of two sibling folders that are read, whatever is in them.
-    usual_is_enough: bool = True  # Or only once the format has been seen in another folder.
+    # Takes a file's first bytes. Returns its image's name, "", or None for another format.
+    sniff: Callable[[bytes], str | None]
+    usual: tuple[str, str] | None = None  # The names of two sibling folders that are always read.
+    usual_is_enough: bool = True  # If false, those names count only when the format was seen in another folder.
     embeds_images: bool = False
 
 
-class Pairs(NamedTuple):
+class FolderPairs(NamedTuple):
     folders: dict[str, str]  # Each folder of annotations, and the folder in which their images are expected.
     scope: frozenset[str]  # The folders whose images are inputs.
     labelled: int
     notes: tuple[str, ...]
 
 
-def find_pairs(tree: Tree, kind: Kind) -> Pairs | None:
+def find_pairs(tree: Tree, kind: FileKind) -> FolderPairs | None:
     search = _Search(tree, kind)
     if not search.probes:
         return None
@@ -66,15 +67,15 @@ def find_pairs(tree: Tree, kind: Kind) -> Pairs | None:
         raise UnusableError(f"{fact}. Name their folder with --images.")
     search.refuse_copies(folders)
     notes = (f"Left unused: {fact}.",) if alone else ()
-    return Pairs(folders, frozenset(scope | set(mirrors.values())), sum(map(search.count, folders)), notes)
+    return FolderPairs(folders, frozenset(scope | set(mirrors.values())), sum(map(search.count, folders)), notes)
 
 
 class _Search:
-    def __init__(self, tree: Tree, kind: Kind) -> None:
+    def __init__(self, tree: Tree, kind: FileKind) -> None:
         self.tree, self.kind = tree, kind
         self.children = tree.image_subfolders()
         self.stems: dict[str, set[str]] = {}
-        self.probes: dict[str, set[str]] = {}  # For the folders that are ours. They add a name given inside a file.
+        self.probes: dict[str, set[str]] = {}  # For each folder in this format, an image name found inside a file.
         for folder in tree.having(kind.extension):
             files = tree.folders[folder].examples[kind.extension]
             self.stems[folder] = set(map(_stem, files))
@@ -107,7 +108,7 @@ class _Search:
         return here * 2 > sum(("", stem) in self.below for stem in self.stems[folder])
 
     def images_of(self, folder: str) -> tuple[str, set[str]] | None:
-        """The folder with the images of a folder's annotations, and those whose images thereby become inputs."""
+        """Finds the folder with the images for a folder of annotations, and the folders whose images become inputs."""
         if usual := self._usual(folder):
             return usual, {usual}
         for stems in (self.stems[folder], self.probes[folder]):
@@ -151,9 +152,17 @@ class _Search:
         def rank(images: str) -> tuple[bool, bool, int, bool, bool, int, int]:
             shared = len(folder) - len(_without_shared_end(folder, images)[0])
             is_same_split = names.split_of_folder(images) == names.split_of_folder(folder)
-            usualness = max(map(names.usualness, names.lineage(names.below(level, images))))
+            image_folder_rank = max(map(names.image_folder_rank, names.lineage(names.below(level, images))))
             found = len(hits[images])
-            return found * 2 > most, images == folder, shared, is_same_split, usualness > 0, found, usualness
+            return (
+                found * 2 > most,
+                images == folder,
+                shared,
+                is_same_split,
+                image_folder_rank > 0,
+                found,
+                image_folder_rank,
+            )
 
         ranks = {images: rank(images) for images in sorted(hits)}
         best = max(ranks, key=ranks.__getitem__)
@@ -163,14 +172,14 @@ class _Search:
                 "Choose one with --images.",
                 self.count(folder),
             )
-        # One folder of annotations may serve several of images, such as one a split.
+        # One folder of annotations may serve several folders of images, such as one for each split.
         needed = {best, *(images for images in hits if hits[images] - hits[best])}
         if best != folder and names.split_of_folder(best) and not names.split_of_folder(folder):
             needed |= {one for one in self.children[names.folder_of(best)] if names.split_of_folder(names.name_of(one))}
         if len(needed) == 1 or best == folder:
             return best, {best}
         above = posixpath.commonpath(sorted(needed))
-        # The probes have shown only some of the subfolders, but the top folder may hold anything.
+        # The probes have shown only some subfolders, so their parent counts. The top folder may hold anything.
         return above, {above} if above else needed
 
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from shardsmith import names
 from shardsmith.config.model import Source
-from shardsmith.formats.layout import Context, Layout, Role
-from shardsmith.samples import Entry, File, Object, Sample, Task
+from shardsmith.formats.layout import Layout, ReaderContext, Role
+from shardsmith.samples import Annotation, Entry, File, LabelKind, ListedSample, Object
 from shardsmith.sources.tree import Tree
 from shardsmith.text import counted, normal_name
 
@@ -23,37 +23,29 @@ class FoldersLayout(Layout):
     def role(self, path: str) -> Role | None:
         return Role.IMAGE if names.kind_of(path) == names.IMAGE else None
 
-    def read(self, file: File) -> Iterator[Entry]:
+    def parse(self, file: File) -> Iterator[Entry]:
         yield from ()
 
-    def premises(self, path: str) -> object:
+    def cache_key_parts(self, path: str) -> object:
         return None
 
-    def image(self, file: File) -> Sample:
+    def image(self, file: File) -> ListedSample:
         folder = next((above for above in names.lineage(names.folder_of(file.path)) if above in self.splits), None)
         if folder is None:
             return super().image(file)
         label, split = Object(normal_name(names.name_of(folder)) or "_", ""), self.splits[folder]
-        splits = (split,) if split else ()
-        return Sample(
-            self.source.name,
-            file.path,
-            image=file,
-            annotation=f"{folder}/",
-            has_class_folder=True,
-            objects=(label,),
-            splits=splits,
-        )
+        splits, annotation = (split,) if split else (), Annotation(f"{folder}/", (label,))
+        return ListedSample(self.source.name, file.path, splits, file, annotation, has_class_folder=True)
 
 
-def find(tree: Tree, source: Source, context: Context) -> Layout | None:
+def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
     children = tree.image_subfolders()
     root = ""
     while len(children[root]) == 1 and children[only := next(iter(children[root]))]:
         root = only
     splits = _class_folders(root, children, tree)
     classes = set(map(names.name_of, splits))
-    if not classes or (source.format is None and not _is_beyond_doubt(tree, classes)):
+    if not classes or (source.format is None and not _is_unambiguous(tree, classes)):
         return None
     labelled = sum(
         tree.count(name, names.IMAGE) for name in tree.folders if not splits.keys().isdisjoint(names.lineage(name))
@@ -61,7 +53,7 @@ def find(tree: Tree, source: Source, context: Context) -> Layout | None:
     return FoldersLayout(
         source=source,
         context=context,
-        task=Task.CLASSIFICATION,
+        label_kind=LabelKind.TAGS,
         description=f"class folders, {counted(len(classes), 'class', 'classes')} in {names.shown(root)}",
         labelled=labelled,
         splits=splits,
@@ -71,7 +63,7 @@ def find(tree: Tree, source: Source, context: Context) -> Layout | None:
 def _class_folders(root: str, children: dict[str, set[str]], tree: Tree) -> dict[str, str | None]:
     by_split = {child: split for child in children[root] if (split := names.split_of_folder(names.name_of(child)))}
     others = children[root] - by_split.keys()
-    # A class may be called `train`. A split has classes inside it, and no class for a neighbour.
+    # A class may be called `train`. A split's folder has class folders inside it, and none beside it.
     if not by_split or (len(by_split) == 1 and any(tree.count(child, names.IMAGE) for child in others)):
         return dict.fromkeys(children[root], names.split_of_folder(root))
     splits: dict[str, str | None] = {}
@@ -88,9 +80,9 @@ def _class_folders(root: str, children: dict[str, set[str]], tree: Tree) -> dict
     return splits
 
 
-def _is_beyond_doubt(tree: Tree, classes: set[str]) -> bool:
-    """Any folder of folders of images could be read this way, so it is only where nothing suggests otherwise."""
-    if len(classes) < 2 or any(names.usualness(name) or _NOT_A_CLASS.fullmatch(name) for name in classes):
+def _is_unambiguous(tree: Tree, classes: set[str]) -> bool:
+    """Any folder of image folders could be read as classes, so this format needs nothing to suggest another."""
+    if len(classes) < 2 or any(names.image_folder_rank(name) or _NOT_A_CLASS.fullmatch(name) for name in classes):
         return False
     kinds = ("xml", "json", "csv", "tsv", "txt", "mat", "xlsx")
     examples = (file for folder in tree.folders.values() for kind in kinds for file in folder.examples.get(kind, ()))

@@ -1,18 +1,17 @@
-"""What a record says that another tool wrote: the Object Detection API's keys, SSD-Tensorflow's or a classifier's."""
+"""Reads the labels in records with the keys of the Object Detection API, SSD-Tensorflow or a classifier."""
 
 from typing import NamedTuple
 
-from shardsmith.records import keys
-from shardsmith.samples import Size, Task
+from shardsmith.samples import LabelKind, Size, Values
+from shardsmith.tasks.detection import EDGES
 from shardsmith.text import normal_name, normal_path
-from shardsmith.tfrecord.reading import Values
 
 _CLASS_KEYS = {
-    Task.DETECTION: (
+    LabelKind.SHAPES: (
         ("image/object/class/label", "image/object/bbox/label"),
         ("image/object/class/text", "image/object/bbox/label_text"),
     ),
-    Task.CLASSIFICATION: (("image/class/label", "label"), ("image/class/text",)),
+    LabelKind.TAGS: (("image/class/label", "label"), ("image/class/text",)),
 }
 
 
@@ -21,23 +20,23 @@ class Contents(NamedTuple):
     size: Size | None
     boxes: list[tuple[float, ...]]
     ids: list[int | None]
-    texts: list[str]  # As many as there are ids: "" where the record has none.
+    texts: list[str]  # One for each id. It is "" where the record has no name.
     fault: str
 
 
-def task_of(values: Values) -> Task | None:
-    """The task that a record is for, if it shows."""
+def label_kind_of(values: Values) -> LabelKind | None:
+    """The kind of labels that a record has, if its keys show it."""
     if any(key in values for key in ("image/object/class/label", "image/object/class/text")):
-        return Task.DETECTION
+        return LabelKind.SHAPES
     # ImageNet's records have boxes too, for cropping.
-    if any(values.get(key) for names in _CLASS_KEYS[Task.CLASSIFICATION] for key in names):
-        return Task.CLASSIFICATION
-    return Task.DETECTION if keys.EDGES[0] in values else None
+    if any(values.get(key) for names in _CLASS_KEYS[LabelKind.TAGS] for key in names):
+        return LabelKind.TAGS
+    return LabelKind.SHAPES if EDGES[0] in values else None
 
 
-def contents_of(values: Values, task: Task) -> Contents:
-    ids, texts = (next(filter(None, map(values.get, names)), []) for names in _CLASS_KEYS[task])
-    edges = [values.get(key, []) for key in keys.EDGES] if task is Task.DETECTION else []
+def contents_of(values: Values, label_kind: LabelKind) -> Contents:
+    ids, texts = (next(filter(None, map(values.get, names)), []) for names in _CLASS_KEYS[label_kind])
+    edges = [values.get(key, []) for key in EDGES] if label_kind is LabelKind.SHAPES else []
     count = max(map(len, (ids, texts, *edges)))
     fault = ""
     if any(len(edge) != count for edge in edges) or any(len(listed) not in (0, count) for listed in (ids, texts)):

@@ -11,8 +11,8 @@ import numpy as np
 from shardsmith import names
 from shardsmith.config.model import Source
 from shardsmith.errors import DataError
-from shardsmith.formats.layout import GET_AGAIN, Context, Layout, Role, UnusableError
-from shardsmith.samples import ClassTable, Entry, File, Object, Pixels, Sample, Task
+from shardsmith.formats.layout import GET_AGAIN, Layout, ReaderContext, Role, UnusableError
+from shardsmith.samples import Annotation, ClassTable, Entry, File, LabelKind, ListedSample, Object, Pixels
 from shardsmith.sources.tree import Tree
 from shardsmith.text import counted, some
 from shardsmith.tfrecord.reading import plain_blocks
@@ -28,10 +28,10 @@ class IdxLayout(Layout):
     def role(self, path: str) -> Role | None:
         return Role.LABELS if path in self.labels_for else None
 
-    def premises(self, path: str) -> object:
+    def cache_key_parts(self, path: str) -> object:
         return self.labels_for[path].path, self.labels_for[path].fingerprint, self.context.class_names
 
-    def read(self, file: File) -> Iterator[Entry]:
+    def parse(self, file: File) -> Iterator[Entry]:
         labels_file = self.labels_for[file.path]
         images, labels = self._array(file), self._array(labels_file)
         if images.dtype != np.uint8 or images.ndim < 3 or images.shape[3:] not in ((), (1,), (3,)):
@@ -44,12 +44,11 @@ class IdxLayout(Layout):
         yield ClassTable("", {number: known.get(number, str(number)) for number in set(numbers)})
         split = names.split_of_file(file.path)
         for index, (image, number) in enumerate(zip(images, numbers, strict=True)):
-            yield Sample(
+            yield ListedSample(
                 self.source.name,
                 f"{file.path}#{index}",
                 image=Pixels(image.shape[1], image.shape[0], np.atleast_3d(image).transpose(2, 0, 1).tobytes()),
-                annotation=labels_file.path,
-                objects=(Object(known.get(number, str(number)), f"#{index}"),),
+                annotation=Annotation(labels_file.path, (Object(known.get(number, str(number)), f"#{index}"),)),
                 splits=(split,) if split else (),
             )
 
@@ -67,11 +66,11 @@ class IdxLayout(Layout):
         return np.frombuffer(content, kind, offset=start).reshape(shape)
 
 
-def find(tree: Tree, source: Source, context: Context) -> Layout | None:
+def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
     halves: dict[tuple[str, str], dict[str, File]] = {}  # By prefix and kind, and then by folder.
-    for folder, census in sorted(tree.folders.items()):
+    for folder, contents in sorted(tree.folders.items()):
         for kind in sorted(
-            (kind for kind in census.counts if kind in ("", "gz") or kind.startswith("idx")), key="gz".__eq__
+            (kind for kind in contents.counts if kind in ("", "gz") or kind.startswith("idx")), key="gz".__eq__
         ):
             for file in tree.files_in(folder, kind):
                 if match := _NAME.fullmatch(names.name_of(file.path)):
@@ -98,7 +97,7 @@ def find(tree: Tree, source: Source, context: Context) -> Layout | None:
     return IdxLayout(
         source=source,
         context=context,
-        task=Task.CLASSIFICATION,
+        label_kind=LabelKind.TAGS,
         description=f"IDX, {some(sorted(labels_for))}",
         labelled=labelled,
         notes=(f"Left unused: {lacking}.",) if alone and not source.annotations else (),

@@ -1,44 +1,41 @@
-"""KITTI: one text file an image, one object a line."""
+"""KITTI: one text file for each image, with one object on each line."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-
-from msgspec.structs import replace
 
 from shardsmith import names
 from shardsmith.config.model import Source
 from shardsmith.formats import values
-from shardsmith.formats.folder_pairs import Kind, find_pairs
-from shardsmith.formats.layout import Context, Layout
+from shardsmith.formats.folder_pairs import FileKind, find_pairs
+from shardsmith.formats.layout import Layout, ReaderContext
 from shardsmith.formats.per_image import PerImageLayout, shared_fields
 from shardsmith.formats.split_lists import find_lists
-from shardsmith.samples import Box, File, Object, Sample
+from shardsmith.samples import Annotation, Box, File, Object
 from shardsmith.sources.tree import Tree
-from shardsmith.text import decode, glimpse, normal_name
+from shardsmith.text import decode, decode_head, normal_name
 
 _FIELDS = 15  # A 16th is a score.
 
 
 @dataclass(frozen=True, kw_only=True)
 class KittiLayout(PerImageLayout):
-    def filled(self, sample: Sample, content: bytes, file: File) -> Iterator[Sample]:
+    def annotation(self, content: bytes, file: File) -> Annotation:
         rows = enumerate(map(_fields, decode(content, self.source.encoding, file.path).splitlines()), 1)
         objects = (_object(fields, str(line)) for line, fields in rows if fields and fields[0].lower() != "dontcare")
-        yield replace(sample, objects=tuple(objects))
+        return Annotation(file.path, tuple(objects))
 
 
-def find(tree: Tree, source: Source, context: Context) -> Layout | None:
+def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
     def sniff(head: bytes) -> str | None:
-        fields = _fields(glimpse(head, source.encoding).strip().partition("\n")[0].partition("\r")[0])
+        fields = _fields(decode_head(head, source.encoding).strip().partition("\n")[0].partition("\r")[0])
         is_row = len(fields) in (_FIELDS, _FIELDS + 1) and values.numbers(fields[1:]) is not None
         return "" if is_row and values.number(fields[0]) is None else None
 
-    kind = Kind("KITTI", "txt", sniff, usual=("label_2", "image_2"))
+    kind = FileKind("KITTI", "txt", sniff, usual=("label_2", "image_2"))
     if (pairs := find_pairs(tree, kind)) is None:
         return None
     lists = find_lists(tree, source, pairs.folders)
     if "testing" in {names.name_of(folder) for folder in tree.image_subfolders()}:
-        # test.txt names the unlabelled images there, whose numbers are those of the labelled ones over again.
+        # There, test.txt names the unlabelled images, whose numbers repeat those of the labelled ones.
         lists = lists._replace(by_path={path: one for path, one in lists.by_path.items() if one.split != "test"})
     return KittiLayout(**shared_fields(kind, pairs, lists, source, context))
 

@@ -1,8 +1,7 @@
-"""LabelMe: one JSON file an image, with shapes and perhaps the image itself."""
+"""LabelMe: one JSON file for each image, with shapes and perhaps the image itself."""
 
 import math
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,16 +10,16 @@ from msgspec.structs import replace
 from shardsmith.config.model import Source
 from shardsmith.errors import DataError
 from shardsmith.formats import values
-from shardsmith.formats.folder_pairs import Kind, find_pairs
-from shardsmith.formats.layout import Context, Layout
-from shardsmith.formats.per_image import ForeignFileError, PerImageLayout, naming, shared_fields
+from shardsmith.formats.folder_pairs import FileKind, find_pairs
+from shardsmith.formats.layout import Layout, ReaderContext
+from shardsmith.formats.per_image import ForeignFileError, PerImageLayout, image_name, shared_fields
 from shardsmith.formats.split_lists import find_lists
 from shardsmith.images import masks
 from shardsmith.images.fetch import from_base64
 from shardsmith.parsing import load_json
-from shardsmith.samples import Box, Embedded, File, Object, Polygon, Runs, Sample
+from shardsmith.samples import Annotation, Box, Embedded, File, Object, Polygon, RleMask
 from shardsmith.sources.tree import Tree
-from shardsmith.text import glimpse, quoted
+from shardsmith.text import decode_head, quoted
 
 _NO_AREA = ("point", "points", "line", "linestrip")
 _POLYGONS = ("polygon", "rotation", "oriented_rectangle", "quadrilateral")
@@ -28,7 +27,7 @@ _POLYGONS = ("polygon", "rotation", "oriented_rectangle", "quadrilateral")
 
 @dataclass(frozen=True, kw_only=True)
 class LabelMeLayout(PerImageLayout):
-    def filled(self, sample: Sample, content: bytes, file: File) -> Iterator[Sample]:
+    def annotation(self, content: bytes, file: File) -> Annotation:
         document = load_json(content, self.source.encoding, file.path, self.context.limits.nesting)
         if not isinstance(document, dict) or not isinstance(document.get("shapes"), list):
             is_ours = isinstance(document, dict) and ("imagePath" in document or "shapes" in document)
@@ -39,8 +38,9 @@ class LabelMeLayout(PerImageLayout):
             item, group = self._shape(fields, f"shapes[{number}]"), values.name(fields.get("group_id"))
             groups.setdefault((item.label, group) if group and item.box else number, []).append(item)
         data = document.get("imageData")
-        yield replace(
-            naming(sample, values.name(document.get("imagePath"))),
+        return Annotation(
+            file.path,
+            image_name=image_name(values.name(document.get("imagePath"))),
             embedded=Embedded(file, len(data) * 3 // 4) if data and isinstance(data, str) else None,
             declared_size=values.size(document.get("imageWidth"), document.get("imageHeight")),
             objects=tuple(map(_joined, groups.values())),
@@ -56,7 +56,7 @@ class LabelMeLayout(PerImageLayout):
         if not points:
             return values.boxed(label, location, None, "its `points` are not pairs of numbers")
         box: Box | None
-        mask: Polygon | Runs | None = None
+        mask: Polygon | RleMask | None = None
         if kind == "circle" and len(points) == 4:
             radius = math.dist(points[:2], points[2:])
             box, mask = values.ellipse(points[0], points[1], radius, radius)
@@ -64,7 +64,7 @@ class LabelMeLayout(PerImageLayout):
             origin = (int(min(points[::2])), int(min(points[1::2])))
             limit = self.context.limits.image_megapixels * 1e6
             mask = (
-                masks.runs_from_png(from_base64(shape.get("mask")), limit, origin)
+                masks.rle_from_png(from_base64(shape.get("mask")), limit, origin)
                 if max(map(abs, origin)) < limit
                 else None
             )
@@ -80,12 +80,12 @@ class LabelMeLayout(PerImageLayout):
         return values.boxed(label, location, box, mask=(mask,) if mask and self.context.output.masks else ())
 
 
-def find(tree: Tree, source: Source, context: Context) -> Layout | None:
+def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
     def sniff(head: bytes) -> str | None:
         # With sorted keys, the embedded image comes before the shapes.
-        return "" if re.search(r'"(shapes|imageData|imagePath)"\s*:', glimpse(head, source.encoding)) else None
+        return "" if re.search(r'"(shapes|imageData|imagePath)"\s*:', decode_head(head, source.encoding)) else None
 
-    kind = Kind("LabelMe", "json", sniff, embeds_images=True)
+    kind = FileKind("LabelMe", "json", sniff, embeds_images=True)
     if (pairs := find_pairs(tree, kind)) is None:
         return None
     return LabelMeLayout(**shared_fields(kind, pairs, find_lists(tree, source, pairs.folders), source, context))

@@ -1,6 +1,6 @@
 """What every format provides.
 
-A format's module has `find(tree, source, context) -> Layout | None`, and one row in `detect.FORMATS`.
+A format's module has `find(tree, source, context) -> Layout | None`, and its name is in `config.values.Format`.
 """
 
 from abc import ABC, abstractmethod
@@ -9,13 +9,15 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 import xxhash
+from msgspec.structs import replace
 
 from shardsmith.config.model import Limits, Output, Source
 from shardsmith.errors import ConfigError
-from shardsmith.samples import ClassTable, Entry, File, Finding, Sample, Task
+from shardsmith.samples import ClassTable, Entry, File, LabelKind, ListedSample, SourceFault, Units
+from shardsmith.units import from_one_based
 
 GET_AGAIN = "Get the file again from where the dataset is published."
-"""The advice on a packed file, which nobody mends by hand."""
+"""The advice for a damaged binary file, which nobody can mend by hand."""
 
 
 class Role(Enum):
@@ -24,7 +26,7 @@ class Role(Enum):
 
 
 class UnusableError(ConfigError):
-    """A format is there, but cannot be built as it stands. It matters only if no other labels more images."""
+    """A format was found, but cannot be built. This is raised only if no other format labels more images."""
 
     def __init__(self, message: str, labelled: int = 0) -> None:
         super().__init__(message)
@@ -32,13 +34,13 @@ class UnusableError(ConfigError):
 
 
 @dataclass(frozen=True, slots=True)
-class Context:
-    """What a reader may know of the config."""
+class ReaderContext:
+    """The parts of the config that a reader may use."""
 
     limits: Limits
     output: Output
     scratch: str
-    class_names: dict[int, str]  # The config's, under its own numbers, for a source that has numbers only.
+    class_names: dict[int, str]  # The config's classes by number, for a source that has only numbers.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,36 +48,46 @@ class Layout(ABC):
     """Where one format's files lie in a source, and how to read them. It travels to the workers, so it is small."""
 
     source: Source
-    context: Context
-    task: Task
+    context: ReaderContext
+    label_kind: LabelKind
     description: str
     labelled: int  # How many images it labels.
-    tables: tuple[ClassTable, ...] = ()  # Those that are known before its files are read.
-    findings: tuple[Finding, ...] = ()
+    tables: tuple[ClassTable, ...] = ()  # The class tables that are known before any annotation is read.
+    faults: tuple[SourceFault, ...] = ()
     notes: tuple[str, ...] = ()
 
     @abstractmethod
     def role(self, path: str) -> Role | None:
-        """What a listed file is to this layout, if anything."""
+        """Says whether a listed file is an image or holds labels. None means that it is not used."""
 
     @abstractmethod
+    def parse(self, file: File) -> Iterator[Entry]:
+        """Parses a file of labels. A fault in one sample goes into its annotation; any other is a DataError."""
+
+    @abstractmethod
+    def cache_key_parts(self, path: str) -> object:
+        """Everything in this layout that affects how one file is parsed. The cache is used while it is unchanged."""
+
     def read(self, file: File) -> Iterator[Entry]:
-        """Reads a file of labels. A fault in one sample goes into that sample; one in a shared file is a DataError."""
-
-    @abstractmethod
-    def premises(self, path: str) -> object:
-        """All of this layout that `read` goes by for one file. A cached result holds while they stay the same."""
+        """Parses a file, and applies the source's `units` and `one_based`."""
+        for entry in self.parse(file):
+            if (self.source.units or self.source.one_based) and isinstance(entry, ListedSample) and entry.annotation:
+                units, objects = Units(self.source.units or entry.annotation.units), entry.annotation.objects
+                if units is Units.PIXELS and self.source.one_based:
+                    objects = tuple(map(from_one_based, objects))
+                entry = replace(entry, annotation=replace(entry.annotation, units=units, objects=objects))
+            yield entry
 
     def settings_digest(self) -> str:
-        """Covers the settings that any reader may go by."""
+        """A digest of the settings that any reader may depend on."""
         source, output = self.source.model_dump(exclude={"path", "annotations", "images"}), self.context.output
-        settings = (source, self.task, self.context.limits, output.masks, output.keypoints)
+        settings = (source, self.label_kind, self.context.limits, output.masks, output.keypoints)
         return xxhash.xxh3_128_hexdigest(ascii(settings).encode())
 
-    def image(self, file: File) -> Sample:
-        """What an image's path alone says. The image is not opened."""
-        return Sample(self.source.name, file.path, image=file)
+    def image(self, file: File) -> ListedSample:
+        """The sample for an image file, as far as its path tells. The image is not opened."""
+        return ListedSample(self.source.name, file.path, image=file)
 
     def count_labelled(self) -> int:
-        """`labelled`, for a format in which counting is too dear to do unless there is a rival."""
+        """`labelled`, for a format in which counting is too slow to do unless another format is there too."""
         return self.labelled

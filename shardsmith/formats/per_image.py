@@ -1,4 +1,4 @@
-"""What the formats with one annotation file an image share: where the image is expected, and split lists."""
+"""The base of the formats with one annotation file for each image."""
 
 import re
 from abc import abstractmethod
@@ -13,15 +13,15 @@ from shardsmith import names
 from shardsmith.config.model import Source
 from shardsmith.errors import DataError
 from shardsmith.files import read_file
-from shardsmith.formats.folder_pairs import Kind, Pairs
-from shardsmith.formats.layout import Context, Layout, Role
+from shardsmith.formats.folder_pairs import FileKind, FolderPairs
+from shardsmith.formats.layout import Layout, ReaderContext, Role
 from shardsmith.formats.split_lists import Lists, SplitList, list_entries
-from shardsmith.samples import Entry, File, Sample, Task
+from shardsmith.samples import Annotation, Entry, File, LabelKind, ListedSample
 from shardsmith.text import counted, normal_path, some
 
 
 class ForeignFileError(DataError):
-    """The file is of another kind. Among the images that is to be expected, and a fault only if it has one's name."""
+    """The file is in another format. Beside the images, that is a fault only if an image has the same name."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,8 +34,8 @@ class PerImageLayout(Layout):
     trainval_is_split: bool
 
     @abstractmethod
-    def filled(self, sample: Sample, content: bytes, file: File) -> Iterator[Entry]:
-        """Adds what an annotation file says to the sample that its path implies. A DataError withholds the sample."""
+    def annotation(self, content: bytes, file: File) -> Annotation:
+        """Parses one annotation file. A DataError withholds its image only."""
 
     def role(self, path: str) -> Role | None:
         kind, folder = names.kind_of(path), names.folder_of(path)
@@ -43,35 +43,42 @@ class PerImageLayout(Layout):
             return None if self.scope.isdisjoint(names.lineage(folder)) else Role.IMAGE
         return Role.LABELS if path in self.lists or (kind == self.extension and folder in self.folders) else None
 
-    def read(self, file: File) -> Iterator[Entry]:
+    def parse(self, file: File) -> Iterator[Entry]:
         if file.path in self.lists:
             yield from list_entries(file, self.lists[file.path], self.source)
             return
-        folder, sample = names.folder_of(file.path), self._implied(file.path)
+        folder, sample = names.folder_of(file.path), self._expected(file.path)
         # A file called classes.txt or test.txt is the labels of an image only if there is such an image.
-        if self.extension == "txt" and names.is_side_file(file.path):
-            sample = replace(sample, is_stray=True)
+        is_stray = self.extension == "txt" and names.is_side_file(file.path)
         if file.size > self.context.limits.annotation_bytes:
-            yield replace(sample, fault=f"its {file.size:,} bytes pass limits.annotation_bytes")
-            return
-        content = read_file(file)
-        try:
-            yield from list(self.filled(sample, content, file))
-        except DataError as error:
-            fault = re.sub(r"^:(\d+)", r"line \1", str(error).removeprefix(file.path)).lstrip(": ").rstrip(".")
-            is_stray = sample.is_stray or (isinstance(error, ForeignFileError) and self.folders[folder] == folder)
-            yield replace(sample, fault=fault, is_stray=is_stray)
+            annotation = Annotation(file.path, fault=f"its {file.size:,} bytes pass limits.annotation_bytes")
+        else:
+            content = read_file(file)
+            try:
+                annotation = self.annotation(content, file)
+            except DataError as error:
+                fault = re.sub(r"^:(\d+)", r"line \1", str(error).removeprefix(file.path)).lstrip(": ").rstrip(".")
+                annotation = Annotation(file.path, fault=fault)
+                is_stray |= isinstance(error, ForeignFileError) and self.folders[folder] == folder
+        filename, name = sample.filename, annotation.image_name
+        # The name in the annotation tells which extension to expect.
+        if names.kind_of(name) == names.IMAGE and names.stem_of(name) == names.name_of(names.stem_of(filename)):
+            filename = names.join(names.folder_of(filename), name)
+        yield replace(sample, filename=filename, annotation=annotation, is_stray=is_stray)
 
-    def premises(self, path: str) -> object:
-        return self.lists.get(path) or self._implied(path)
+    def cache_key_parts(self, path: str) -> object:
+        return self.lists.get(path) or self._expected(path)
 
-    def _implied(self, path: str) -> Sample:
+    def _expected(self, path: str) -> ListedSample:
         images, stem = self.folders[names.folder_of(path)], names.name_of(path).rpartition(".")[0]
-        return self.placed(Sample(self.source.name, names.join(images, f"{stem}.jpg"), annotation=path))
+        return self.placed(
+            ListedSample(self.source.name, names.join(images, f"{stem}.jpg"), annotation=Annotation(path))
+        )
 
-    def placed(self, sample: Sample) -> Sample:
-        """The sample, with the split that its folders give. Where there is a list of that split, the list decides."""
-        folders = [names.folder_of(path) for path in (sample.annotation, sample.filename)]
+    def placed(self, sample: ListedSample) -> ListedSample:
+        """Gives the sample the split that its folders are named after, unless a list decides on that split."""
+        annotation_file = sample.annotation.file if sample.annotation else ""
+        folders = [names.folder_of(path) for path in (annotation_file, sample.filename)]
         split = next(filter(None, map(names.split_of_folder, folders)), None)
         if split == "trainval" and not self.trainval_is_split:
             split = "train"
@@ -81,7 +88,9 @@ class PerImageLayout(Layout):
         return replace(sample, splits=(split,) if split and is_free else (), needs_list=listed is not None)
 
 
-def shared_fields(kind: Kind, pairs: Pairs, lists: Lists, source: Source, context: Context) -> dict[str, Any]:
+def shared_fields(
+    kind: FileKind, pairs: FolderPairs, lists: Lists, source: Source, context: ReaderContext
+) -> dict[str, Any]:
     """The fields of a PerImageLayout."""
     places = (
         f"{names.shown(annotations)} beside their images"
@@ -96,7 +105,7 @@ def shared_fields(kind: Kind, pairs: Pairs, lists: Lists, source: Source, contex
     return {
         "source": source,
         "context": context,
-        "task": Task.DETECTION,
+        "label_kind": LabelKind.SHAPES,
         "description": f"{kind.title}, {counted(pairs.labelled, f'{kind.extension.upper()} file')} in {some(places)}"
         + (f", split lists in {splits_from}" if splits_from else ""),
         "labelled": pairs.labelled,
@@ -110,9 +119,6 @@ def shared_fields(kind: Kind, pairs: Pairs, lists: Lists, source: Source, contex
     }
 
 
-def naming(sample: Sample, named: str) -> Sample:
-    """The sample, with what its annotation calls the image. That gives the extension to expect, too."""
-    named, filename = names.name_of(normal_path(named.strip())), sample.filename
-    if names.kind_of(named) == names.IMAGE and names.stem_of(named) == names.name_of(names.stem_of(filename)):
-        filename = names.join(names.folder_of(filename), named)
-    return replace(sample, filename=filename, named=named)
+def image_name(path: str) -> str:
+    """The file name in a path that a labelling tool wrote, on any operating system."""
+    return names.name_of(normal_path(path.strip()))

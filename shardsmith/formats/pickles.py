@@ -96,7 +96,7 @@ class _Unpickler(pickle._Unpickler):
 
 
 def _plain(value: Any, depth: int = 0) -> Any:
-    # A list may name itself or one long list many times over, so only the levels that a batch uses are followed.
+    # A list may contain itself, or one long list many times. So only the levels that a batch uses are followed.
     if isinstance(value, _Array):
         return value.value()
     return [_plain(item, 1) for item in value] if isinstance(value, list) and not depth else value

@@ -9,7 +9,7 @@ from shardsmith.config.model import Source
 from shardsmith.files import read_file, read_part
 from shardsmith.samples import File, ListEntry
 from shardsmith.sources.tree import Tree
-from shardsmith.text import decode, glimpse, normal_path, some
+from shardsmith.text import decode, decode_head, normal_path, some
 
 _HOMES = ("imagesets/main", "imagesets", "", "imagesets/segmentation")
 _PER_CLASS_LINE = re.compile(r"\S.*\s(-1|0|1)\s*")
@@ -74,7 +74,7 @@ def _lists_in(tree: Tree, folder: str, root: str, source: Source) -> tuple[dict[
         and (is_main or names.is_list_name(title))
         and not names.is_side_file(f"{title}.txt", lists=False)
     }
-    heads = {file: glimpse(read_part(file, 0, 512), source.encoding).strip().splitlines()[:2] for file in titles}
+    heads = {file: decode_head(read_part(file, 0, 512), source.encoding).strip().splitlines()[:2] for file in titles}
     files = sorted(
         (
             file
@@ -97,5 +97,5 @@ def _lists_in(tree: Tree, folder: str, root: str, source: Source) -> tuple[dict[
 
 
 def _is_per_class(title: str, lines: list[str]) -> bool:
-    """As `cat_train.txt`, whose lines say with 1, 0 or -1 whether an image shows the class."""
+    """Whether a list is like `cat_train.txt`, whose lines say with 1, 0 or -1 if an image shows the class."""
     return "_" in title and all(map(_PER_CLASS_LINE.fullmatch, lines))

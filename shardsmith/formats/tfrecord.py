@@ -14,16 +14,31 @@ from shardsmith.errors import DataError
 from shardsmith.files import read_file
 from shardsmith.formats import foreign_records as foreign
 from shardsmith.formats import values
-from shardsmith.formats.layout import Context, Layout, UnusableError
+from shardsmith.formats.layout import Layout, ReaderContext, UnusableError
 from shardsmith.formats.whole_files import WholeFileLayout, locate, survey
 from shardsmith.images import masks
-from shardsmith.records import keys
-from shardsmith.rules.selection import split_missing
-from shardsmith.samples import Box, ClassTable, Embedded, Entry, File, Object, Runs, Sample, Task, Units
+from shardsmith.samples import (
+    FLAGS,
+    Annotation,
+    Box,
+    ClassTable,
+    Embedded,
+    Entry,
+    File,
+    LabelKind,
+    ListedSample,
+    MissingSplit,
+    Object,
+    RleMask,
+    Units,
+    Values,
+)
 from shardsmith.sources.tree import Tree
+from shardsmith.tasks.classification import COARSE_LABEL
+from shardsmith.tasks.detection import EDGES, KEYPOINTS, MASK
 from shardsmith.text import counted, some
 from shardsmith.tfrecord import label_maps, reading
-from shardsmith.tfrecord.reading import Record, Values
+from shardsmith.tfrecord.reading import Record
 
 _NEVER_RECORDS = (names.IMAGE, "xml", "json", "txt", "csv", "yaml", "md", "py")
 _RECORDS_SEEN = 20
@@ -48,47 +63,50 @@ class TfRecordLayout(WholeFileLayout):
         learned: dict[int, str] = {}
         split = self.splits[file.path]
         if not file.size:
-            yield split_missing("the file is empty", file.path)
+            yield MissingSplit("the file is empty", file.path)
         for index, record in enumerate(_records(replace(container, path=file.path), self.context)):
-            sample = Sample(
-                self.source.name, f"{file.path}#{index}", annotation=file.path, splits=(split,) if split else ()
-            )
+            sample = ListedSample(self.source.name, f"{file.path}#{index}", (split,) if split else ())
             features = reading.values_of(record.payload) if record.is_intact else None
             if features is None:
                 fault = "is not a tf.train.Example" if record.is_intact else "fails its checksum"
-                yield replace(sample, image=Embedded(container, 0, (0, 0)), fault=f"record {index + 1} {fault}")
+                annotation = Annotation(file.path, fault=f"record {index + 1} {fault}")
+                yield replace(sample, image=Embedded(container, 0, (0, 0)), annotation=annotation)
                 continue
-            contents = foreign.contents_of(features, self.task)
-            if image := reading.image_in(features):
-                sample = replace(sample, image=Embedded(container, len(image), (record.start, len(record.payload))))
-            elif contents.filename:
-                sample = self.expected(file, contents.filename)
+            contents = foreign.contents_of(features, self.label_kind)
             objects = self._objects(features, contents, known, learned, f"record {index + 1}")
             for number, item in zip(contents.ids, objects, strict=False):
                 if number is not None and number >= 0 and item.label:
                     learned.setdefault(number, item.label)
-            coarse = foreign.first(features, keys.COARSE_LABEL)
-            yield replace(
-                sample,
-                alias=contents.filename,
-                declared_size=contents.size,
-                units=Units.CORNER_FRACTIONS,
-                objects=objects,
+            coarse = foreign.first(features, COARSE_LABEL)
+            annotation = Annotation(
+                file.path,
+                objects,
+                Units.CORNER_FRACTIONS,
+                contents.size,
+                record_filename=contents.filename,
                 coarse_label=coarse if isinstance(coarse, int) else None,
+            )
+            if pixels := reading.image_in(features):
+                sample = replace(sample, image=Embedded(container, len(pixels), (record.start, len(record.payload))))
+            is_in_a_file = contents.filename and not pixels
+            yield (
+                self.sample_for(contents.filename, annotation)
+                if is_in_a_file
+                else replace(sample, annotation=annotation)
             )
         yield ClassTable(file.path, self.maps[file.path] or learned)
 
-    def premises(self, path: str) -> object:
-        return super().premises(path), self.maps[path], self.context.class_names
+    def cache_key_parts(self, path: str) -> object:
+        return super().cache_key_parts(path), self.maps[path], self.context.class_names
 
     def _configured_names(self) -> dict[int, str]:
         known = self.context.class_names
-        if self.task is Task.DETECTION and 0 in known and not label_maps.is_background(known[0]):
-            return {number + 1: name for number, name in known.items()}  # A plain list, and records count from 1.
+        if self.label_kind is LabelKind.SHAPES and 0 in known and not label_maps.is_background(known[0]):
+            return {number + 1: name for number, name in known.items()}  # Records count classes from 1.
         return known
 
     def _unzipped(self, file: File) -> File:
-        """A plain copy, in which the shard writer can go straight to a record."""
+        """Writes an uncompressed copy, in which the shard writer can seek to a record."""
         uri = f"{self.context.scratch}/unzipped/{xxhash.xxh3_128_hexdigest(f'{self.source.name}/{file.path}'.encode())}"
         digest = storage.create(uri, reading.plain_blocks(file, self.context.limits.archive_expansion))
         return File(file.path, uri, digest.size, digest.xxh3, offset=0)
@@ -99,15 +117,13 @@ class TfRecordLayout(WholeFileLayout):
         if contents.fault:
             return (Object("", place, fault=contents.fault),)
         count, output = len(contents.ids), self.context.output
-        flags = {
-            flag: _column(features, count, f"image/object/{flag}", f"image/object/bbox/{flag}") for flag in keys.FLAGS
-        }
-        pictures = _column(features, count, keys.MASK) if output.masks else [None] * count
+        flags = {flag: _column(features, count, f"image/object/{flag}", f"image/object/bbox/{flag}") for flag in FLAGS}
+        pictures = _column(features, count, MASK) if output.masks else [None] * count
         poses = _poses(features, count) if output.keypoints else [()] * count
         objects = []
         for at, (number, text) in enumerate(zip(contents.ids, contents.texts, strict=True)):
             label = text or ("" if number is None else known.get(number) or learned.get(number, str(number)))
-            edges = dict(zip(keys.EDGES, contents.boxes[at], strict=True)) if contents.boxes else {}
+            edges = dict(zip(EDGES, contents.boxes[at], strict=True)) if contents.boxes else {}
             corners, fault = values.read_numbers(edges)
             fields = {
                 "undeclared": bool(known and label) and not text and number not in known,
@@ -118,38 +134,38 @@ class TfRecordLayout(WholeFileLayout):
             objects.append(values.boxed(label, place, Box(*corners) if corners else None, fault, **fields))
         return tuple(objects)
 
-    def _mask(self, picture: object) -> tuple[Runs, ...]:
+    def _mask(self, picture: object) -> tuple[RleMask, ...]:
         limit = self.context.limits.image_megapixels * 1e6
-        return (runs,) if isinstance(picture, bytes) and (runs := masks.runs_from_png(picture, limit)) else ()
+        return (runs,) if isinstance(picture, bytes) and (runs := masks.rle_from_png(picture, limit)) else ()
 
 
 def _column(features: Values, length: int, *candidates: str) -> Sequence[object]:
-    """The first of these lists that is as long as it should be, or else so many Nones."""
+    """The first of these keys' lists that has the right length, or else a list of that many Nones."""
     found = (features.get(key, []) for key in candidates)
     return next((listed for listed in found if len(listed) == length), [None] * length)
 
 
 def _poses(features: Values, count: int) -> list[tuple[float, ...]]:
-    each = len(features.get(keys.KEYPOINTS[0], ())) // max(count, 1)
-    columns = zip(*(_column(features, count * each, key) for key in keys.KEYPOINTS), strict=True)
+    each = len(features.get(KEYPOINTS[0], ())) // max(count, 1)
+    columns = zip(*(_column(features, count * each, key) for key in KEYPOINTS), strict=True)
     # The Object Detection API marks a point that is not labelled with NaN, and may leave visibility out.
     points = [values.numbers([x, y, 2 if seen is None else seen]) or [0, 0, 0] for x, y, seen in columns]
     return [tuple(itertools.chain(*points[at * each : (at + 1) * each])) for at in range(count)]
 
 
-def find(tree: Tree, source: Source, context: Context) -> Layout | None:
+def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
     files = record_files(tree)
     if not files:
         return None
     seen = {file.path: _first_records(file, context) for file in files}
     first = [features for found in seen.values() for features in found]
-    tasks = set(filter(None, map(foreign.task_of, first)))
-    if not tasks and any("image/encoded" not in features or _is_semantic(features) for features in first):
+    label_kinds = set(filter(None, map(foreign.label_kind_of, first)))
+    if not label_kinds and any("image/encoded" not in features or _is_semantic(features) for features in first):
         held = some(sorted({key for features in first for key in features}), 8)
         raise UnusableError(
             f"{files[0].path} has neither boxes nor image labels, and nothing else is supported. Its keys: {held}."
         )
-    if len(tasks) > 1:
+    if len(label_kinds) > 1:
         raise UnusableError("some records are for detection and some for classification. Choose with --annotations.")
     bare = [file for file in files if any(not reading.image_in(features) for features in seen[file.path])]
     places = locate([survey(file, _image_names(file, context)) for file in bare], tree)
@@ -160,7 +176,7 @@ def find(tree: Tree, source: Source, context: Context) -> Layout | None:
     return TfRecordLayout(
         source=source,
         context=context,
-        task=tasks.pop() if tasks else Task.DETECTION,
+        label_kind=label_kinds.pop() if label_kinds else LabelKind.SHAPES,
         description=f"TFRecord, {counted(len(files), 'file')}: {some(file.path for file in files)}",
         labelled=len(files),
         notes=tuple(notes),
@@ -173,23 +189,23 @@ def find(tree: Tree, source: Source, context: Context) -> Layout | None:
 
 
 def record_files(tree: Tree) -> list[File]:
-    """The files of records, known by their first bytes under any name, or by their name if they are damaged."""
+    """Finds the files of records by their first bytes, or by their name if they are damaged."""
     files = []
-    for folder, census in tree.folders.items():
-        # A file that was named on its own comes with its label map at most, and may have any extension.
-        for kind in [kind for kind in +census.counts if kind not in _NEVER_RECORDS or tree.files <= 2]:
+    for folder, contents in tree.folders.items():
+        # A file that the user named may have any extension. It is listed alone, or with its label map.
+        for kind in [kind for kind in +contents.counts if kind not in _NEVER_RECORDS or tree.files <= 2]:
             is_named = reading.is_named_as_records(f".{kind}")
-            if is_named or any(map(reading.holds_records, census.examples[kind])):
+            if is_named or any(map(reading.holds_records, contents.examples[kind])):
                 files += [file for file in tree.files_in(folder, kind) if is_named or reading.holds_records(file)]
     return sorted((file for file in files if "tfevents" not in file.path), key=lambda file: file.path)
 
 
-def _records(file: File, context: Context) -> Iterator[Record]:
+def _records(file: File, context: ReaderContext) -> Iterator[Record]:
     blocks = reading.plain_blocks(file, context.limits.archive_expansion)
     return reading.records_in(blocks, file.path, context.limits.image_bytes + context.limits.annotation_bytes)
 
 
-def _first_records(file: File, context: Context) -> list[Values]:
+def _first_records(file: File, context: ReaderContext) -> list[Values]:
     found = []
     with suppress(DataError):  # The reader reports it.
         for record in itertools.islice(_records(file, context), _RECORDS_SEEN):
@@ -208,12 +224,12 @@ def _is_semantic(features: Values) -> bool:
     return any("segmentation" in key or "caption" in key for key in features)
 
 
-def _image_names(file: File, context: Context) -> Iterator[str]:
+def _image_names(file: File, context: ReaderContext) -> Iterator[str]:
     with suppress(DataError):
         for record in _records(file, context):
             features = reading.values_of(record.payload) or {}
             if not reading.image_in(features):
-                yield foreign.contents_of(features, Task.DETECTION).filename
+                yield foreign.contents_of(features, LabelKind.SHAPES).filename
 
 
 def _label_maps(tree: Tree, files: list[File], source: Source) -> tuple[dict[str, dict[int, str]], list[str]]:

@@ -82,7 +82,7 @@ def envelope(polygons: Iterable[Sequence[float]]) -> Box | None:
 
 
 def rotated(polygon: Polygon, x: float, y: float, degrees: float) -> Polygon:
-    """Turned clockwise on the screen, about a point."""
+    """Rotates a polygon about a point, clockwise as seen on the screen."""
     cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
     offsets = [(across - x, down - y) for across, down in zip(polygon[::2], polygon[1::2], strict=True)]
     return tuple(round(value, 9) for dx, dy in offsets for value in (x + dx * cos - dy * sin, y + dx * sin + dy * cos))
@@ -98,7 +98,7 @@ def ellipse(x: float, y: float, across: float, down: float, degrees: float = 0) 
 
 
 def are_fractions(boxes: Iterable[Box]) -> bool:
-    """Whether a file's boxes all lie about the first pixel, which no picture's boxes do."""
+    """Whether all of a file's boxes have coordinates below 2, which means that they are not in pixels."""
     has_fraction = False
     for box in boxes:
         edges = (box.x_min, box.y_min, box.x_max, box.y_max)

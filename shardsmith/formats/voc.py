@@ -1,48 +1,46 @@
-"""Pascal VOC: one XML file an image, and split lists."""
+"""Pascal VOC: one XML file for each image, and split lists."""
 
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-from msgspec.structs import replace
-
 from shardsmith.config.model import Source
 from shardsmith.errors import DataError
 from shardsmith.formats import values, xml
-from shardsmith.formats.folder_pairs import Kind, find_pairs
-from shardsmith.formats.layout import Context, Layout
-from shardsmith.formats.per_image import ForeignFileError, PerImageLayout, naming, shared_fields
+from shardsmith.formats.folder_pairs import FileKind, find_pairs
+from shardsmith.formats.layout import Layout, ReaderContext
+from shardsmith.formats.per_image import ForeignFileError, PerImageLayout, image_name, shared_fields
 from shardsmith.formats.split_lists import find_lists
-from shardsmith.samples import Box, File, Object, Sample
+from shardsmith.samples import Annotation, Box, File, Object
 from shardsmith.sources.tree import Tree
-from shardsmith.text import glimpse, normal_name, normal_path
+from shardsmith.text import decode_head, normal_name, normal_path
 
 _EDGES = ("xmin", "ymin", "xmax", "ymax")
 
 
 @dataclass(frozen=True, kw_only=True)
 class VocLayout(PerImageLayout):
-    def filled(self, sample: Sample, content: bytes, file: File) -> Iterator[Sample]:
+    def annotation(self, content: bytes, file: File) -> Annotation:
         root = xml.parse(content, self.source.encoding, file.path, self.context.limits.nesting)
         if xml.tag_of(root) != "annotation":
             raise ForeignFileError(f"its root element is <{xml.tag_of(root)}>, not <annotation>")
-        fields = xml.children_of(root)
-        with suppress(DataError):  # The XML's own name usually finds the image without it.
-            sample = naming(sample, xml.text_of(fields.get("filename")))
+        fields, name = xml.children_of(root), ""
+        with suppress(DataError):  # The XML file's own name usually finds the image without it.
+            name = image_name(xml.text_of(fields.get("filename")))
         sides = xml.children_of(fields.get("size"))
         size = values.size(xml.text_of(sides.get("width")), xml.text_of(sides.get("height")))
-        yield replace(sample, declared_size=size, owes_size=True, objects=tuple(_objects(root)))
+        return Annotation(file.path, tuple(_objects(root)), declared_size=size, must_declare_size=True, image_name=name)
 
 
-def find(tree: Tree, source: Source, context: Context) -> Layout | None:
+def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
     def sniff(head: bytes) -> str | None:
-        text = glimpse(head, source.encoding)
+        text = decode_head(head, source.encoding)
         if xml.root_tag(text) != "annotation":
             return None
         return normal_path(match[1].strip()) if (match := re.search("<filename>([^<]*)<", text)) else ""
 
-    kind = Kind("Pascal VOC", "xml", sniff, usual=("annotations", "jpegimages"))
+    kind = FileKind("Pascal VOC", "xml", sniff, usual=("annotations", "jpegimages"))
     if (pairs := find_pairs(tree, kind)) is None:
         return None
     return VocLayout(**shared_fields(kind, pairs, find_lists(tree, source, pairs.folders), source, context))

@@ -1,6 +1,6 @@
-"""For formats in which one file labels many images: finds where each file's images lie, and which files to read.
+"""The base of the formats in which one file labels many images. It finds where each file's images are.
 
-A file is surveyed as a stream, and only a few hashes are kept for each image that it names.
+Each file is scanned as a stream, and only a few hashes are kept for each image that it names.
 """
 
 import posixpath
@@ -15,13 +15,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import webencodings
 import xxhash
+from msgspec.structs import replace
 
 from shardsmith import names
 from shardsmith.config.model import Source
 from shardsmith.files import read_blocks
-from shardsmith.formats.layout import Context, Layout, Role, UnusableError
-from shardsmith.rules.selection import split_missing
-from shardsmith.samples import Entry, File, Sample, Task
+from shardsmith.formats.layout import Layout, ReaderContext, Role, UnusableError
+from shardsmith.samples import Annotation, Entry, File, LabelKind, ListedSample, MissingSplit
 from shardsmith.sources.tree import Tree
 from shardsmith.text import counted, normal_path, some
 
@@ -40,7 +40,7 @@ class Survey(NamedTuple):
     is_labelled: bool = True
 
 
-class Place(NamedTuple):
+class ImageLocation(NamedTuple):
     base: str | None  # The folder that the file's paths start from. None if none of its images is there.
     scope: frozenset[str] = frozenset()  # The folders whose images are inputs.
     found: int = 0
@@ -60,28 +60,33 @@ class WholeFileLayout(Layout):
             return None if self.scope.isdisjoint(names.lineage(names.folder_of(path))) else Role.IMAGE
         return Role.LABELS if path in self.bases else None
 
-    def read(self, file: File) -> Iterator[Entry]:
+    def parse(self, file: File) -> Iterator[Entry]:
         if self.bases[file.path] is not None:
             yield from self.entries(file)
         # The file is read all the same: if it names no image because it is broken, the build must be refused.
-        elif count := sum(isinstance(entry, Sample) for entry in self.entries(file)):
-            yield split_missing(f"none of its {counted(count, 'image')} is in the source", file.path)
+        elif count := sum(isinstance(entry, ListedSample) for entry in self.entries(file)):
+            yield MissingSplit(f"none of its {counted(count, 'image')} is in the source", file.path)
 
-    def premises(self, path: str) -> object:
+    def cache_key_parts(self, path: str) -> object:
         return self.bases[path], self.splits[path]
 
-    def expected(self, file: File, name: str, split: str | None = None) -> Sample:
-        """The sample for an image that the file calls `name`. The path is only ever looked up in the listing."""
+    def sample_for(self, name: str, annotation: Annotation, split: str | None = None) -> ListedSample:
+        """The sample for the image that an annotation calls `name`. That path is only ever looked up in the listing."""
         path = _clean(name)
-        filename = posixpath.normpath(names.join(self.bases[file.path] or "", path) or ".")
-        split = split or self.splits[file.path]
-        splits = (split,) if split else ()
-        return Sample(self.source.name, filename, annotation=file.path, named=names.name_of(path), splits=splits)
+        filename = posixpath.normpath(names.join(self.bases[annotation.file] or "", path) or ".")
+        split = split or self.splits[annotation.file]
+        annotation = replace(annotation, image_name=names.name_of(path))
+        return ListedSample(self.source.name, filename, (split,) if split else (), annotation=annotation)
 
 
-def twins(files: Iterable[File], paths: Collection[str]) -> list[File]:
-    """The other files that are named as one of `paths` is, but for another split: they must be readable too."""
-    parts = ((file, names.twin_part(file.path, path)) for file in files if file.path not in paths for path in paths)
+def other_splits_files(files: Iterable[File], paths: Collection[str]) -> list[File]:
+    """The files that are named like one of `paths`, but for another split. They must be readable too."""
+    parts = (
+        (file, names.word_in_place_of_split(file.path, path))
+        for file in files
+        if file.path not in paths
+        for path in paths
+    )
     return list(dict.fromkeys(file for file, part in parts if part and names.split_named(part)))
 
 
@@ -117,14 +122,14 @@ def survey(file: File, image_names: Iterable[str]) -> Survey:
 
 def shared_fields(
     title: str,
-    task: Task,
+    label_kind: LabelKind,
     surveys: Sequence[Survey],
     tree: Tree,
     source: Source,
-    context: Context,
+    context: ReaderContext,
     notes: Iterable[str] = (),
 ) -> dict[str, Any]:
-    """The fields of a WholeFileLayout that reads the surveyed files, less those that repeat others."""
+    """The fields of a WholeFileLayout that reads the surveyed files, except those that only repeat others."""
     places = locate(surveys, tree)
     is_broken = any(not one.paths.size and one.is_labelled for one in surveys)
     if not is_broken and all(place.base is None for place in places.values()):
@@ -139,7 +144,7 @@ def shared_fields(
     return {
         "source": source,
         "context": context,
-        "task": task,
+        "label_kind": label_kind,
         "description": f"{title}, {some(one.file.path for one in used)}"
         + (f" for {some(map(names.shown, bases))}" if bases else ""),
         "labelled": sum(places[one.file.path].found for one in used if one.is_labelled),
@@ -150,8 +155,8 @@ def shared_fields(
     }
 
 
-def locate(surveys: Sequence[Survey], tree: Tree) -> dict[str, Place]:
-    """For each file, the folder that holds the images it names: of those with most of them, the nearest."""
+def locate(surveys: Sequence[Survey], tree: Tree) -> dict[str, ImageLocation]:
+    """For each file, finds the nearest folder that holds most of the images that it names."""
     hits: dict[str, Counter[str]] = {one.file.path: Counter() for one in surveys}
     for page in range(tree.listing.pages) if surveys else ():
         paths = [file.path for file in tree.listing.page(page) if names.kind_of(file.path) == names.IMAGE]
@@ -164,12 +169,13 @@ def locate(surveys: Sequence[Survey], tree: Tree) -> dict[str, Place]:
     return {one.file.path: _place(one, hits[one.file.path]) for one in surveys}
 
 
-def _place(one: Survey, hits: Counter[str]) -> Place:
+def _place(one: Survey, hits: Counter[str]) -> ImageLocation:
     split, home = names.split_of_file(one.file.path), names.folder_of(one.file.path)
     fitting = Counter(
         {name: count for name, count in hits.items() if not names.splits_differ(split, names.split_of_folder(name))}
     )
-    # A validation set that was cut from the training images keeps their folder; a set of its own may share names.
+    # A validation set that was cut from the training images still has their folder. A separate one may only share names
+    # with them.
     is_cut_out = not fitting and hits and names.split_of_folder(home) is None and max(hits.values()) >= one.paths.size
     hits = hits if is_cut_out else fitting
     scores: Counter[str] = Counter()
@@ -178,7 +184,7 @@ def _place(one: Survey, hits: Counter[str]) -> Place:
         for base in starts or [folder]:
             scores[base] += min(count, 2 * one.folders.get(names.below(base, folder), count))
     if not scores:
-        return Place(None)
+        return ImageLocation(None)
 
     def rank(base: str) -> tuple[bool, int, bool, int, int]:
         nearness = names.nearness(base, home)
@@ -188,7 +194,7 @@ def _place(one: Survey, hits: Counter[str]) -> Place:
             nearness,
             is_same_split,
             scores[base],
-            names.usualness(base),
+            names.image_folder_rank(base),
         )
 
     most = max(scores.values())
@@ -208,11 +214,11 @@ def _place(one: Survey, hits: Counter[str]) -> Place:
         else {best[0], *(name for name in hits if not names.is_derived_folder(names.name_of(name)))}
     )
     found = scores[best[0]] if has_copies else hits.total()
-    return Place(best[0], frozenset(scope), min(one.paths.size, -(-found // per_image)))
+    return ImageLocation(best[0], frozenset(scope), min(one.paths.size, -(-found // per_image)))
 
 
-def _repeats(surveys: Sequence[Survey], places: dict[str, Place]) -> list[str]:
-    """The files that only repeat those of the splits. Any other two that label one image must be of two splits."""
+def _repeats(surveys: Sequence[Survey], places: dict[str, ImageLocation]) -> list[str]:
+    """Finds the files that only repeat the splits' files. Refuses two files of one split that label one image."""
     splits = {one.file.path: names.split_of_file(one.file.path) for one in surveys}
     parts = [one for one in surveys if splits[one.file.path] not in (None, "trainval")]
     repeats = []
@@ -237,7 +243,7 @@ def _repeats(surveys: Sequence[Survey], places: dict[str, Place]) -> list[str]:
 
 def _split_of(path: str, paths: Sequence[str]) -> str | None:
     """Beside `instances_train.json`, `instances_holdout.json` is a split too."""
-    parts = (names.twin_part(path, other) for other in paths if names.split_in_name(names.name_of(other)))
+    parts = (names.word_in_place_of_split(path, other) for other in paths if names.split_in_name(names.name_of(other)))
     return names.split_of_file(path) or names.split_called(next(filter(None, parts), ""))
 
 

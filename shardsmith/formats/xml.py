@@ -19,14 +19,14 @@ _plain: Callable[[object], str] = functools.lru_cache(maxsize=1024)(lambda tag: 
 
 
 def root_tag(head: str) -> str:
-    """The tag of the first element in a file's first text, in lower case."""
+    """The tag of the first element in the beginning of a file, in lower case."""
     match = re.search(r"<(?:[\w.-]+:)?([^\W\d][\w.-]*)", re.sub(r"<!--.*?(-->|$)", "", head, flags=re.DOTALL))
     return match[1].lower() if match else ""
 
 
 def parse(content: bytes, encoding: str, file: str, nesting: int) -> Element:
     """The root element. `encoding` applies where the file has neither a byte order mark nor a declared one."""
-    # lxml takes nothing before the declaration, and blank lines can only be trimmed from behind a mark as text.
+    # lxml allows nothing before the declaration. Blank lines after a byte order mark can only be trimmed as text.
     imposed = content.startswith(_MARKS) or (encoding != "utf-8" and not _DECLARES_ENCODING.match(content.lstrip()))
     content = (webencodings.decode(content, encoding, "replace")[0].encode() if imposed else content).lstrip()
     if not content:
@@ -64,7 +64,7 @@ def _deeper_than(depth: int) -> etree.XPath:
 
 
 def tag_of(element: Element) -> str:
-    """The tag in lower case, less its namespace."""
+    """The tag in lower case, without its namespace."""
     return _plain(element.tag)
 
 

@@ -1,4 +1,4 @@
-"""YOLO, as Ultralytics and Darknet have it: one text file an image, one object a line, in fractions."""
+"""YOLO, for Ultralytics and Darknet: one text file for each image, with one object on each line, in fractions."""
 
 import re
 from collections.abc import Iterator
@@ -10,28 +10,28 @@ from msgspec.structs import replace
 from shardsmith import names
 from shardsmith.config.model import Source
 from shardsmith.formats import values
-from shardsmith.formats.folder_pairs import Kind, find_pairs
-from shardsmith.formats.layout import Context, Layout
+from shardsmith.formats.folder_pairs import FileKind, find_pairs
+from shardsmith.formats.layout import Layout, ReaderContext
 from shardsmith.formats.per_image import ForeignFileError, PerImageLayout, shared_fields
 from shardsmith.formats.split_lists import Lists, find_lists
-from shardsmith.formats.yolo_project import Classes, describe
-from shardsmith.samples import ClassTable, Entry, File, Object, Sample, Units
+from shardsmith.formats.yolo_project import ClassFile, describe
+from shardsmith.samples import Annotation, ClassTable, Entry, File, ListedSample, Object, Units
 from shardsmith.sources.tree import Tree
-from shardsmith.text import decode, glimpse, quoted
+from shardsmith.text import decode, decode_head, quoted
 
 
 @dataclass(frozen=True, kw_only=True)
 class YoloLayout(PerImageLayout):
-    classes_for: dict[str, Classes]  # By folder of labels.
+    classes_for: dict[str, ClassFile]  # By folder of labels.
     split_folders: dict[str, tuple[str, ...]]  # Folders of images, and the splits that `data.yaml` puts them in.
     labelled_folders: frozenset[str]
 
-    def image(self, file: File) -> Sample:
+    def image(self, file: File) -> ListedSample:
         sample = self.placed(super().image(file))
         is_described = bool(sample.splits) and sample.needs_list
         return replace(sample, is_background=is_described or names.folder_of(file.path) in self.labelled_folders)
 
-    def placed(self, sample: Sample) -> Sample:
+    def placed(self, sample: ListedSample) -> ListedSample:
         above = names.lineage(names.folder_of(sample.filename))
         splits = next((self.split_folders[folder] for folder in above if folder in self.split_folders), ())
         if splits:
@@ -41,10 +41,17 @@ class YoloLayout(PerImageLayout):
         is_left_out = bool(self.split_folders) and sample.split in (None, *chain(*self.split_folders.values()))
         return replace(sample, splits=(), needs_list=True) if is_left_out else sample
 
-    def premises(self, path: str) -> object:
-        return super().premises(path), self.classes_for.get(names.folder_of(path))
+    def cache_key_parts(self, path: str) -> object:
+        return super().cache_key_parts(path), self.classes_for.get(names.folder_of(path))
 
-    def filled(self, sample: Sample, content: bytes, file: File) -> Iterator[Entry]:
+    def parse(self, file: File) -> Iterator[Entry]:
+        for entry in super().parse(file):
+            found = entry.annotation if isinstance(entry, ListedSample) else None
+            if found and not found.fault and not self.classes_for[names.folder_of(file.path)].names:
+                yield ClassTable("", {0: "0"} | {int(item.label): item.label for item in found.objects if item.label})
+            yield entry
+
+    def annotation(self, content: bytes, file: File) -> Annotation:
         classes = self.classes_for[names.folder_of(file.path)]
         text = decode(content, self.source.encoding, file.path)
         rows = enumerate(map(str.split, text.splitlines()), 1)
@@ -53,11 +60,9 @@ class YoloLayout(PerImageLayout):
         )
         if objects and all(item.fault for item in objects) and not re.match(r"\s*[-+.\d]", text):
             raise ForeignFileError("it is not a file of YOLO labels")
-        if not classes.names:
-            yield ClassTable("", {0: "0"} | {int(item.label): item.label for item in objects if item.label})
-        yield replace(sample, objects=objects, units=Units.FRACTIONS)
+        return Annotation(file.path, objects, Units.FRACTIONS)
 
-    def _object(self, fields: list[str], line: str, classes: Classes) -> Object:
+    def _object(self, fields: list[str], line: str, classes: ClassFile) -> Object:
         # Fields are set apart by spaces, so a comma inside one can only be a decimal comma.
         row, fault = values.read_numbers({f"field {at}": text.replace(",", ".") for at, text in enumerate(fields, 1)})
         if fault or not (row[0].is_integer() and 0 <= row[0] < 1 << 30):
@@ -67,7 +72,7 @@ class YoloLayout(PerImageLayout):
         points, depth = classes.keypoints
         if len(rest) in (4, 5) or (points and len(rest) - 4 - points * depth in (0, 1)):
             poses = [rest[at : at + depth] for at in range(4, 4 + points * depth, depth or 1)] if len(rest) > 5 else []
-            # With two values a point there is no visibility, and 0 0 stands for a point that is not labelled.
+            # With two values for each point there is no visibility, and 0 0 stands for a point that is not labelled.
             keypoints = tuple(value for pose in poses for value in (*pose, 2.0 * (max(pose) > 0))[:3])
             keypoints = keypoints if self.context.output.keypoints else ()
             return values.boxed(label, line, values.centred(*rest[:4]), undeclared=undeclared, keypoints=keypoints)
@@ -79,14 +84,14 @@ class YoloLayout(PerImageLayout):
         return values.boxed(label, line, None, f"its {len(fields)} fields are neither a box nor {wanted}")
 
 
-def find(tree: Tree, source: Source, context: Context) -> Layout | None:
+def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
     def sniff(head: bytes) -> str | None:
-        text = glimpse(head, source.encoding)
+        text = decode_head(head, source.encoding)
         return (
             "" if re.search(r"(?:^|[\r\n])[ \t]*\d[\d.e+]*(?:[ \t]+[-+.,\deE]+){4,}[ \t]*(?:[\r\n]|$)", text) else None
         )
 
-    kind = Kind("YOLO", "txt", sniff, usual=("labels", "images"), usual_is_enough=False)
+    kind = FileKind("YOLO", "txt", sniff, usual=("labels", "images"), usual_is_enough=False)
     if (pairs := find_pairs(tree, kind)) is None:
         return None
     project = describe(tree, source, context, pairs)
@@ -99,7 +104,7 @@ def find(tree: Tree, source: Source, context: Context) -> Layout | None:
     return YoloLayout(
         **fields,
         tables=tuple(table for table in tables.values() if table.names),
-        findings=project.findings,
+        faults=project.missing_splits,
         classes_for=project.classes_for,
         split_folders=project.split_folders,
         labelled_folders=frozenset(pairs.folders.values()),

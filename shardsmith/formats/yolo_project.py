@@ -10,44 +10,43 @@ from shardsmith.config.model import Source
 from shardsmith.errors import DataError
 from shardsmith.files import read_file, read_part
 from shardsmith.formats import values
-from shardsmith.formats.folder_pairs import Pairs
-from shardsmith.formats.layout import Context, UnusableError
+from shardsmith.formats.folder_pairs import FolderPairs
+from shardsmith.formats.layout import ReaderContext, UnusableError
 from shardsmith.formats.split_lists import SplitList
 from shardsmith.parsing import load_yaml
-from shardsmith.rules.selection import split_missing
-from shardsmith.samples import File, Finding
+from shardsmith.samples import File, MissingSplit
 from shardsmith.sources.tree import Tree
-from shardsmith.text import decode, glimpse, normal_path, some
+from shardsmith.text import decode, decode_head, normal_path, some
 
 _MAX_BYTES = 4 << 20
 
 
-class Classes(NamedTuple):
+class ClassFile(NamedTuple):
     file: str
     names: dict[int, str]
-    keypoints: tuple[int, int] = (0, 0)  # Points an object, and values a point.
+    keypoints: tuple[int, int] = (0, 0)  # The number of points, and of values for each point.
 
 
 class Project(NamedTuple):
-    classes_for: dict[str, Classes]
+    classes_for: dict[str, ClassFile]
     split_folders: dict[str, tuple[str, ...]]
     lists: dict[str, SplitList]
-    findings: tuple[Finding, ...]
+    missing_splits: tuple[MissingSplit, ...]
     notes: tuple[str, ...]
 
 
-def describe(tree: Tree, source: Source, context: Context, pairs: Pairs) -> Project:
+def describe(tree: Tree, source: Source, context: ReaderContext, pairs: FolderPairs) -> Project:
     """Each folder of labels takes its classes from the nearest file that has some."""
     candidates = [file for file in tree.files_of("yaml", "yml", "names", "labels", "txt") if _names_classes(file)]
     by_folder: dict[str, list[File]] = defaultdict(list)
     for file in candidates:
         by_folder[names.folder_of(file.path)].append(file)
     settings: dict[str, dict[str, Any]] = {}
-    read: dict[str, Classes] = {}
+    read: dict[str, ClassFile] = {}
     classes_for = {}
     for folder in pairs.folders:
         above = [file for level in names.lineage(folder) for file in by_folder.get(level, ())]
-        # A `data.yaml` speaks for the whole dataset, even where labelImg has left a `classes.txt` among the labels.
+        # A `data.yaml` applies to the whole dataset, even if labelImg has left a `classes.txt` among the labels.
         choices = [file for file in above if _is_yaml(file)] or above or candidates
         choices = [
             file for file in choices if not above or names.folder_of(file.path) == names.folder_of(choices[0].path)
@@ -59,7 +58,7 @@ def describe(tree: Tree, source: Source, context: Context, pairs: Pairs) -> Proj
         if len({tuple(read[file.path].names.items()) for file in choices}) > 1:
             files = some(file.path for file in choices)
             raise UnusableError(f"{files} name different classes for {names.shown(folder)}. Keep one.", pairs.labelled)
-        fallback = Classes("", dict(enumerate(context.class_names.values())))
+        fallback = ClassFile("", dict(enumerate(context.class_names.values())))
         classes_for[folder] = read[choices[0].path] if choices else fallback
     used = {classes.file for classes in classes_for.values()}
     described = {path: fields for path, fields in settings.items() if path in used}
@@ -79,19 +78,19 @@ def _is_yaml(file: File) -> bool:
 
 
 def _is_darknet_data(file: File) -> bool:
-    return re.search(r"classes\s*=", glimpse(read_part(file, 0, 4096), "utf-8")) is not None
+    return re.search(r"classes\s*=", decode_head(read_part(file, 0, 4096), "utf-8")) is not None
 
 
 def _names_classes(file: File) -> bool:
     if file.size > _MAX_BYTES:
         return False
     if _is_yaml(file):
-        has_names = re.search(r"""(?:^|[\r\n{,])\s*["']?(names|nc)["']?\s*:""", glimpse(read_file(file), "utf-8"))
+        has_names = re.search(r"""(?:^|[\r\n{,])\s*["']?(names|nc)["']?\s*:""", decode_head(read_file(file), "utf-8"))
         return has_names is not None or names.name_of(file.path).lower() == "data.yaml"
     return names.extension_of(file.path) != "txt" or names.name_of(file.path).lower() in names.CLASS_LISTS
 
 
-def _classes(file: File, source: Source, context: Context, settings: dict[str, dict[str, Any]]) -> Classes:
+def _classes(file: File, source: Source, context: ReaderContext, settings: dict[str, dict[str, Any]]) -> ClassFile:
     listed: Any
     shape = [0.0, 0.0]
     if _is_yaml(file):
@@ -115,16 +114,16 @@ def _classes(file: File, source: Source, context: Context, settings: dict[str, d
         raise DataError(
             f"{file.path}: `names` should be a list of names, or lines such as `0: cat`. Put null in quotes."
         )
-    return Classes(file.path, {int(index): name for index, name in table.items()}, (int(shape[0]), int(shape[1])))
+    return ClassFile(file.path, {int(index): name for index, name in table.items()}, (int(shape[0]), int(shape[1])))
 
 
 def _splits(
-    tree: Tree, described: dict[str, dict[str, Any]], pairs: Pairs
-) -> tuple[dict[str, tuple[str, ...]], dict[str, SplitList], tuple[Finding, ...]]:
+    tree: Tree, described: dict[str, dict[str, Any]], pairs: FolderPairs
+) -> tuple[dict[str, tuple[str, ...]], dict[str, SplitList], tuple[MissingSplit, ...]]:
     image_folders = {above for folder in tree.having(names.IMAGE) for above in names.lineage(folder)}
     claims: dict[str, set[str]] = defaultdict(set)
     lists: dict[str, SplitList] = {}
-    findings = []
+    missing = []
     for file, fields in described.items():
         home = names.folder_of(file)
         root = home if any(home in names.lineage(folder) for folder in pairs.folders) else ""
@@ -143,12 +142,12 @@ def _splits(
                     claims[folder].add(split)
                     folders = [folder]
                 if not folders:
-                    findings.append(split_missing(f"{split} is at {entry!r}, which is not in the source", file))
-    return {folder: names.by_precedence(splits) for folder, splits in claims.items()}, lists, tuple(findings)
+                    missing.append(MissingSplit(f"{split} is at {entry!r}, which is not in the source", file))
+    return {folder: names.by_precedence(splits) for folder, splits in claims.items()}, lists, tuple(missing)
 
 
 def _places(start: str, root: str, entry: str) -> list[str]:
-    """Where an entry may lead, the likeliest first: it may have a level too many, or begin on another machine."""
+    """The paths that an entry may mean, the likeliest first. It may have been written for another machine."""
     steps = [step for step in normal_path(entry).split("/") if step not in ("", ".")]
     last = max((at for at, step in enumerate(steps) if names.split_in_name(step)), default=len(steps) - 1)
     tails = ["/".join(steps[at:]) for at in range(max(last, 0) + 1)]

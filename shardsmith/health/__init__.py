@@ -1,1 +1,1 @@
-"""Private. What `shardsmith doctor` finds out about this machine."""
+"""Private. What `doctor` finds out about this machine, and `inspect` about a file."""

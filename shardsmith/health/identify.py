@@ -11,7 +11,7 @@ from shardsmith.files import read_file, read_part
 from shardsmith.formats import xml
 from shardsmith.images.inspect import probe
 from shardsmith.samples import File
-from shardsmith.text import counted, glimpse
+from shardsmith.text import counted, decode_head
 from shardsmith.tfrecord import label_maps, reading
 
 _HEAD_BYTES = 256 << 10
@@ -104,7 +104,7 @@ def _image(file: File, limits: Limits) -> Identity | None:
 
 
 def _text(file: File, head: bytes) -> Identity:
-    text = glimpse(head, "utf-8")
+    text = decode_head(head, "utf-8")
     if "\0" in text:
         return Identity("binary file of no known kind", [f"it begins with {head[:16]!r}"])
     is_utf16 = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))

@@ -1,4 +1,4 @@
-"""Tries each library in a child process, alone and then together, so that a crash is a diagnosis."""
+"""Tries each library in a child process, alone and then together, so that a crash can be reported."""
 
 import os
 import platform
@@ -50,7 +50,7 @@ def check_libraries() -> Iterator[Check]:
     with ThreadPoolExecutor(2) as pool:
         alone = list(pool.map(lambda name: _probed(_TITLES[name], name), _TITLES))
         yield from map(_with_requirements, alone)
-        # Of two copies of a native library, the first to be loaded serves both.
+        # If two packages bring the same native library, both use the copy that is loaded first.
         if len(names := [name for name, check in zip(_TITLES, alone, strict=True) if check.verdict == "ok"]) > 1:
             orders = pool.map(lambda order: _probed("Together", *order), (names, names[::-1]))
             fault = next((check for check in orders if check.verdict == "fault"), None)

@@ -1,4 +1,4 @@
-"""Does to a config's stores what a build would, with one small file."""
+"""Tries a config's stores as a build would use them, with one small file."""
 
 import itertools
 import uuid

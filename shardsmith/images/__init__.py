@@ -1,1 +1,1 @@
-"""Private. What an image really is, whether it is whole, and how it is repaired."""
+"""Private. Inspects, repairs and encodes images and masks."""

@@ -29,7 +29,7 @@ def file_of(image: File | Embedded) -> File:
 
 
 def from_base64(text: object) -> bytes:
-    """The bytes, or none if the text is not base64."""
+    """Decodes base64. The result is empty if the text is not valid."""
     try:
         return base64.b64decode(text.rpartition(",")[2]) if isinstance(text, str) else b""
     except ValueError:

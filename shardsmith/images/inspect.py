@@ -1,4 +1,4 @@
-"""Reads an image once, and says what it is."""
+"""Reads an image once, and finds its format, its size, its digests and any damage."""
 
 import hashlib
 
@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from PIL import Image, UnidentifiedImageError
 
 from shardsmith.config.model import Limits
-from shardsmith.images import jpeg, likeness, pixels, png
+from shardsmith.images import jpeg, perceptual_hash, pixels, png
 from shardsmith.images.fetch import read_image
 from shardsmith.samples import ImageFacts, ImageRef, Pixels
 
@@ -20,8 +20,8 @@ _TENSORFLOW_SIDE = 1_000_000
 def inspect(image: ImageRef, encoding: str, limits: Limits) -> ImageFacts:
     if isinstance(image, Pixels):
         return ImageFacts(hashlib.sha256(image.planes).hexdigest(), "", "PNG", image.width, image.height)
-    if image.known:
-        return image.known
+    if image.cached_facts:
+        return image.cached_facts
     if image.size > limits.image_bytes:
         return ImageFacts(excess=f"its {image.size:,} bytes pass limits.image_bytes")
     content = read_image(image, encoding, limits)
@@ -54,23 +54,23 @@ def _probe_jpeg(content: bytes, facts: ImageFacts, limits: Limits) -> ImageFacts
         facts = replace(facts, orientation=pixels.orientation_of(pixels.opened(content)))
     if header.channels == 4 or not header.is_plain:
         facts = replace(facts, unusual="a CMYK JPEG" if header.channels == 4 else "a JPEG in a rare coding")
-    # A repair must not be the first to find that Pillow cannot decode the image.
+    # An image that will be repaired is decoded with Pillow now, so that the repair cannot fail later.
     if small is None or facts.unusual or facts.orientation > 1:
-        return _with_look(facts, pixels.in_eight_bits(pixels.opened(content)))
+        return _with_hash(facts, pixels.in_eight_bits(pixels.opened(content)))
     # libjpeg scales by eighths and rounds up, so the last row and column may be partly padding.
     scale = round(8 * max(small.shape) / max(header.width, header.height) - 0.2) / 8
     extent = min(small.shape[1], header.width * scale), min(small.shape[0], header.height * scale)
-    return _with_look(facts, small, extent)
+    return _with_hash(facts, small, extent)
 
 
-def _with_look(facts: ImageFacts, image: Image.Image | np.ndarray, extent: tuple[float, float] = (0, 0)) -> ImageFacts:
-    if min(facts.width, facts.height) < likeness.MIN_SIDE:
+def _with_hash(facts: ImageFacts, image: Image.Image | np.ndarray, extent: tuple[float, float] = (0, 0)) -> ImageFacts:
+    if min(facts.width, facts.height) < perceptual_hash.MIN_SIDE:
         return facts
     if isinstance(image, Image.Image):
-        step = min(image.size) // likeness.MIN_SIDE
+        step = min(image.size) // perceptual_hash.MIN_SIDE
         extent = (image.width / step, image.height / step)
         image = np.asarray(image.convert("L").reduce(step))
-    return replace(facts, look=likeness.look_of(image, extent, facts.orientation))
+    return replace(facts, perceptual_hash=perceptual_hash.hash_of(image, extent, facts.orientation))
 
 
 def _probe_other(content: bytes, facts: ImageFacts, limits: Limits) -> ImageFacts:
@@ -78,8 +78,8 @@ def _probe_other(content: bytes, facts: ImageFacts, limits: Limits) -> ImageFact
         header = png.header(content)
         if (facts := _sized(facts, "PNG", header.width, header.height, limits)).excess:
             return facts
-        if png.check(content) and min(header.width, header.height) < likeness.MIN_SIDE:
-            return facts  # Nothing needs its pixels, and to open it would take five times as long.
+        if png.check(content) and min(header.width, header.height) < perceptual_hash.MIN_SIDE:
+            return facts  # No hash needs its pixels, and opening it would take five times as long.
         facts = replace(facts, unusual="a 16-bit PNG" if header.depth == 16 else "")
     opened = pixels.opened(content)
     kind = str(opened.format)
@@ -93,7 +93,7 @@ def _probe_other(content: bytes, facts: ImageFacts, limits: Limits) -> ImageFact
     if not unusual and pixels.is_transparent(image):
         unusual = "partly transparent"
     facts = replace(facts, width=image.width, height=image.height, orientation=orientation, unusual=unusual)
-    return _with_look(facts, pixels.in_eight_bits(image) if unusual else image)
+    return _with_hash(facts, pixels.in_eight_bits(image) if unusual else image)
 
 
 def _sized(facts: ImageFacts, kind: str, width: int, height: int, limits: Limits) -> ImageFacts:

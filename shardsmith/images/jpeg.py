@@ -1,4 +1,4 @@
-"""Whether a JPEG is whole, by libjpeg's strictest reading."""
+"""Checks that a JPEG is whole, with libjpeg at its strictest."""
 
 import re
 from collections.abc import Iterator
@@ -52,8 +52,8 @@ def thumbnail(content: bytes, channels: int) -> np.ndarray | None:
             return None
         if not any(warning in str(error) for warning in _HARMLESS):
             raise
-        # libjpeg stops at its first warning, and a harmless one may hide a loss: judge a copy without the oddities.
-        # Padding cannot be told from the scan's own last zeros, so each likely length is tried.
+        # libjpeg stops at its first warning, and a harmless one may hide a loss. So a tidied copy is decoded. Padding
+        # looks like the scan's own last zeros, so each likely length is tried.
         for zeros in (0, 1):
             with suppress(ValueError):
                 return _decode(_tidied(content, zeros), channels)
@@ -61,7 +61,7 @@ def thumbnail(content: bytes, channels: int) -> np.ndarray | None:
 
 
 def without_metadata(content: bytes) -> bytes:
-    """The same picture, bit for bit, less its EXIF and XMP."""
+    """The same JPEG, bit for bit, without its EXIF and XMP."""
     kept, position = [], 0
     for marker, start, end in _segments(content):
         if marker == _SCAN:

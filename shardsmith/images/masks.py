@@ -1,4 +1,4 @@
-"""Instance masks: runs and polygons on the way in, one PNG an object on the way out."""
+"""Instance masks: reads them as RLE or polygons, and writes one PNG for each object."""
 
 from collections.abc import Sequence
 
@@ -6,18 +6,18 @@ import numpy as np
 from PIL import Image
 
 from shardsmith.images import pixels
-from shardsmith.samples import Box, Polygon, Runs
+from shardsmith.samples import Box, Polygon, RleMask
 
 _MAX_RUN_BITS = 40
 
 
-def runs_of(bitmap: np.ndarray, origin: tuple[int, int] | None = None) -> Runs:
+def rle_of(bitmap: np.ndarray, origin: tuple[int, int] | None = None) -> RleMask:
     flat = (bitmap != 0).ravel(order="F")
     edges = np.flatnonzero(np.diff(flat, prepend=False))
-    return Runs(tuple(np.diff([0, *edges, flat.size]).tolist()), bitmap.shape[1], bitmap.shape[0], origin)
+    return RleMask(tuple(np.diff([0, *edges, flat.size]).tolist()), bitmap.shape[1], bitmap.shape[0], origin)
 
 
-def runs_from_png(content: bytes, max_pixels: float, origin: tuple[int, int] | None = None) -> Runs | None:
+def rle_from_png(content: bytes, max_pixels: float, origin: tuple[int, int] | None = None) -> RleMask | None:
     try:
         image = pixels.opened(content)
         if image.width * image.height > max_pixels:
@@ -25,13 +25,13 @@ def runs_from_png(content: bytes, max_pixels: float, origin: tuple[int, int] | N
         values = np.asarray(image)
     except pixels.DAMAGE:
         return None
-    return runs_of(values if values.ndim == 2 else values[..., 0], origin)
+    return rle_of(values if values.ndim == 2 else values[..., 0], origin)
 
 
 def expanded(text: str) -> tuple[int, ...] | None:
-    """The run lengths in COCO's compressed form: five bits a character, and from the fourth run on, differences.
+    """Decodes COCO's compressed RLE, which has five bits in a character, and differences from the fourth run on.
 
-    pycocotools does not give them out, and decodes runs that fall short of the image into uninitialised memory.
+    pycocotools does not expose the run lengths, and it leaves memory uninitialised if they fall short of the image.
     """
     counts: list[int] = []
     value = shift = 0
@@ -46,17 +46,17 @@ def expanded(text: str) -> tuple[int, ...] | None:
     return None if shift else tuple(counts)
 
 
-def is_whole(runs: Runs) -> bool:
+def is_whole(runs: RleMask) -> bool:
     sides = (runs.width, runs.height)
     return min(sides) > 0 and min(runs.counts, default=-1) >= 0 and sum(runs.counts) == sides[0] * sides[1] < 1 << 32
 
 
-def bitmap_of(runs: Runs) -> np.ndarray:
+def bitmap_of(runs: RleMask) -> np.ndarray:
     values = (np.arange(len(runs.counts)) & 1).astype(np.uint8)
     return np.repeat(values, runs.counts).reshape(runs.width, runs.height).T
 
 
-def envelope_of(runs: Runs) -> Box:
+def envelope_of(runs: RleMask) -> Box:
     """The box around the set pixels, without drawing them."""
     ends = np.cumsum(runs.counts)
     first, last = ends[:-1:2], ends[1::2] - 1
@@ -70,7 +70,7 @@ def envelope_of(runs: Runs) -> Box:
     return Box(*map(float, edges))
 
 
-def as_png(parts: Sequence[Polygon | Runs], width: int, height: int) -> bytes:
+def as_png(parts: Sequence[Polygon | RleMask], width: int, height: int) -> bytes:
     """The union of the parts, as a one-channel picture of 0 and 1 that is as large as the image."""
     from pycocotools import mask as coco  # Only datasets with masks need its import time.
 
@@ -78,12 +78,12 @@ def as_png(parts: Sequence[Polygon | Runs], width: int, height: int) -> bytes:
     # pycocotools walks each edge pixel by pixel, so a wild coordinate would take all memory.
     reach = 2 * max(width, height)
     polygons = [
-        np.clip(part, -reach, reach).tolist() for part in parts if not isinstance(part, Runs) and len(part) >= 6
+        np.clip(part, -reach, reach).tolist() for part in parts if not isinstance(part, RleMask) and len(part) >= 6
     ]
     if polygons:
         canvas |= coco.decode(coco.merge(coco.frPyObjects(polygons, height, width)))
     for part in parts:
-        if isinstance(part, Runs):
+        if isinstance(part, RleMask):
             left, top = part.origin or (0, 0)
             patch = bitmap_of(part)[max(0, -top) : max(0, height - top), max(0, -left) : max(0, width - left)]
             left, top = max(0, left), max(0, top)

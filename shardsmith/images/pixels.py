@@ -6,20 +6,19 @@ import threading
 import zlib
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile, JpegImagePlugin, PngImagePlugin
+from PIL import ExifTags, Image, ImageFile, PngImagePlugin
 
 from shardsmith.images import jpeg
 from shardsmith.samples import ImageFacts, Pixels, Repair
 
-# What Pillow's decoders raise on bad bytes. They read from memory, so an OSError is never a store's.
+# What Pillow's decoders raise on bad bytes. They read from memory, so an OSError never comes from a store.
 DAMAGE = (
     *(OSError, SyntaxError, ValueError, EOFError, RuntimeError, LookupError, TypeError, ArithmeticError),
     *(struct.error, zlib.error),
 )
 
 DECODING = threading.Lock()
-"""Many threads wait for a remote store at once. Only one decodes, since a small file can hold a gigabyte of pixels."""
-PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # Editors leave megabytes of history in one.
+"""Lets one thread decode at a time, since a small file can hold a gigabyte of pixels."""
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "PPM", "JPEG2000")
 _JPEG_QUALITY = 95
@@ -35,15 +34,10 @@ TURNS = {
 
 
 def opened(content: bytes) -> ImageFile.ImageFile:
-    """The image, of which only the header has been read."""
+    """Reads an image's header. This lifts Pillow's limits for the whole process, so the loaders must not call it."""
+    PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # Editors leave megabytes of history in one.
     Image.MAX_IMAGE_PIXELS = None  # limits.image_megapixels takes the place of Pillow's own guard.
     return Image.open(io.BytesIO(content), formats=_FORMATS)
-
-
-def opened_from_record(content: bytes) -> ImageFile.ImageFile:
-    """For a user's own process, where Pillow's guard must stay as it is. The build has applied its limit."""
-    kind = JpegImagePlugin.JpegImageFile if content.startswith(jpeg.SIGNATURE) else PngImagePlugin.PngImageFile
-    return kind(io.BytesIO(content))
 
 
 def orientation_of(image: Image.Image) -> int:
@@ -90,17 +84,17 @@ def repaired(content: bytes, facts: ImageFacts, repair: Repair) -> bytes:
     image = in_eight_bits(as_stored(opened(content), facts.orientation))
     if repair is Repair.TURN:
         image = image.transpose(TURNS[facts.orientation])
-    return encoded(image, "JPEG" if facts.format == "JPEG" else "PNG")
+    return encoded(image, facts.record_format)
 
 
 def as_png(pixels: Pixels) -> bytes:
     planes = np.frombuffer(pixels.planes, np.uint8).reshape(-1, pixels.height, pixels.width)
     image = Image.fromarray(planes[0] if len(planes) == 1 else planes.transpose(1, 2, 0))
-    return encoded(image, "PNG", compress_type=zlib.Z_RLE)  # For a tiny picture it is as small, and quicker.
+    return encoded(image, "PNG", compress_type=zlib.Z_RLE)  # For a tiny picture, this is as small and quicker.
 
 
 def encoded(image: Image.Image, kind: str, **options: int) -> bytes:
-    image.info = {}  # Or Pillow would carry the old orientation, transparency and profile over.
+    image.info = {}  # Otherwise Pillow would carry the old orientation, transparency and profile over.
     buffer = io.BytesIO()
     image.save(buffer, kind, quality=_JPEG_QUALITY, subsampling=0, **options)
     return buffer.getvalue()

@@ -1,4 +1,4 @@
-"""Whether a PNG is whole. Pillow forgives faults on which libpng, and so TensorFlow, gives up."""
+"""Checks that a PNG is whole. Pillow accepts faults that libpng, and so TensorFlow, does not."""
 
 import struct
 import zlib
@@ -35,7 +35,7 @@ def header(content: bytes) -> Header:
 def check(content: bytes) -> bool:
     """Raises ValueError or zlib.error if a chunk is missing or damaged, or if rows are lost.
 
-    Returns whether that settles it: it is small, holds opaque 8-bit pixels and nothing else, and they decode.
+    Returns True if no decoder needs to try the image: it is small, and holds only valid, opaque 8-bit pixels.
     """
     head = header(content)
     if head.colour not in _CHANNELS or head.compression or head.filter or head.interlace > 1:
@@ -59,6 +59,16 @@ def check(content: bytes) -> bool:
     if left or not inflater.eof:
         raise ValueError("its data does not fit its size")
     return is_bare and len(rows) == _raw_size(head) > 0 and max(rows[:: len(rows) // head.height]) <= _LAST_FILTER
+
+
+def without_metadata(content: bytes) -> bytes:
+    """A sound PNG without its text and its colour profile, on whose size Pillow has a limit."""
+    kept, start = [SIGNATURE], len(SIGNATURE)
+    for kind, data in _chunks(content):
+        end = start + 12 + len(data)
+        kept += [] if kind in (b"tEXt", b"zTXt", b"iTXt", b"iCCP") else [content[start:end]]
+        start = end
+    return b"".join(kept)
 
 
 def _chunks(content: bytes) -> Iterator[tuple[bytes, memoryview]]:

@@ -1,33 +1,32 @@
-"""What a loader is to read and give, worked out once for both frameworks."""
+"""Works out which records a loader reads and which arrays it gives, for both frameworks."""
 
 import itertools
 import operator
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, get_args
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, get_args
 
 from shardsmith.errors import ConfigError
 from shardsmith.paths import Shard, shards_of
-from shardsmith.samples import Task
+from shardsmith.tasks.base import Feature, Kind, Schema
 from shardsmith.versions.summary import Summary
 
 Remainder = Literal["keep", "drop", "pad"]
 BoxFormat = Literal["rel_yxyx", "rel_xyxy", "yxyx", "xyxy"]
-"""As Keras names them: the order of the edges, in fractions of the image (`rel_`) or in pixels."""
-
-FLAGS = ("is_crowd", "difficult")
+"""The order of a box's edges, in fractions of the image (`rel_`) or in pixels. The names are those of Keras."""
 
 
-class Stretch(NamedTuple):
-    """Neighbouring records of one shard."""
+class ShardRange(NamedTuple):
+    """Consecutive records of one shard."""
 
     shard: Shard
     first: int
     length: int
 
 
-@dataclass(frozen=True, slots=True)
-class Form:
-    """How a sample is given."""
+@dataclass(frozen=True)
+class SampleFormat:
+    """The arrays that a loader gives for each sample."""
 
     summary: Summary
     image_size: tuple[int, int] | None  # Height and width.
@@ -40,25 +39,33 @@ class Form:
                 raise ConfigError(f"image_size is {self.image_size!r}. Give (height, width), such as (300, 300).")
             object.__setattr__(self, "image_size", tuple(_whole("image_size", side, 1) for side in self.image_size))
 
-    @property
-    def has_objects(self) -> bool:
-        return self.summary.task is Task.DETECTION
+    def __getstate__(self) -> dict[str, Any]:
+        """PyTorch may pickle this for its workers, and the cached features hold functions that cannot be pickled."""
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
-    @property
-    def edge_keys(self) -> list[str]:
-        axes = self.box_format[-2:]
-        return [f"image/object/bbox/{axis}{end}" for end in ("min", "max") for axis in axes]
+    @cached_property
+    def schema(self) -> Schema:
+        return self.summary.record_schema
 
-    @property
-    def is_in_pixels(self) -> bool:
-        return not self.box_format.startswith("rel_")
+    @cached_property
+    def arrays(self) -> dict[str, list[Feature]]:
+        """The features that make up each array, with the edges of boxes in the order of `box_format`."""
+        arrays = dict(self.schema.arrays)
+        if "boxes" in arrays and self.box_format.endswith("yx"):
+            arrays["boxes"] = [arrays["boxes"][index] for index in (1, 0, 3, 2)]
+        return arrays
+
+    def scale(self, features: list[Feature], width: Any, height: Any) -> list[Any]:
+        """The factor for each column of an array, which turns its coordinates into the unit of `box_format`."""
+        sides = {} if self.box_format.startswith("rel_") else {Kind.X: width, Kind.Y: height}
+        return [sides.get(feature.kind, 1.0) for feature in features]
 
 
 @dataclass(frozen=True, slots=True)
 class Epoch:
-    """One host's batches of a split. Hosts take equal runs of the records, whose order is already a random one."""
+    """One host's batches of a split. Each host takes an equal range of the records, which are in a random order."""
 
-    form: Form
+    form: SampleFormat
     split: str
     batch_size: int
     remainder: Remainder
@@ -91,12 +98,12 @@ class Epoch:
 
     @property
     def records(self) -> range:
-        """This host's, by their number in the split."""
+        """The numbers of this host's records in the split."""
         return range(*(self._total * host // self.num_hosts for host in (self.host_index, self.host_index + 1)))
 
     @property
     def steps(self) -> int:
-        """With `drop` and `pad` they are the same on all hosts, or one would wait for ever for the others."""
+        """The number of batches. With `drop` and `pad` all hosts have the same, so that none waits for ever."""
         if self.remainder == "drop":
             return self._total // self.num_hosts // self.batch_size
         most = -(-self._total // self.num_hosts) if self.remainder == "pad" else len(self.records)
@@ -108,15 +115,15 @@ class Epoch:
 
     @property
     def object_slots(self) -> int | None:
-        """None leaves it to the fullest sample of each batch."""
+        """The number of objects that a sample is padded to. None means the most that its batch has."""
         return None if self.remainder == "keep" else self.form.summary.max_objects
 
-    def stretches(self, lengths: list[int]) -> list[Stretch]:
+    def shard_ranges(self, lengths: list[int]) -> list[ShardRange]:
         """Where this host's records are, given how many each shard has."""
         mine, starts = self.records, itertools.accumulate(lengths, initial=0)
         spans = zip(shards_of(self.split, len(lengths)), itertools.pairwise(starts), strict=True)
         return [
-            Stretch(shard, first - start, last - first)
+            ShardRange(shard, first - start, last - first)
             for shard, (start, end) in spans
             if (first := max(start, mine.start)) < (last := min(end, mine.stop))
         ]

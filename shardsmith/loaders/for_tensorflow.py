@@ -1,22 +1,19 @@
 """A split as a `tf.data.Dataset` of batches."""
 
 import itertools
-import os
 from collections.abc import Iterator
 from typing import Any
-
-# Quiet, unless the user has chosen otherwise or has loaded it already.
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
 import numpy as np
 import tensorflow as tf
 
 from shardsmith import storage
 from shardsmith.errors import DataError
-from shardsmith.loaders.epochs import FLAGS, Epoch, Form, Stretch
+from shardsmith.loaders.epochs import Epoch, SampleFormat, ShardRange
 from shardsmith.paths import VersionFolder
-from shardsmith.records import keys, tfds
+from shardsmith.records import tfds
 from shardsmith.records.lookup import read_index
+from shardsmith.tasks.base import Count, Kind
 from shardsmith.tfrecord.reading import records_in
 
 Tensors = dict[str, Any]
@@ -42,7 +39,7 @@ def dataset(epoch: Epoch) -> Any:
         blank = {name: tf.zeros([side or 0 for side in spec.shape], spec.dtype) for name, spec in specs}
         samples = samples.concatenate(tf.data.Dataset.from_tensors(blank).repeat(epoch.blanks))
     is_static = epoch.remainder != "keep"
-    if epoch.form.has_objects:
+    if epoch.form.schema.class_id.is_per_object:
         batches = samples.padded_batch(epoch.batch_size, shapes, drop_remainder=is_static)
     else:
         batches = samples.batch(epoch.batch_size, drop_remainder=is_static)
@@ -52,8 +49,8 @@ def dataset(epoch: Epoch) -> Any:
 def _records(epoch: Epoch) -> Any:
     folder = epoch.form.summary.folder
     counts = tfds.shard_lengths(folder)[epoch.split]
-    stretches = epoch.stretches(counts)
-    columns = [(folder.shard(one.shard), one.first, one.length) for one in stretches]
+    shard_ranges = epoch.shard_ranges(counts)
+    columns = [(folder.shard(one.shard), one.first, one.length) for one in shard_ranges]
     names, firsts, lengths = (
         tf.constant([row[at] for row in columns], kind) for at, kind in enumerate((tf.string, tf.int64, tf.int64))
     )
@@ -62,24 +59,27 @@ def _records(epoch: Epoch) -> Any:
         return tf.data.TFRecordDataset(names[at]).skip(firsts[at]).take(lengths[at])
 
     def from_store(at: Any) -> Any:
-        # TensorFlow has no S3, and its own gs:// would go by other credentials than the rest of Shardsmith.
+        # TensorFlow cannot read S3, and for gs:// it would use other credentials than the rest of Shardsmith.
         return tf.data.Dataset.from_generator(
-            lambda number: _fetched(folder, stretches[number], counts),
+            lambda number: _fetched(folder, shard_ranges[number], counts),
             output_signature=tf.TensorSpec([None], tf.string),
             args=(at,),
         ).unbatch()
 
-    order, read = tf.data.Dataset.range(len(stretches)), from_disk if storage.is_local(folder.uri) else from_store
-    if epoch.shuffle and stretches:
-        order = order.shuffle(len(stretches), seed=epoch.seed)
+    order, read = tf.data.Dataset.range(len(shard_ranges)), from_disk if storage.is_local(folder.uri) else from_store
+    if epoch.shuffle and shard_ranges:
+        order = order.shuffle(len(shard_ranges), seed=epoch.seed)
     records = order.interleave(read, _SHARDS_AT_ONCE if epoch.shuffle else 1, num_parallel_calls=tf.data.AUTOTUNE)
-    # This also makes an error of a shard that is cut between two records, which TensorFlow reads without one.
+    # TensorFlow reads a shard that is cut between two records without an error. This makes it one.
     return records.apply(tf.data.experimental.assert_cardinality(len(epoch.records)))
 
 
-def _fetched(folder: VersionFolder, stretch: Stretch, counts: list[int]) -> Iterator[np.ndarray]:
-    uri, index = folder.shard(stretch.shard), read_index(folder, stretch.shard, counts[stretch.shard.number])
-    start, end = int(index[stretch.first, 0]), int(index[stretch.first + stretch.length - 1].sum())
+def _fetched(folder: VersionFolder, shard_range: ShardRange, counts: list[int]) -> Iterator[np.ndarray]:
+    uri, index = (
+        folder.shard(shard_range.shard),
+        read_index(folder, shard_range.shard, counts[shard_range.shard.number]),
+    )
+    start, end = int(index[shard_range.first, 0]), int(index[shard_range.first + shard_range.length - 1].sum())
     blocks = (storage.read(uri, at, min(_BLOCK_BYTES, end - at)) for at in range(start, end, _BLOCK_BYTES))
     records = records_in(blocks, uri, end)
     while some := list(itertools.islice(records, _RECORDS_A_CALL)):
@@ -97,41 +97,34 @@ def _decoded(record: Any, epoch: Epoch) -> Tensors:
         image = tf.cast(tf.image.resize(image, form.image_size) + 0.5, tf.uint8)
     image.set_shape([*(epoch.image_size or (None, None)), 3])
     sample = {"image": image, "sample_id": values["image/sample_id"], "valid": tf.constant(True)}
-    if not form.has_objects:
-        return sample | {"label": values["image/class/label"]}
-    size = tf.cast(tf.shape(image), tf.float32)
-    scale = {"x": size[1], "y": size[0]}
-    boxes, labels = tf.stack([values[key] for key in form.edge_keys], 1), values["image/object/class/label"]
-    sample |= {
-        "boxes": boxes * [scale[axis] for axis in form.box_format] if form.is_in_pixels else boxes,
-        "labels": labels,
-        **{flag: values[f"image/object/{flag}"] > 0 for flag in FLAGS},
-        "num_objects": tf.size(labels, tf.int64),
-    }
-    if form.summary.masks:
-        sample["masks"] = _masks(values[keys.MASK], image, form)
-    if count := form.summary.keypoints:
-        points = tf.stack([tf.cast(values[key], tf.float32) for key in keys.KEYPOINTS], 1)
-        sample["keypoints"] = tf.reshape(points * [*scale.values(), 1] if form.is_in_pixels else points, [-1, count, 3])
+    for name, features in form.arrays.items():
+        first = features[0]
+        if first.kind is Kind.MASK:
+            array = _masks(values[first.key], image, form)
+        elif len(features) > 1:
+            size = tf.cast(tf.shape(image), tf.float32)
+            array = tf.stack([tf.cast(values[one.key], tf.float32) for one in features], 1)
+            array *= tf.stack(form.scale(features, size[1], size[0]))
+        else:
+            array = values[first.key] > 0 if first.kind is Kind.FLAG else values[first.key]
+        is_keypoints = first.count is Count.PER_KEYPOINT
+        sample[name] = tf.reshape(array, [-1, form.schema.keypoints, len(features)]) if is_keypoints else array
+    if form.schema.class_id.is_per_object:
+        sample["num_objects"] = tf.size(values[form.schema.class_id.key], tf.int64)
     return sample
 
 
-def _features(form: Form) -> Tensors:
-    single = {"image/encoded": tf.string, "image/sample_id": tf.string}
-    if not form.has_objects:
-        return {
-            key: tf.io.FixedLenFeature([], kind) for key, kind in (single | {"image/class/label": tf.int64}).items()
-        }
-    listed = dict.fromkeys(form.edge_keys, keys.FLOATS)
-    listed |= {f"image/object/{name}": keys.INTS for name in ("class/label", *FLAGS)}
-    listed |= keys.shapes(form.summary.masks, form.summary.keypoints)
-    return {key: tf.io.FixedLenFeature([], kind) for key, kind in single.items()} | {
-        key: tf.io.FixedLenSequenceFeature([], tf.as_dtype(keys.DTYPES[kind]), allow_missing=True)
-        for key, kind in listed.items()
+def _features(form: SampleFormat) -> Tensors:
+    return {
+        one.key: tf.io.FixedLenFeature([], tf.as_dtype(one.dtype))
+        if one.count is Count.ONE
+        else tf.io.FixedLenSequenceFeature([], tf.as_dtype(one.dtype), allow_missing=True)
+        for one in form.schema.features
+        if one.array or one.key in ("image/encoded", "image/sample_id")
     }
 
 
-def _masks(encoded: Any, image: Any, form: Form) -> Any:
+def _masks(encoded: Any, image: Any, form: SampleFormat) -> Any:
     def mask(content: Any) -> Any:
         pixels = tf.io.decode_png(content, 1)
         return (tf.image.resize(pixels, form.image_size, "nearest") if form.image_size else pixels)[..., 0]

@@ -9,7 +9,7 @@ import numpy as np
 from shardsmith import storage
 from shardsmith.errors import ConfigError
 from shardsmith.loaders import arrays
-from shardsmith.loaders.epochs import Epoch, Form
+from shardsmith.loaders.epochs import Epoch, SampleFormat
 from shardsmith.paths import Shard, shards_of
 from shardsmith.records import tfds
 from shardsmith.records.lookup import read_index, record_at
@@ -24,7 +24,7 @@ except ModuleNotFoundError as missing:
 class _Records:
     """Reads a split's records by their number. A shard's index is read when it is first needed."""
 
-    def __init__(self, form: Form, split: str) -> None:
+    def __init__(self, form: SampleFormat, split: str) -> None:
         self._form, self._folder = form, form.summary.folder
         lengths = tfds.shard_lengths(self._folder)[split]
         self._shards, self._starts = list(shards_of(split, len(lengths))), np.cumsum([0, *lengths])
@@ -51,7 +51,7 @@ class _Records:
 
 
 class Samples(Dataset):  # type: ignore[misc]
-    def __init__(self, form: Form, split: str) -> None:
+    def __init__(self, form: SampleFormat, split: str) -> None:
         self._records = _Records(form, split)
 
     def __len__(self) -> int:
@@ -65,7 +65,7 @@ class Samples(Dataset):  # type: ignore[misc]
 
 
 class _Batches:
-    """The record numbers of each batch, with None for padding. Each pass is shuffled anew."""
+    """The record numbers of each batch, with None for padding. Each pass has a new order."""
 
     def __init__(self, epoch: Epoch) -> None:
         self._epoch, self._passes = epoch, 0

@@ -1,1 +1,1 @@
-"""Private. The steps of the build job, as plain functions."""
+"""Private. The steps of a build, as plain functions. `beam_jobs/build.py` connects them."""

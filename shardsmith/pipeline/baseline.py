@@ -1,4 +1,4 @@
-"""Whether the current version is what a build would make, so that there is nothing to do."""
+"""The digests that tell whether the current version is up to date."""
 
 import functools
 import platform
@@ -18,7 +18,7 @@ _NOT_DATA = {"out", "gates", "runner", "schedule", "retention", "notify"}
 
 @functools.cache
 def code_digest() -> str:
-    """Changes with anything that could read a source, or encode a record, in another way."""
+    """A digest of the core's source and its libraries' versions, any of which could change what is written."""
     core = Path(__file__).parents[1]
     hasher = xxhash.xxh3_128(repr([platform.python_version_tuple()[:2], *map(metadata.version, _DECODERS)]).encode())
     for file in sorted(core.rglob("*.py")):
@@ -27,7 +27,7 @@ def code_digest() -> str:
 
 
 def inputs_digest(config: Config, trees: Mapping[str, Tree]) -> str:
-    """Covers the listings, the settings that affect data, the file of classes that they name, and the code."""
+    """A digest of the listings, the settings that affect data, the file of classes and the code."""
     settings = config.model_dump(exclude=_NOT_DATA)
     settings["labels"]["classes"] = classes.listed_classes(config.labels)
     listings = [tree.digest for tree in trees.values()]

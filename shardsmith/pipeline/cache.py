@@ -1,10 +1,10 @@
-"""What earlier builds parsed and inspected, so that an unchanged file is not opened.
+"""Caches parsed annotations and image facts between builds, so that an unchanged file is not opened.
 
-A source's files are shared out among parts by a hash of their path, and one worker holds a part. A result's key
-covers all that the result depends on, so no entry is ever wrong: one that is missing or damaged is worked out again.
+A source's files are divided into parts by a hash of their path, and one worker holds a part. A result's key covers
+everything that the result depends on, so no entry is ever wrong. A missing or damaged one is only a cache miss.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
@@ -21,7 +21,7 @@ from shardsmith.formats.layout import Layout
 from shardsmith.images.fetch import file_of
 from shardsmith.parquet import read_table, table_bytes
 from shardsmith.records import order
-from shardsmith.samples import Embedded, Entry, File, ImageFacts, Pixels, Sample
+from shardsmith.samples import CheckedSample, Embedded, Entry, File, ImageFacts, ListedSample
 from shardsmith.sources.tree import Tree
 
 _SCHEMA = pa.schema({"key": pa.binary(), "result": pa.large_binary(), "xxh3": pa.binary()})
@@ -29,7 +29,7 @@ _PART_FILES, _PART_BYTES = 500, 8 << 20
 _MAX_RESULT_BYTES = 1 << 30  # A Parquet page holds less than 2 GiB.
 _NO_FILE = File("", "", 0, "")
 _ENTRIES = msgspec.msgpack.Decoder(list[Entry])
-_FACTS = msgspec.json.Decoder(ImageFacts)  # MessagePack has no room for a perceptual hash.
+_FACTS = msgspec.json.Decoder(ImageFacts)  # MessagePack cannot hold a 256-bit perceptual hash.
 
 Kind = Literal["parsed", "inspected"]
 Results = dict[bytes, bytes]
@@ -41,7 +41,7 @@ class Cache:
 
     stem: str
     parts: int
-    earlier_parts: tuple[int, ...]  # Other numbers of parts that it is stored in, from before the source grew.
+    earlier_parts: tuple[int, ...]  # The numbers of parts that earlier builds used, if the source has grown.
 
     @classmethod
     def of(cls, out: str, source: str, tree: Tree, code_digest: str) -> "Cache":
@@ -76,8 +76,8 @@ class Cache:
         return f"{self.stem}-{count}/{kind}-{part:05}.parquet"
 
 
-class _Shelf:
-    """One kind of result in one part. What this build does not ask for is dropped."""
+class _Results:
+    """One kind of result in one part of the cache. Entries that this build does not use are dropped."""
 
     def __init__(self, cache: Cache, kind: Kind, part: int) -> None:
         self._cache, self._kind, self._part = cache, kind, part
@@ -98,53 +98,57 @@ class _Shelf:
             self._cache.save(self._kind, self._part, self.kept)
 
 
-class Recall:
+class CachePart:
     """One part of the cache, while the files that belong to it are read."""
 
     def __init__(self, cache: Cache, part: int, layout: Layout) -> None:
         self._layout, self._settings = layout, layout.settings_digest()
-        self._parsed, self._inspected = _Shelf(cache, "parsed", part), _Shelf(cache, "inspected", part)
+        self._parsed, self._inspected = _Results(cache, "parsed", part), _Results(cache, "inspected", part)
         self._limits = _limits_key(layout.context.limits)
 
     def parsed(self, file: File) -> list[Entry] | None:
-        """What the layout's reader would yield for a file, if that is known."""
+        """The entries that the reader would yield for a file, or None on a cache miss."""
         if (result := self._parsed.take(self._parse_key(file))) is None:
             return None
         # The file may have moved, as an archive's member does when the archive is packed again.
         return [_with_container(entry, file) for entry in _ENTRIES.decode(result)]
 
-    def note(self, file: File, entries: Sequence[Entry]) -> None:
-        """Keeps a reader's entries, if they can be had back just as they are."""
-        images = (entry.embedded or entry.image for entry in entries if isinstance(entry, Sample))
+    def store_parsed(self, file: File, entries: Sequence[Entry]) -> None:
+        """Caches a reader's entries, unless they could not be restored exactly."""
+        images = (entry.image for entry in entries if isinstance(entry, ListedSample))
         if any(isinstance(image, Embedded) and image.container != file for image in images):
-            return  # They lie in an unzipped copy, which goes with this build.
+            return  # They point into an unzipped copy, which is removed after this build.
         with suppress(UnicodeError, OverflowError):
             result = msgspec.msgpack.encode([_with_container(entry, _NO_FILE) for entry in entries])
             if len(result) < _MAX_RESULT_BYTES:
                 self._parsed.kept[self._parse_key(file)] = result
 
-    def with_facts(self, sample: Sample) -> Sample:
-        """The sample, with what is known of its image."""
-        for field, image in (("image", sample.image), ("embedded", sample.embedded)):
-            if isinstance(image, File | Embedded) and (result := self._inspected.take(_image_key(image, self._limits))):
-                sample = replace(sample, **{field: replace(image, known=_FACTS.decode(result))})
-        return sample
+    def with_facts(self, sample: ListedSample) -> ListedSample:
+        """The sample, with the cached facts about its image."""
+
+        def inspected(image: File | Embedded) -> File | Embedded:
+            result = self._inspected.take(_image_key(image, self._limits))
+            return replace(image, cached_facts=_FACTS.decode(result)) if result else image
+
+        return _with_images(sample, inspected)
 
     def save(self) -> None:
         self._parsed.save()
         self._inspected.save()
 
     def _parse_key(self, file: File) -> bytes:
-        return _key(file.path, file.size, file.fingerprint, self._settings, self._layout.premises(file.path))
+        return _key(file.path, file.size, file.fingerprint, self._settings, self._layout.cache_key_parts(file.path))
 
 
-def new_facts(samples: Iterable[Sample], limits: Limits) -> Iterator[tuple[str, str, tuple[bytes, bytes]]]:
-    """For each image that had to be opened: its source, the path of its file, and its entry for the cache."""
+def new_facts(
+    samples: Iterable[CheckedSample], caches: Mapping[str, Cache], limits: Limits
+) -> Iterator[tuple[tuple[str, int], tuple[bytes, bytes]]]:
+    """A cache entry for each image that had to be opened, under its source and the number of its cache part."""
     limits_key = _limits_key(limits)
-    for sample in samples:
-        image, facts = sample.image, sample.facts
-        if image and not isinstance(image, Pixels) and not image.known and facts and facts.sha256:
-            yield sample.source, file_of(image).path, (_image_key(image, limits_key), msgspec.json.encode(facts))
+    for one in samples:
+        if isinstance(image := one.image, File | Embedded) and not image.cached_facts and one.facts.sha256:
+            part = caches[one.source].part_of(file_of(image).path)
+            yield (one.source, part), (_image_key(image, limits_key), msgspec.json.encode(one.facts))
 
 
 def add_facts(cache: Cache, part: int, entries: Iterable[tuple[bytes, bytes]]) -> None:
@@ -152,11 +156,18 @@ def add_facts(cache: Cache, part: int, entries: Iterable[tuple[bytes, bytes]]) -
 
 
 def _with_container(entry: Entry, file: File) -> Entry:
-    if isinstance(entry, Sample) and isinstance(entry.image, Embedded):
-        return replace(entry, image=replace(entry.image, container=file))
-    if isinstance(entry, Sample) and entry.embedded:
-        return replace(entry, embedded=replace(entry.embedded, container=file))
-    return entry
+    if not isinstance(entry, ListedSample):
+        return entry
+    return _with_images(entry, lambda image: replace(image, container=file) if isinstance(image, Embedded) else image)
+
+
+def _with_images(sample: ListedSample, change: Callable[[File | Embedded], File | Embedded]) -> ListedSample:
+    """Applies a change to the sample's image, or to the copy of it that its annotation holds."""
+    if isinstance(sample.image, File | Embedded):
+        return replace(sample, image=change(sample.image))
+    if sample.annotation and sample.annotation.embedded:
+        return replace(sample, annotation=replace(sample.annotation, embedded=change(sample.annotation.embedded)))
+    return sample
 
 
 def _image_key(image: File | Embedded, limits_key: str) -> bytes:

@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping
 from shardsmith.config.model import Config, Gates
 from shardsmith.errors import ConfigError
 from shardsmith.pipeline import measures
+from shardsmith.pipeline.counts import BuildResult, ReadCounts
 from shardsmith.pipeline.spec import BuildSpec
-from shardsmith.pipeline.tally import Tally, Topic
 from shardsmith.text import counted, nearest
 from shardsmith.versions.summary import Gate, Summary
 
@@ -21,30 +21,35 @@ def check_waivers(allow: Collection[str]) -> None:
 
 
 def check_gates(
-    summary: Summary, tally: Tally, current: Summary | None, spec: BuildSpec, config: Config, waived: Collection[str]
+    summary: Summary,
+    result: BuildResult,
+    current: Summary | None,
+    spec: BuildSpec,
+    config: Config,
+    waived: Collection[str],
 ) -> list[Gate]:
-    readings = measures.of_this_build(tally)
+    measured = measures.of_this_build(result)
     if current:
-        readings |= measures.against(current, summary, config.labels, _declared(tally, spec))
+        measured |= measures.against(current, summary, config.labels, _declared(result.read, spec))
     gates = []
     for name, limit in config.gates:
         gate = Gate(name=name, passed=True, measured=0, limit=limit, message="Nothing to measure.")
-        if reading := readings.get(name):
-            passed = reading.measured <= limit
-            gate = gate.amended(measured=reading.measured, passed=passed, waived=not passed and name in waived)
-            advice = f" {reading.advice}; or raise gates.{name}, or waive it once with --allow {name}."
-            gate = gate.amended(message=f"{reading.fact}: {gate.figures}.{'' if passed or gate.waived else advice}")
+        if found := measured.get(name):
+            passed = found.measured <= limit
+            gate = gate.amended(measured=found.measured, passed=passed, waived=not passed and name in waived)
+            advice = f" {found.advice}; or raise gates.{name}, or waive it once with --allow {name}."
+            gate = gate.amended(message=f"{found.fact}: {gate.figures}.{'' if passed or gate.waived else advice}")
         gates.append(gate)
     return gates
 
 
-def _declared(tally: Tally, spec: BuildSpec) -> set[str]:
-    """The classes that the config names, or a source's own file of classes. A table with no file was only learned."""
+def _declared(read: ReadCounts, spec: BuildSpec) -> set[str]:
+    """The classes that the config or a source's own file of classes names."""
     return {
         *spec.policy.declared,
         *spec.policy.rename.values(),
         *(name for source in spec.sources.values() for table in source.layout.tables for name in table.names.values()),
-        *(name for (_, file, _, name), _ in tally.rows(Topic.DECLARED) if file),
+        *(one.name for one in read.declared if one.file),
     }
 
 

@@ -7,53 +7,53 @@ from typing import NamedTuple
 
 from shardsmith.config.model import Labels
 from shardsmith.names import is_evaluation
-from shardsmith.pipeline.tally import Tally, Topic
-from shardsmith.samples import Task
+from shardsmith.pipeline.counts import BuildResult
+from shardsmith.tasks.registry import task_named
 from shardsmith.text import counted, quoted, some
 from shardsmith.versions.summary import Summary
 
 Objects = dict[str, Counter[str]]
-"""By class, and then by split."""
+"""Numbers of objects by class, and then by split."""
 
 
-class Reading(NamedTuple):
+class Measurement(NamedTuple):
     measured: float
     fact: str
     advice: str
 
 
-def of_this_build(tally: Tally) -> dict[str, Reading | None]:
-    """Each on the source or the split that fares worst."""
-    evaluation = {split: count for split, count in tally.by(Topic.CLAIMED).items() if is_evaluation(split)}
+def of_this_build(result: BuildResult) -> dict[str, Measurement | None]:
+    """Each gate is measured on the source or the split that does worst."""
+    checked, copies = result.checked, result.copies
     return {
         "max_quarantined": _worst(
-            tally.by(Topic.QUARANTINED),
-            tally.by(Topic.LABELLED),
+            checked.quarantined + copies.quarantined,
+            dict(sorted(checked.labelled.items())),
             "labelled samples of source {} are quarantined",
             "Mend them or name them in `exclude`",
         ),
         "max_far_outside": _worst(
-            tally.by(Topic.FAR_OUTSIDE),
-            tally.by(Topic.BOXES),
+            checked.far_outside,
+            dict(sorted(checked.boxes.items())),
             "boxes of source {} lose over a fifth of their area to clipping",
             "Check that they are corners in pixels of these images",
         ),
         "max_leaked": _worst(
-            tally.by(Topic.LEAKED),
-            evaluation,
+            copies.leaked,
+            {split: count for split, count in sorted(copies.claimed.items()) if is_evaluation(split)},
             "samples of {} are also in another split",
             "Take the copies out of one split",
         ),
     }
 
 
-def against(current: Summary, new: Summary, labels: Labels, declared: Collection[str]) -> dict[str, Reading | None]:
-    """What the config's `rename` and `ignore` do is meant, so the current version is seen as they would leave it."""
+def against(current: Summary, new: Summary, labels: Labels, declared: Collection[str]) -> dict[str, Measurement | None]:
+    """Compares two versions. The config's `rename` and `ignore` are intended, so they are applied to both."""
     now = {one.name: Counter(one.objects) for one in new.classes if one.objects}
     before, ignored = _as_configured(current, new, labels)
-    is_detection = new.task is Task.DETECTION
-    records = Counter(current.splits) - (Counter() if is_detection else ignored)
-    objects = _by_split(before) if is_detection else Counter()  # In classification they are the records.
+    records, objects = Counter(current.splits), _by_split(before)
+    if task_named(new.task).has_one_label:  # Its objects are its records, so ignoring a class removes records.
+        records, objects = records - ignored, Counter()
     return {
         "max_shrink": _vanished(records, before, new, now)
         or _worst(
@@ -73,11 +73,11 @@ def against(current: Summary, new: Summary, labels: Labels, declared: Collection
     }
 
 
-def _worst(parts: Counter[str], wholes: Mapping[str, int], fact: str, advice: str) -> Reading | None:
+def _worst(parts: Counter[str], wholes: Mapping[str, int], fact: str, advice: str) -> Measurement | None:
     shares = {key: parts[key] / whole for key, whole in wholes.items() if whole}
     if (key := max(shares, key=shares.__getitem__, default=None)) is None:
         return None
-    return Reading(shares[key], f"{parts[key]:,} of {wholes[key]:,} {fact.format(key)}", advice)
+    return Measurement(shares[key], f"{parts[key]:,} of {wholes[key]:,} {fact.format(key)}", advice)
 
 
 def _as_configured(current: Summary, new: Summary, labels: Labels) -> tuple[Objects, Counter[str]]:
@@ -99,24 +99,26 @@ def _by_split(objects: Objects) -> Counter[str]:
     return sum(objects.values(), Counter())
 
 
-def _vanished(records: Counter[str], before: Objects, new: Summary, now: Objects) -> Reading | None:
+def _vanished(records: Counter[str], before: Objects, new: Summary, now: Objects) -> Measurement | None:
     if splits := [split for split in records if split not in new.splits]:
-        return Reading(1, f"No record is left in {some(splits)}", "Check that the split's list or folder is there")
+        return Measurement(1, f"No record is left in {some(splits)}", "Check that the split's list or folder is there")
     if classes := [name for name in before if name not in now]:
         advice = "If that is meant, say so in labels.rename or labels.ignore"
-        return Reading(1, f"No object is left of {some(map(quoted, classes))}", advice)
+        return Measurement(1, f"No object is left of {some(map(quoted, classes))}", advice)
     return None
 
 
-def _new_classes(current: Summary, new: Summary, declared: Collection[str]) -> Reading:
+def _new_classes(current: Summary, new: Summary, declared: Collection[str]) -> Measurement:
     known, meant = {one.id for one in current.classes}, {name.lower() for name in declared}
     found = [one for one in new.classes if one.id not in known and one.name.lower() not in meant and one.objects]
     listed = some(f"{quoted(one.name)} ({counted(sum(one.objects.values()), 'object')})" for one in found)
     fact = f"{listed or 'No class'} {'are' if found[1:] else 'is'} undeclared and new since the current version"
-    return Reading(len(found), fact, "Mend a typo in the source or with labels.rename, or declare it in labels.classes")
+    return Measurement(
+        len(found), fact, "Mend a typo in the source or with labels.rename, or declare it in labels.classes"
+    )
 
 
-def _drift(before: Objects, now: Objects) -> Reading | None:
+def _drift(before: Objects, now: Objects) -> Measurement | None:
     """The Jensen-Shannon distance in bits, which runs from 0 to 1."""
     if not before or not now:
         return None
@@ -127,7 +129,7 @@ def _drift(before: Objects, now: Objects) -> Reading | None:
     fact = f"The mix of classes has moved, most for {quoted(name)} ({pairs[name][0]:.1%} to {pairs[name][1]:.1%})"
     distance = math.sqrt(min(max(divergence, 0), 1))
     advice = "Check that no labels were swapped, and that no part of the source is missing"
-    return Reading(distance, fact if old != new else "The mix of classes is the same", advice)
+    return Measurement(distance, fact if old != new else "The mix of classes is the same", advice)
 
 
 def _shares(objects: Objects) -> dict[str, float]:

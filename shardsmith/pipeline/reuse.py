@@ -1,4 +1,4 @@
-"""Takes from the current version what has not changed: whole shards, and else the images in them.
+"""Reuses what has not changed since the current version: whole shards, or else the images in them.
 
 Nothing here can fail a build. What is missing, unreadable or damaged is made from the sources instead.
 """
@@ -14,34 +14,34 @@ from shardsmith import storage
 from shardsmith.errors import StorageError
 from shardsmith.paths import Shard, VersionFolder
 from shardsmith.records import manifest, order
-from shardsmith.records.example import StoredImage
 from shardsmith.records.manifest import Placement
-from shardsmith.samples import Pixels, Sample, Status
+from shardsmith.samples import CheckedSample, Pixels, Status
+from shardsmith.tasks.base import StoredImage
 from shardsmith.tfrecord import framing
 from shardsmith.tfrecord.reading import image_in, values_of
 
-_RUN_BYTES = 4 << 20
+_BATCH_BYTES = 4 << 20
 
 
 @dataclass(frozen=True, slots=True)
-class Previous:
-    """A version that the same code wrote with the same seed, so that its repairs and its order are this build's."""
+class ReusableVersion:
+    """A version that the same code wrote with the same seed, so that it has this build's repairs and order."""
 
     folder: VersionFolder
     shards: Mapping[str, int]  # By split.
 
 
-class Run(NamedTuple):
-    """Samples that one read serves: neighbours in an earlier shard or, with no places, one sample from its source."""
+class ReadBatch(NamedTuple):
+    """Samples whose images are fetched with one read. Without `places`, it is one sample, read from its source."""
 
-    samples: list[Sample]
+    samples: list[CheckedSample]
     places: list[Placement]
 
 
 def link_identical(
-    previous: Previous, shard: Shard, recipe: str, folder: VersionFolder
+    previous: ReusableVersion, shard: Shard, recipe: str, folder: VersionFolder
 ) -> tuple[storage.Digest, dict[str, Placement]] | None:
-    """Puts the earlier shard of this name into `folder`, if it was made to the same recipe."""
+    """Links the earlier shard of this name into `folder`, if it has the same recipe."""
     if previous.shards.get(shard.split) != shard.parts:
         return None
     with suppress(StorageError):
@@ -55,45 +55,47 @@ def link_identical(
     return None
 
 
-def runs(previous: Previous | None, shard: Shard, samples: Sequence[Sample]) -> Iterator[Run]:
+def read_batches(
+    previous: ReusableVersion | None, shard: Shard, samples: Sequence[CheckedSample]
+) -> Iterator[ReadBatch]:
     """The samples in their order, grouped so that an earlier shard is read in sequence and in large blocks."""
     places = _places(previous, shard, samples) if previous else {}
-    run = Run([], [])
+    batch = ReadBatch([], [])
     for sample in samples:
         place = places.get(sample.id)
-        if run.samples and not (place and run.places and _is_near(run.places[0], place)):
-            yield run
-            run = Run([], [])
-        run.samples.append(sample)
-        run.places.extend([place] if place else [])
-    yield run
+        if batch.samples and not (place and batch.places and _is_near(batch.places[0], place)):
+            yield batch
+            batch = ReadBatch([], [])
+        batch.samples.append(sample)
+        batch.places.extend([place] if place else [])
+    yield batch
 
 
-def stored_images(previous: Previous | None, run: Run) -> list[StoredImage | None]:
-    """The image of each sample of a run, where the earlier shard has it whole."""
-    if not previous or not run.places:
+def stored_images(previous: ReusableVersion | None, batch: ReadBatch) -> list[StoredImage | None]:
+    """The image of each sample in a batch, or None if the earlier shard does not have it intact."""
+    if not previous or not batch.places:
         return [None]
-    start, last = run.places[0].offset, run.places[-1]
+    start, last = batch.places[0].offset, batch.places[-1]
     block = b""
     with suppress(StorageError):
         block = storage.read(previous.folder.file(last.shard), start, last.offset + last.length - start)
-    return [_image(block, start, place, sample) for sample, place in zip(run.samples, run.places, strict=True)]
+    return [_image(block, start, place, sample) for sample, place in zip(batch.samples, batch.places, strict=True)]
 
 
-def _image(block: bytes, start: int, place: Placement, sample: Sample) -> StoredImage | None:
+def _image(block: bytes, start: int, place: Placement, sample: CheckedSample) -> StoredImage | None:
     at = place.offset - start
     content = image_in(values_of(block[at + framing.HEAD_BYTES : at + place.length - framing.TAIL_BYTES]) or {})
-    if sample.size is None or xxhash.xxh3_128_hexdigest(content) != place.xxh3:
+    if xxhash.xxh3_128_hexdigest(content) != place.xxh3:
         return None
     return StoredImage(content, place.format, *sample.size, place.sha256, place.xxh3)
 
 
-def _places(previous: Previous, shard: Shard, samples: Sequence[Sample]) -> dict[str, Placement]:
-    """Where the images are stored that this build has not had to open. A sample may have been in another split."""
+def _places(previous: ReusableVersion, shard: Shard, samples: Sequence[CheckedSample]) -> dict[str, Placement]:
+    """Finds the earlier records of the images that were cache hits. A sample may have been in another split."""
     wanted = {
-        one.id: (one.image.known.sha256, one.repair)
+        one.id: (one.image.cached_facts.sha256, one.repair)
         for one in samples
-        if one.image and not isinstance(one.image, Pixels) and one.image.known
+        if one.image and not isinstance(one.image, Pixels) and one.image.cached_facts
     }
     places = {}
     for split in sorted(previous.shards, key=lambda split: split != shard.split):
@@ -108,7 +110,7 @@ def _places(previous: Previous, shard: Shard, samples: Sequence[Sample]) -> dict
     return places
 
 
-def _written(previous: Previous, shard: Shard) -> list[dict[str, Any]]:
+def _written(previous: ReusableVersion, shard: Shard) -> list[dict[str, Any]]:
     rows = manifest.read_rows(previous.folder, "samples", shard.name)
     return [row for row in rows if row["status"] == Status.WRITTEN]
 
@@ -118,4 +120,4 @@ def _placement(row: Mapping[str, Any]) -> Placement:
 
 
 def _is_near(first: Placement, place: Placement) -> bool:
-    return place.shard == first.shard and place.offset + place.length - first.offset <= _RUN_BYTES
+    return place.shard == first.shard and place.offset + place.length - first.offset <= _BATCH_BYTES

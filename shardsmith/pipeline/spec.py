@@ -1,4 +1,4 @@
-"""All that the build job is told, and how it is worked out from a config. None of it grows with the samples."""
+"""The input of the build job, and how it is made from a config. Its size does not depend on the samples."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,27 +6,28 @@ from dataclasses import dataclass
 from shardsmith import paths, storage
 from shardsmith.config.model import Config, Output
 from shardsmith.errors import ConfigError
-from shardsmith.files import noting_opened
+from shardsmith.files import recording_reads
 from shardsmith.formats.detect import detect
-from shardsmith.formats.layout import Context, Layout, Role
+from shardsmith.formats.layout import Layout, ReaderContext, Role
 from shardsmith.paths import VersionFolder
 from shardsmith.pipeline.baseline import code_digest
 from shardsmith.pipeline.cache import Cache
-from shardsmith.pipeline.reuse import Previous
-from shardsmith.rules.apply import Rulebook
-from shardsmith.rules.labels import LabelPolicy
+from shardsmith.pipeline.reuse import ReusableVersion
+from shardsmith.pipeline.splits import Splitter
+from shardsmith.rules.base import RuleSettings
 from shardsmith.rules.reference import check_overrides
-from shardsmith.rules.splitting import Splitter
-from shardsmith.samples import Task
 from shardsmith.sources.gather import source_files
 from shardsmith.sources.listing import Listing
 from shardsmith.sources.tree import Tree, list_files
+from shardsmith.tasks.base import Task
+from shardsmith.tasks.registry import task_for
 from shardsmith.tfrecord import label_maps
 from shardsmith.versions import classes
 from shardsmith.versions.catalog import Catalog
 from shardsmith.versions.summary import Summary
+from shardsmith.vocabulary import LabelPolicy
 
-_BUCKET_SAMPLES, _BUCKET_BYTES = 4000, 64 << 20
+_BATCH_SAMPLES, _BATCH_BYTES = 4000, 64 << 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +35,7 @@ class ListedSource:
     layout: Layout
     listing: Listing
     cache: Cache
-    probed: frozenset[str]  # The annotation files that detection has opened: a few of each folder.
+    probed: frozenset[str]  # The annotation files that format detection has opened: a few in each folder.
     files: int
     size: int
 
@@ -42,25 +43,26 @@ class ListedSource:
 @dataclass(frozen=True, slots=True)
 class BuildSpec:
     sources: Mapping[str, ListedSource]
-    book: Rulebook
+    rules: RuleSettings
+    splitter: Splitter
     policy: LabelPolicy
     known_classes: Mapping[str, int]
     folder: VersionFolder
     scratch: str
     code_digest: str
-    previous: Previous | None
+    previous: ReusableVersion | None
     is_remote: bool  # Whether any of its reads goes to a remote store.
 
     @property
-    def buckets(self) -> int:
-        """Into how many groups the samples are shared out. A power of two suits most numbers of cores."""
+    def batches(self) -> int:
+        """The number of batches in which samples are paired and checked. A power of two suits most numbers of cores."""
         samples = sum(max(one.files, one.layout.labelled) for one in self.sources.values())
         size = sum(one.size for one in self.sources.values())
-        return 1 << max(4, (samples // _BUCKET_SAMPLES + size // _BUCKET_BYTES).bit_length())
+        return 1 << max(4, (samples // _BATCH_SAMPLES + size // _BATCH_BYTES).bit_length())
 
 
 def check_worker(spec: BuildSpec) -> None:
-    """Other code would write other bytes, and fill the cache with them."""
+    """Refuses a worker with other code, which would write other bytes and fill the cache with them."""
     if code_digest() != spec.code_digest:
         raise ConfigError(
             "A worker has another Shardsmith, Python or image library than the machine that started the build. "
@@ -93,13 +95,13 @@ def list_sources(config: Config, work: str, version: str) -> dict[str, Tree]:
 
 def detect_sources(config: Config, trees: Mapping[str, Tree], work: str, version: str) -> dict[str, ListedSource]:
     class_names = label_maps.by_id(classes.listed_classes(config.labels))
-    # Where the config speaks of classes by number, it has said what the numbers mean.
+    # If the config refers to classes by number, those numbers must stay the labels.
     is_by_number = any(name.isdigit() for name in (*config.labels.rename, *config.labels.ignore, *class_names.values()))
     scratch = paths.scratch_folder(work, version)
-    context = Context(config.limits, config.output, scratch, {} if is_by_number else class_names)
+    context = ReaderContext(config.limits, config.output, scratch, {} if is_by_number else class_names)
     sources = {}
     for source, tree in zip(config.sources, trees.values(), strict=True):
-        with noting_opened() as opened:
+        with recording_reads() as opened:
             layout = detect(tree, source, context)
         cache = Cache.of(work, source.name, tree, code_digest())
         probed = frozenset(path for path in opened if layout.role(path) is Role.LABELS)
@@ -110,7 +112,7 @@ def detect_sources(config: Config, trees: Mapping[str, Tree], work: str, version
 def prepare(
     config: Config, trees: Mapping[str, Tree], catalog: Catalog, work: str, version: str, reuse: Summary | None = None
 ) -> BuildSpec:
-    """Works out a build whose files go under `work`, and which takes what it can from the version `reuse`."""
+    """Detects the formats and makes the spec. Files go under `work`, and shards may come from the version `reuse`."""
     sources = detect_sources(config, trees, work, version)
     task = _shared_task({name: source.layout for name, source in sources.items()})
     _check_output(config.output, task, [source.layout for source in sources.values()])
@@ -118,15 +120,8 @@ def prepare(
     known = classes.known_classes(catalog, config.labels, declared, task)
     return BuildSpec(
         sources=sources,
-        book=Rulebook(
-            task=task,
-            sources={source.name: source for source in config.sources},
-            exclude=frozenset(config.exclude),
-            splitter=Splitter(config.splits, config.split_group),
-            overrides=config.rules,
-            output=config.output,
-            limits=config.limits,
-        ),
+        rules=RuleSettings(task, frozenset(config.exclude), config.rules, config.output, config.limits),
+        splitter=Splitter(config.splits, config.split_group),
         policy=LabelPolicy(
             declared=frozenset(declared.ids),
             issued=frozenset(known),
@@ -140,20 +135,20 @@ def prepare(
         ),
         scratch=paths.scratch_folder(work, version),
         code_digest=code_digest(),
-        previous=Previous(reuse.folder, reuse.shards) if reuse and _fits(reuse, config) else None,
+        previous=ReusableVersion(reuse.folder, reuse.shards) if reuse and _is_reusable(reuse, config) else None,
         is_remote=not all(map(storage.is_local, [work, *config.places])),
     )
 
 
-def _fits(version: Summary, config: Config) -> bool:
+def _is_reusable(version: Summary, config: Config) -> bool:
     return version.code_digest == code_digest() and version.seed == config.output.seed
 
 
 def _check_output(output: Output, task: Task, layouts: list[Layout]) -> None:
-    if task is Task.CLASSIFICATION and (output.masks or output.keypoints):
-        raise ConfigError("output.masks and output.keypoints are for objects, and the source labels whole images.")
-    if task is Task.CLASSIFICATION and output.profile == "ssd":
-        raise ConfigError("output.profile: ssd is for a detector, and the source labels whole images. Remove it.")
+    options = {"masks": output.masks, "keypoints": output.keypoints, "ssd": output.profile == "ssd"}
+    if unfit := [name for name, is_set in options.items() if is_set and name not in task.options]:
+        setting = "profile: ssd" if unfit[0] == "ssd" else unfit[0]
+        raise ConfigError(f"output.{setting} does not apply to {task.name}, which the source is for. Remove it.")
     if output.source_id == "native" and (others := [one.source for one in layouts if one.source.format != "coco"]):
         raise ConfigError(
             f"output.source_id: native takes COCO's image ids, and {others[0].name} is {others[0].format}."
@@ -161,8 +156,8 @@ def _check_output(output: Output, task: Task, layouts: list[Layout]) -> None:
 
 
 def _shared_task(layouts: Mapping[str, Layout]) -> Task:
-    tasks = {layout.task: name for name, layout in layouts.items()}
+    tasks = {task_for(layout.label_kind): name for name, layout in layouts.items()}
     if len(tasks) > 1:
-        mixed = " and ".join(f"{name} is for {task}" for task, name in tasks.items())
+        mixed = " and ".join(f"{name} is for {task.name}" for task, name in tasks.items())
         raise ConfigError(f"The source {mixed}. One dataset serves one task: give each its own config.")
     return next(iter(tasks))

@@ -8,15 +8,16 @@ from collections.abc import Iterator
 import yaml
 
 from shardsmith import storage
-from shardsmith.config.model import Config, Gates
+from shardsmith.config.model import Config, Gates, Output
 from shardsmith.formats.layout import Layout, Role
 from shardsmith.pipeline.spec import ListedSource, detect_sources, list_sources
 from shardsmith.records.order import is_source_id
-from shardsmith.samples import Sample, Task
+from shardsmith.samples import ListedSample
+from shardsmith.tasks.registry import task_for
 
 
 def starter(config: Config, folder: str) -> tuple[str, Layout]:
-    """The text of a config that is to lie in `folder`, and what was detected."""
+    """The text of a config that will be saved in `folder`, and the layout that was detected."""
     with tempfile.TemporaryDirectory(prefix="shardsmith-") as work:
         [listed] = detect_sources(config, list_sources(config, work, "init"), work, "init").values()
         is_native = listed.layout.source.format == "coco" and _has_unique_ids(listed)
@@ -30,7 +31,7 @@ def _has_unique_ids(listed: ListedSource) -> bool:
         if listed.layout.role(file.path) is Role.LABELS
         for entry in listed.layout.read(file)
     )
-    ids = [entry.native_id for entry in entries if isinstance(entry, Sample)]
+    ids = [one.annotation.native_id for one in entries if isinstance(one, ListedSample) and one.annotation]
     return len(set(ids)) == len(ids) and all(map(is_source_id, ids))
 
 
@@ -39,7 +40,7 @@ def _lines(config: Config, layout: Layout, folder: str, is_native: bool) -> Iter
         is_near = storage.is_local(uri) and storage.is_local(folder) and posixpath.commonpath([uri, folder]) != "/"
         return os.path.relpath(uri, folder) if is_near else uri
 
-    source, gates = layout.source, Gates()
+    source, gates, task = layout.source, Gates(), task_for(layout.label_kind)
     yield "# Check it with `shardsmith check`, and build it with `shardsmith build`, each with this file's name."
     yield "# Paths start at this file. Remove a # to use the setting after it."
     yield f"name: {_yaml(config.title)}"
@@ -55,7 +56,7 @@ def _lines(config: Config, layout: Layout, folder: str, is_native: bool) -> Iter
         yield f"    images: {_yaml(place(source.images))}"
     yield "    # split: train               # put all of this source in one split"
     yield "    # encoding: utf-8            # of text that does not declare its own"
-    if layout.task is Task.DETECTION:
+    if task.has_geometry:
         yield "    # on_size_mismatch: rescale  # if the images were resized after they were labelled"
     yield ""
     declared = list(dict.fromkeys(name for table in layout.tables for name in table.names.values()))
@@ -78,9 +79,7 @@ def _lines(config: Config, layout: Layout, folder: str, is_native: bool) -> Iter
     yield "  shard_size: 128MiB"
     if is_native:
         yield "  source_id: native  # COCO's own image ids, on which its evaluation joins"
-    if layout.task is Task.DETECTION:
-        yield "  # masks: true"
-        yield "  # keypoints: true"
+    yield from (f"  # {name}: true" for name in Output.model_fields if name in task.options)
 
 
 def _yaml(value: object) -> str:

@@ -1,7 +1,7 @@
 """Fills in a build's summary as its stages end."""
 
 import platform
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from datetime import datetime
 from importlib import metadata
@@ -10,9 +10,8 @@ from shardsmith.config.model import Config
 from shardsmith.errors import DataError, ShardsmithError
 from shardsmith.names import by_precedence, is_evaluation
 from shardsmith.pipeline.baseline import code_digest
+from shardsmith.pipeline.counts import BuildResult, WriteCounts
 from shardsmith.pipeline.spec import BuildSpec
-from shardsmith.pipeline.tally import Tally, Topic
-from shardsmith.pipeline.write import BuildResult
 from shardsmith.samples import Status
 from shardsmith.text import quoted, some
 from shardsmith.versions.catalog import Catalog
@@ -55,7 +54,7 @@ def with_sources(summary: Summary, spec: BuildSpec, base: Catalog, current: Summ
         for stored, layout in zip(summary.config["sources"], layouts, strict=True)
     ]
     before = {one.name: one.format for one in current.sources} if current else {}
-    # Where a source holds two formats, one edit can tip detection from the one to the other.
+    # If a source holds two formats, one edit can change which of them is detected.
     notes = [
         f"The source {one.name} is now read as {one.format}, and the current version read it as {before[one.name]}. "
         "Set its `format` to keep to one."
@@ -65,76 +64,67 @@ def with_sources(summary: Summary, spec: BuildSpec, base: Catalog, current: Summ
     notes += [note for layout in layouts for note in layout.notes]
     if base.current and not current:
         notes.append(f"The summary of version {base.current} is lost, so no gate could compare with it.")
-    return summary.amended(task=spec.book.task, sources=sources, notes=notes)
+    return summary.amended(task=spec.rules.task.name, sources=sources, notes=notes)
 
 
 def with_result(summary: Summary, spec: BuildSpec, result: BuildResult) -> Summary:
-    tally = result.tally
-    splits = by_precedence(tally.by(Topic.RECORDS))[::-1]
+    written, splits = result.written, by_precedence(result.copies.records)[::-1]
     objects: dict[str, dict[str, int]] = defaultdict(dict)
-    for (name, split), count in tally.rows(Topic.OBJECTS):
+    for (name, split), count in sorted(written.objects.items()):
         objects[name][split] = count
-    classes = sorted((number, name) for name, number in result.class_ids.items())
-
     sizes: dict[str, list[tuple[int, int]]] = defaultdict(list)
-    for (split, height, width), _ in tally.rows(Topic.IMAGE_SIZES):
-        sizes[split].append((int(height), int(width)))
-
-    def by_split(topic: Topic) -> dict[str, int]:
-        return {split: tally.by(topic)[split] for split in splits}
-
-    return summary.model_copy(
-        update={
-            "splits": by_split(Topic.RECORDS),
-            "shards": by_split(Topic.SHARDS),
-            "shard_bytes": by_split(Topic.SHARD_BYTES),
-            "shard_prefix": spec.folder.prefix,
-            "image_sizes": {split: found[0] for split, found in sizes.items() if len(found) == 1},
-            "max_objects": max(map(int, tally.by(Topic.MOST_OBJECTS)), default=0),
-            "classes": [ClassCount(id=number, name=name, objects=objects[name]) for number, name in classes],
-            "masks": spec.book.output.masks,
-            "keypoints": result.keypoints,
-            "input_images": tally.total(Topic.INPUT_IMAGES),
-            "samples": {status.value: tally.by(Topic.STATUSES)[status.value] for status in Status},
-            "findings": dict(tally.by(Topic.FINDINGS)),
-            "rules": list(_rule_counts(tally)),
-            "notes": [*summary.notes, *_notes(tally, spec)],
-            "work": Work(
-                source_files_opened=tally.total(Topic.OPENED) + sum(len(one.probed) for one in spec.sources.values()),
-                shards_written=tally.total(Topic.SHARDS) - tally.total(Topic.REUSED),
-                shards_reused=tally.total(Topic.REUSED),
-            ),
-        }
+    for split, height, width in sorted(written.image_sizes):
+        sizes[split].append((height, width))
+    rules, findings = list(_rule_counts(written)), Counter[str]()
+    for one in rules:
+        findings[one.rule] += one.count
+    classes = sorted((number, name) for name, number in result.class_ids.items())
+    probed = sum(len(one.probed) for one in spec.sources.values())
+    return summary.amended(
+        splits={split: result.copies.records[split] for split in splits},
+        shards={split: written.shards[split] for split in splits},
+        shard_bytes={split: written.shard_bytes[split] for split in splits},
+        shard_prefix=spec.folder.prefix,
+        image_sizes={split: found[0] for split, found in sizes.items() if len(found) == 1},
+        max_objects=max(written.most_objects, default=0),
+        classes=[ClassCount(id=number, name=name, objects=objects[name]) for number, name in classes],
+        masks=spec.rules.output.masks,
+        keypoints=result.keypoints,
+        input_images=result.read.images + result.checked.embedded_images,
+        samples={status.value: written.statuses[status.value] for status in Status},
+        findings=dict(findings),
+        rules=rules,
+        notes=[*summary.notes, *_notes(result, spec)],
+        work=Work(
+            source_files_opened=probed + result.read.files_opened + result.checked.files_opened + written.files_opened,
+            shards_written=written.shards.total() - written.shards_reused,
+            shards_reused=written.shards_reused,
+        ),
     )
 
 
-def _rule_counts(tally: Tally) -> Iterator[RuleCount]:
-    for key, count in tally.rows(Topic.FINDINGS):
-        examples = [Example(file=one.file, location=one.location, message=one.message) for one in tally.examples[key]]
-        yield RuleCount(rule=key[0], action=key[1], count=count, examples=examples)
+def _rule_counts(written: WriteCounts) -> Iterator[RuleCount]:
+    for (rule, action), count in sorted(written.findings.items()):
+        found = (one for one in written.examples if (one.rule, one.action) == (rule, action))
+        examples = [Example(file=one.file, location=one.location, message=one.message) for one in found]
+        yield RuleCount(rule=rule, action=action, count=count, examples=examples)
 
 
-def _notes(tally: Tally, spec: BuildSpec) -> Iterator[str]:
-    splitter, shared_out = spec.book.splitter, tally.by(Topic.SHARED_OUT)
-    if (splits := tally.by(Topic.RECORDS)) and not any(map(is_evaluation, splits)):
-        advice = "" if splitter.shares else " `splits` in a config shares out the samples that the source puts in none."
+def _notes(result: BuildResult, spec: BuildSpec) -> Iterator[str]:
+    splitter, checked = spec.splitter, result.checked
+    if (splits := sorted(result.copies.records)) and not any(map(is_evaluation, splits)):
+        advice = "" if splitter.shares else " `splits` in a config assigns a split to each sample that has none."
         yield f"There is no evaluation split: every record is in {' or '.join(splits)}.{advice}"
-    if splitter.shares and not shared_out:
+    if splitter.shares and not checked.assigned:
         yield "`splits` had no effect, since a list, a file's name or a folder's name gives each sample its split."
-    if splitter.group and shared_out["alone"]:
-        alone = f"{shared_out['alone']:,} of {shared_out.total():,} names"
-        yield f"`split_group` does not match {alone}, so those samples are shared out one by one."
-    if idle := sorted(spec.book.exclude - tally.by(Topic.EXCLUSIONS).keys()):
+    if splitter.group and checked.ungrouped:
+        names = f"{checked.ungrouped:,} of {checked.assigned:,} names"
+        yield f"`split_group` does not match {names}, so each of those samples gets its split on its own."
+    if unused := sorted(spec.rules.exclude - checked.exclusions):
         example = f"{next(iter(spec.sources))}/JPEGImages/a.jpg"
-        yield f"`exclude` matches no sample for {some(map(quoted, idle))}. A sample id looks like {example}."
-    labels = {
-        label.lower()
-        for label in (
-            *tally.by(Topic.LABELS),
-            *(key[3] for key, _ in tally.rows(Topic.DECLARED)),
-            *spec.policy.rename.values(),
-        )
-    }
+        yield f"`exclude` matches no sample for {some(map(quoted, unused))}. A sample id looks like {example}."
+    declared = (one.name for one in result.read.declared)
+    labels = {label.lower() for label in (*result.read.labels, *declared, *spec.policy.rename.values())}
     for setting, named in (("rename", spec.policy.rename), ("ignore", spec.policy.ignore)):
-        if idle := sorted(name for name in named if name.lower() not in labels):
-            yield f"labels.{setting} matches no label for {some(map(quoted, idle))}."
+        if unused := sorted(name for name in named if name.lower() not in labels):
+            yield f"labels.{setting} matches no label for {some(map(quoted, unused))}."

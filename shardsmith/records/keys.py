@@ -1,67 +1,18 @@
-"""The keys of a record, with the kind of list that each holds."""
+"""The public keys of records, each with its type of list, as the tests of the released contract look them up."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable
 
-from shardsmith.samples import Task
-
-BYTES, FLOATS, INTS = "bytes_list", "float_list", "int64_list"
-DTYPES = {BYTES: "string", FLOATS: "float32", INTS: "int64"}
-"""As TensorFlow names them."""
-
-EDGES = tuple(f"image/object/bbox/{edge}" for edge in ("xmin", "ymin", "xmax", "ymax"))
-FLAGS = ("is_crowd", "difficult", "truncated", "group_of")
-COARSE_LABEL = "image/class/coarse_label"
-MASK = "image/object/mask"
-KEYPOINTS = tuple(f"image/object/keypoint/{part}" for part in ("x", "y", "visibility"))
-OPTIONAL = {COARSE_LABEL: INTS, MASK: BYTES, **dict(zip(KEYPOINTS, (FLOATS, FLOATS, INTS), strict=True))}
-
-_IMAGE = {
-    "image/encoded": BYTES,
-    "image/format": BYTES,
-    "image/height": INTS,
-    "image/width": INTS,
-    "image/filename": BYTES,
-    "image/sample_id": BYTES,
-    "image/key/sha256": BYTES,
-    "image/source_id": BYTES,
-}
-PER_IMAGE = {
-    Task.DETECTION: _IMAGE,
-    Task.CLASSIFICATION: {**_IMAGE, "image/class/label": INTS, "image/class/text": BYTES},
-}
-"""Those with exactly one value."""
-
-PER_OBJECT = {
-    Task.DETECTION: {
-        **dict.fromkeys(EDGES, FLOATS),
-        "image/object/class/label": INTS,
-        "image/object/class/text": BYTES,
-        "image/object/area": FLOATS,
-        **{f"image/object/{flag}": INTS for flag in FLAGS},
-    },
-    Task.CLASSIFICATION: {},
-}
-"""Those with one value an object. They are present, and typed, in a record with no objects too."""
-
-_SSD_COPIES = {
-    "image/object/bbox/label": "image/object/class/label",
-    "image/object/bbox/label_text": "image/object/class/text",
-    "image/object/bbox/difficult": "image/object/difficult",
-    "image/object/bbox/truncated": "image/object/truncated",
-}
-SSD = {
-    **dict.fromkeys(("image/shape", "image/channels"), INTS),
-    **{key: PER_OBJECT[Task.DETECTION][original] for key, original in _SSD_COPIES.items()},
-}
+from shardsmith.tasks.base import Count, Feature
+from shardsmith.tasks.registry import TASKS
 
 
-def shapes(masks: bool, keypoints: int) -> dict[str, str]:
-    """The keys that a version with masks or keypoints has too."""
-    return {key: OPTIONAL[key] for key in (*[MASK] * masks, *KEYPOINTS * bool(keypoints))}
+def _keys(features: Iterable[Feature]) -> dict[str, str]:
+    return {one.key: one.list_name for one in features}
 
 
-def ssd_values(values: Mapping[str, Sequence[Any]]) -> dict[str, Sequence[Any]]:
-    """What the profile `ssd` adds to a record."""
-    copies = {key: values[original] for key, original in _SSD_COPIES.items()}
-    return {"image/shape": [*values["image/height"], *values["image/width"], 3], "image/channels": [3], **copies}
+_ALL = [one for task in TASKS for one in task.features]
+
+PER_IMAGE = {task.name: _keys(one for one in task.features if one.count is Count.ONE) for task in TASKS}
+PER_OBJECT = {task.name: _keys(one for one in task.features if one.is_per_object) for task in TASKS}
+OPTIONAL = _keys(one for one in _ALL if one.option or one.count is Count.OTHER)
+SSD = _keys(one for one in _ALL if one.option == "ssd")

@@ -12,8 +12,9 @@ from shardsmith.errors import DataError
 from shardsmith.parquet import read_table
 from shardsmith.paths import Shard, VersionFolder
 from shardsmith.records import order
+from shardsmith.samples import Values
 from shardsmith.tfrecord import framing
-from shardsmith.tfrecord.reading import Values, values_of
+from shardsmith.tfrecord.reading import values_of
 
 _PARTS_KEPT = 64
 

@@ -8,8 +8,7 @@ import pyarrow as pa
 from shardsmith import storage
 from shardsmith.parquet import read_table, table_bytes
 from shardsmith.paths import VersionFolder
-from shardsmith.records import keys
-from shardsmith.samples import Box, Finding, Sample, Status
+from shardsmith.samples import FLAGS, Box, CheckedSample, Finding, Status
 
 Row = tuple[Any, ...]
 
@@ -34,7 +33,7 @@ SCHEMAS = {
             "label": _TEXT,
             "class_id": _INT,
             **dict.fromkeys((*_EDGES, *(f"raw_{edge}" for edge in _EDGES)), pa.float64()),
-            **dict.fromkeys(("dropped", *keys.FLAGS), pa.bool_()),
+            **dict.fromkeys(("dropped", *FLAGS), pa.bool_()),
         }
     ),
     "findings": pa.schema(
@@ -58,27 +57,19 @@ class Placement(NamedTuple):
     length: int
 
 
-def sample_row(sample: Sample, placement: Placement | None) -> Row:
-    facts = sample.facts
-    size = sample.size or ((facts.width, facts.height) if facts and facts.width else (None, None))
+def sample_row(sample: CheckedSample, placement: Placement | None) -> Row:
     return (
-        *(
-            sample.id,
-            sample.source,
-            sample.stored_filename,
-            sample.split,
-            sample.status.value,
-            sample.annotation or None,
-        ),
+        *(sample.id, sample.source, sample.stored_filename, sample.split, sample.status.value),
+        sample.annotation_file or None,
         sample.image.size if sample.image else None,
-        (facts and facts.sha256) or None,
+        sample.facts.sha256 or None,
         sample.repair.value if sample.repair and placement else None,
-        *size,
+        *(sample.size if sample.size[0] else (None, None)),
         *(placement or [None] * len(Placement._fields)),
     )
 
 
-def object_rows(sample: Sample, class_ids: Mapping[str, int]) -> Iterator[Row]:
+def object_rows(sample: CheckedSample, class_ids: Mapping[str, int]) -> Iterator[Row]:
     for index, item in enumerate(sample.objects):
         written = sample.status is Status.WRITTEN and not item.dropped
         yield (
@@ -107,7 +98,7 @@ def read_rows(folder: VersionFolder, table: str, part: str, columns: Sequence[st
 
 
 def parts_of(folder: VersionFolder, table: str) -> Iterator[str]:
-    """In no order."""
+    """The names of a table's parts, in no order."""
     files = (entry.uri for entry in storage.walk(folder.table(table)) if folder.owns(entry.uri))
     return (uri.rpartition("/")[2].removesuffix(".parquet") for uri in files if uri.endswith(".parquet"))
 

@@ -35,7 +35,7 @@ def shard_count(records: int, size: int, shard_size: int) -> int:
 
 
 def split_point(key: str) -> float:
-    """A number from 0 up to 1, by which `splits` shares samples out."""
+    """A number from 0 up to 1, by which `splits` assigns a sample to a split."""
     return (xxhash.xxh3_64_intdigest(f"split\0{key}".encode()) >> 11) / (1 << 53)
 
 

@@ -1,4 +1,4 @@
-"""The files by which TensorFlow Datasets opens a version, written without it."""
+"""Writes the files that TensorFlow Datasets needs to open a version, without using that library."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -9,9 +9,7 @@ import msgspec
 from shardsmith import storage
 from shardsmith.errors import DataError
 from shardsmith.paths import VersionFolder
-from shardsmith.records import keys
-from shardsmith.records.example import Schema
-from shardsmith.samples import Task
+from shardsmith.tasks.base import Count, Kind, Schema
 
 _MOST_NAMES = 1_000_000  # A name's line number is its id.
 
@@ -54,28 +52,28 @@ def shard_lengths(folder: VersionFolder) -> dict[str, list[int]]:
 
 def _features(schema: Schema) -> tuple[dict[str, Any], dict[str, str]]:
     """The features by key, and the file of class names."""
-    single = {key: _tensor(kind) for key, kind in keys.PER_IMAGE[schema.task].items()} | {"image/encoded": _image(3)}
-    listed = {key: _tensor(kind) for key, kind in keys.PER_OBJECT[schema.task].items()}
-    if schema.output.masks:
-        listed[keys.MASK] = _image(1)
-    if schema.keypoints:
-        listed |= {key: _tensor(keys.OPTIONAL[key]) for key in keys.KEYPOINTS}
-    files, names = {}, {number: name for name, number in schema.class_ids.items()}
-    if (count := max(names, default=0) + 1) <= _MOST_NAMES:
-        key, group = ("image/object/class/label", listed) if listed else ("image/class/label", single)
-        group[key] = _feature("class_label_feature.ClassLabel", classLabel={"numClasses": str(count)})
-        lines = (names.get(number) or _unused(number, schema) for number in range(count))
-        files[f"{key.replace('/', '.')}.labels.txt"] = "\n".join(lines)
-    sequences = {
-        key: _feature("sequence_feature.Sequence", sequence={"feature": one, "length": "-1"})
-        for key, one in listed.items()
-    }
-    return single | sequences, files
+    features, files, names = {}, {}, {number: name for name, number in schema.class_ids.items()}
+    count = max(names, default=0) + 1
+    for feature in (one for one in schema.features if one.count is not Count.OTHER):
+        if feature.kind is Kind.CLASS_ID and count <= _MOST_NAMES:
+            described = _feature("class_label_feature.ClassLabel", classLabel={"numClasses": str(count)})
+            lines = (names.get(number) or _unused(number, schema) for number in range(count))
+            files[f"{feature.key.replace('/', '.')}.labels.txt"] = "\n".join(lines)
+        elif channels := {Kind.IMAGE: "3", Kind.MASK: "1"}.get(feature.kind):
+            image = {"shape": {"dimensions": ["-1", "-1", channels]}, "dtype": "uint8"}
+            described = _feature("image_feature.Image", image=image)
+        else:
+            tensor = {"shape": {}, "dtype": feature.dtype, "encoding": "none"}
+            described = _feature("tensor_feature.Tensor", tensor=tensor)
+        if feature.count is not Count.ONE:
+            described = _feature("sequence_feature.Sequence", sequence={"feature": described, "length": "-1"})
+        features[feature.key] = described
+    return features, files
 
 
 def _unused(number: int, schema: Schema) -> str:
-    """TFDS drops a blank line, and refuses a name that comes twice."""
-    name = "(background)" if number == 0 and schema.task is Task.DETECTION else f"(unused {number})"
+    """A name for an id that has no class. TFDS drops a blank line, and refuses a name that comes twice."""
+    name = "(background)" if number < schema.task.first_class_id else f"(unused {number})"
     while name in schema.class_ids:
         name = f"({name})"
     return name
@@ -83,13 +81,3 @@ def _unused(number: int, schema: Schema) -> str:
 
 def _feature(kind: str, **content: Any) -> dict[str, Any]:
     return {"pythonClassName": f"tensorflow_datasets.core.features.{kind}", **content}
-
-
-def _tensor(kind: str) -> dict[str, Any]:
-    return _feature("tensor_feature.Tensor", tensor={"shape": {}, "dtype": keys.DTYPES[kind], "encoding": "none"})
-
-
-def _image(channels: int) -> dict[str, Any]:
-    return _feature(
-        "image_feature.Image", image={"shape": {"dimensions": ["-1", "-1", str(channels)]}, "dtype": "uint8"}
-    )

@@ -1,1 +1,1 @@
-"""Private. `report.html`: surveyed by the shards' writers, illustrated by one worker, and rendered by the flow."""
+"""Private. `report.html`. The build job gathers its figures and pictures, and the flow renders the page."""

@@ -13,15 +13,15 @@ from shardsmith.images import jpeg, pixels
 from shardsmith.images.fetch import read_image
 from shardsmith.images.inspect import probe
 from shardsmith.paths import WITHHELD
+from shardsmith.pipeline.counts import WriteCounts
 from shardsmith.pipeline.plan import Plan
 from shardsmith.pipeline.spec import BuildSpec
-from shardsmith.pipeline.tally import Tally, Topic
-from shardsmith.records import keys
+from shardsmith.pipeline.write import record_schema
 from shardsmith.records.lookup import find_record
 from shardsmith.report import material
-from shardsmith.report.material import COLOURS, Case, Mark, Material, Picture
-from shardsmith.report.survey import MOST_MARKS, Exhibit, Survey
-from shardsmith.samples import Box, File, Pixels, Repair, Sample, Status, Task, Units
+from shardsmith.report.material import COLOURS, Case, Mark, Picture, ReportContent
+from shardsmith.report.survey import MOST_MARKS, PicturedFinding, Survey
+from shardsmith.samples import Box, CheckedSample, File, Pixels, Repair, Status, Units
 
 _SIDE = 360
 _MOST_BYTES = 20_000
@@ -30,53 +30,52 @@ _MOST_POINTS = 120
 _END_OF_JPEG = b"\xff\xd9"
 
 
-def save_material(survey: Survey, plan: Plan, spec: BuildSpec) -> Tally:
-    def case(exhibit: Exhibit) -> Case:
-        finding, sample = exhibit
+def save_content(survey: Survey, plan: Plan, spec: BuildSpec) -> WriteCounts:
+    def case(pictured: PicturedFinding) -> Case:
+        finding, sample = pictured
         is_written = sample.status is Status.WRITTEN
         picture = _stored(sample.id, plan, spec) if is_written else _withheld(sample, spec)
-        if picture.jpeg and spec.book.task is Task.DETECTION:
-            picture = replace(picture, marks=_marks(exhibit, picture))
+        if picture.jpeg and spec.rules.task.has_geometry:
+            picture = replace(picture, marks=_marks(pictured, picture))
         return Case(finding, picture, _stored(finding.twin, plan, spec) if finding.twin else None)
 
     remote = spec.is_remote
-    cases = list(storage.read_ahead(case, survey.exhibits, remote=remote, size=lambda one: one.sample.image_bytes))
+    cases = list(storage.read_ahead(case, survey.pictured, remote=remote, size=lambda one: one.sample.image_bytes))
     gallery = storage.read_ahead(lambda one: _stored(one.sample_id, plan, spec), survey.gallery, remote=remote)
-    material.save(Material(survey.figures, survey.findings, cases, [one for one in gallery if one.jpeg]), spec.scratch)
-    tally = Tally()
-    tally.add(Topic.OPENED, count=len({one.sample.id for one in survey.exhibits if _is_first_read(one.sample, spec)}))
-    return tally
+    material.save(
+        ReportContent(survey.figures, survey.findings, cases, [one for one in gallery if one.jpeg]), spec.scratch
+    )
+    return WriteCounts(files_opened=len({one.sample.id for one in survey.pictured if _is_first_read(one.sample, spec)}))
 
 
 def _stored(sample_id: str, plan: Plan, spec: BuildSpec) -> Picture:
-    """Just what the record holds, so that the report shows what a trainer will see."""
+    """A picture of exactly what the record holds, so that the report shows what a trainer will see."""
     found = None
     for split, count in plan.part_counts.items():
-        # A planned split may end up with no record. Of any other fault, verification will speak.
+        # A planned split may end up with no record. Verification reports any other fault.
         with suppress(DataError, DamagedFileError, MissingFileError):
             if not found and split != WITHHELD:
                 found = find_record(spec.folder, {split: count}, plan.seed, sample_id)
     if found is None:
         return Picture(sample_id, "")
     split, values = found
-    boxes = zip(
-        *(values.get(key, ()) for key in (*keys.EDGES, "image/object/class/text", "image/object/class/label")),
-        strict=True,
-    )
-    points = zip(*(values.get(key, ()) for key in keys.KEYPOINTS), strict=True)
+    schema = record_schema(plan, spec)
+    labels, ids = [name.decode() for name in values[schema.class_name.key]], values[schema.class_id.key]
+    boxes = zip(*schema.columns("boxes", values), strict=True)
+    points = zip(*schema.columns("keypoints", values), strict=True)
     picture = Picture(
         sample_id,
         split,
-        label=b"".join(values.get("image/class/text", ())).decode(),
-        marks=tuple(Mark("object", box[:4], box[4].decode(), box[5]) for box in boxes)[:MOST_MARKS],
+        label="" if schema.task.has_geometry else ", ".join(labels),
+        marks=tuple(Mark("object", *one) for one in zip(boxes, labels, ids, strict=False))[:MOST_MARKS],
         points=tuple((x, y) for x, y, visibility in points if visibility)[:_MOST_POINTS],
     )
-    return _with_image(picture, values["image/encoded"][0], masks=values.get(keys.MASK, ()))
+    return _with_image(picture, values["image/encoded"][0], masks=next(iter(schema.columns("masks", values)), ()))
 
 
-def _withheld(sample: Sample, spec: BuildSpec) -> Picture:
-    book, image = spec.book, sample.image
-    label = ", ".join(item.label for item in sample.objects[:3]) if book.task is Task.CLASSIFICATION else ""
+def _withheld(sample: CheckedSample, spec: BuildSpec) -> Picture:
+    settings, image = spec.rules, sample.image
+    label = "" if settings.task.has_geometry else ", ".join(item.label for item in sample.objects[:3])
     picture = Picture(sample.id, sample.split or "", label)
     if image is None or not _is_read(sample, spec):
         return picture
@@ -84,31 +83,36 @@ def _withheld(sample: Sample, spec: BuildSpec) -> Picture:
         content = (
             pixels.as_png(image)
             if isinstance(image, Pixels)
-            else read_image(image, book.sources[sample.source].encoding, book.limits)
+            else read_image(image, spec.sources[sample.source].layout.source.encoding, settings.limits)
         )
-    except (StorageError, SourceChangedError):  # The build has done without it.
+    except (StorageError, SourceChangedError):  # The build did not need the image.
         return picture
     with pixels.DECODING:
-        facts = sample.facts or probe(content, book.limits)
-    if facts.sha256 in book.exclude or facts.excess:
+        facts = sample.facts if sample.facts.sha256 else probe(content, settings.limits)
+    if facts.sha256 in settings.exclude or facts.excess:
         return picture
     # With an end mark, a JPEG that is cut short decodes as far as it goes.
     content += _END_OF_JPEG * content.startswith(jpeg.SIGNATURE)
     return _with_image(replace(picture, sha256=facts.sha256), content, turn=sample.repair in (Repair.TURN, None))
 
 
-def _is_read(sample: Sample, spec: BuildSpec) -> bool:
-    return sample.image_bytes <= spec.book.limits.image_bytes and not (sample.facts and sample.facts.excess)
+def _is_read(sample: CheckedSample, spec: BuildSpec) -> bool:
+    return sample.image_bytes <= spec.rules.limits.image_bytes and not sample.facts.excess
 
 
-def _is_first_read(sample: Sample, spec: BuildSpec) -> bool:
+def _is_first_read(sample: CheckedSample, spec: BuildSpec) -> bool:
     image, is_withheld = sample.image, sample.status is not Status.WRITTEN
-    return is_withheld and _is_read(sample, spec) and isinstance(image, File) and bool(image.known or not sample.facts)
+    return (
+        is_withheld
+        and _is_read(sample, spec)
+        and isinstance(image, File)
+        and bool(image.cached_facts or not sample.facts.sha256)
+    )
 
 
-def _marks(exhibit: Exhibit, picture: Picture) -> tuple[Mark, ...]:
-    """The object that the finding is about, as it was and as it is; or else all of them."""
-    (finding, sample), is_written = exhibit, exhibit.sample.status is Status.WRITTEN
+def _marks(pictured: PicturedFinding, picture: Picture) -> tuple[Mark, ...]:
+    """The boxes to draw: that of the finding's object before and after its repair, or else all of them."""
+    (finding, sample), is_written = pictured, pictured.sample.status is Status.WRITTEN
     subjects = [item for item in sample.objects if finding.location and item.location == finding.location]
     if finding.rule == "size-mismatch" or (not subjects and not is_written and not finding.twin):
         subjects = list(sample.objects)

@@ -1,8 +1,12 @@
-"""What the build job hands to the report. Each part has a cap, which keeps the report under 10 MB."""
+"""The content that the build job prepares for the report. Its caps keep the report under 10 MB."""
 
-from msgspec import Struct, field, msgpack
+from collections import Counter
+from typing import Self
 
-from shardsmith import storage
+from msgspec import Struct, msgpack
+
+from shardsmith import counting, storage
+from shardsmith.counting import Counts, counter
 from shardsmith.samples import Finding
 
 Edges = tuple[float, float, float, float]
@@ -11,25 +15,31 @@ Edges = tuple[float, float, float, float]
 CENTRE_CELLS = 16
 """Box centres are counted on a grid of this many cells a side."""
 BOX_SIDES = (0.02, 0.04, 0.08, 0.16, 0.32, 0.64)
-"""Where the bins end, for the root of a box's share of its image."""
+"""The upper ends of the bins for box sizes. A size is the square root of the box's share of its image."""
 OBJECT_COUNTS = (1, 2, 3, 6, 11, 21, 51, 101)
 IMAGE_SIDES = (64, 128, 256, 512, 1024, 2048, 4096)
+MOST_SIZES = 10
+"""With more image sizes than this, the report shows ranges."""
 COLOURS = ("#ff8787", "#3bdcff", "#ffe14d", "#8cf06b", "#ff8fd0", "#ffa94d", "#b9a2ff", "#63f2cf")
 """For boxes and masks, by class id."""
 
 
-class Figures(Struct):
+class Figures(Counts):
     """Counts over the written samples. All but `sizes` are by the number of a bin."""
 
-    box_sides: dict[int, int] = field(default_factory=dict)
-    centres: dict[int, int] = field(default_factory=dict)
-    object_counts: dict[int, int] = field(default_factory=dict)
-    image_sides: dict[int, int] = field(default_factory=dict)
-    sizes: dict[tuple[int, int], int] | None = field(default_factory=dict)  # None if there are many different ones.
+    box_sides: Counter[int] = counter()
+    centres: Counter[int] = counter()
+    object_counts: Counter[int] = counter()
+    image_sides: Counter[int] = counter()
+    sizes: Counter[tuple[int, int]] = counter()  # Once there are over MOST_SIZES, the rest are no longer counted.
+
+    def absorb(self, other: Self) -> None:
+        super().absorb(other)
+        self.sizes = Counter(dict(sorted(self.sizes.items())[: MOST_SIZES + 1]))
 
 
 class Mark(Struct, frozen=True):
-    kind: str  # "object"; or the "before" and "after" of the one that a finding is about, and the "other" ones.
+    kind: str  # "object"; or "before" and "after" for a finding's object, and "other" for the rest.
     edges: Edges
     label: str = ""
     class_id: int = 0
@@ -40,10 +50,10 @@ class Picture(Struct, frozen=True):
     split: str
     label: str = ""  # In classification.
     jpeg: bytes = b""
-    size: tuple[int, int] = (0, 0)  # Of the image, of which `jpeg` is a small copy.
+    size: tuple[int, int] = (0, 0)  # The size of the full image. `jpeg` is a small copy.
     marks: tuple[Mark, ...] = ()
     points: tuple[tuple[float, float], ...] = ()
-    sha256: str = ""  # Of a withheld image, so that `gc --containing` finds this copy of it.
+    sha256: str = ""  # Set for a withheld image, so that `gc --containing` finds this copy.
 
 
 class Case(Struct, frozen=True):
@@ -52,16 +62,16 @@ class Case(Struct, frozen=True):
     twin: Picture | None
 
 
-class Material(Struct):
+class ReportContent(Struct):
     figures: Figures
     findings: list[Finding]
     cases: list[Case]
     gallery: list[Picture]
 
 
-def save(material: Material, scratch: str) -> None:
+def save(material: ReportContent, scratch: str) -> None:
     storage.write(f"{scratch}/report-material", [msgpack.encode(material)])
 
 
-def read(scratch: str) -> Material:
-    return msgpack.decode(storage.read(f"{scratch}/report-material"), type=Material)
+def read(scratch: str) -> ReportContent:
+    return counting.decoded(storage.read(f"{scratch}/report-material"), ReportContent)

@@ -1,4 +1,4 @@
-"""Lays a summary and its material out as one HTML page, which makes no request."""
+"""Renders the report as one HTML page, which makes no request."""
 
 import base64
 import hashlib
@@ -13,13 +13,14 @@ from shardsmith.report.material import (
     CENTRE_CELLS,
     COLOURS,
     IMAGE_SIDES,
+    MOST_SIZES,
     OBJECT_COUNTS,
     Case,
     Mark,
-    Material,
+    ReportContent,
 )
+from shardsmith.rules.base import Rule
 from shardsmith.rules.reference import rule_named
-from shardsmith.rules.registry import Rule
 from shardsmith.samples import Action, Finding
 from shardsmith.text import counted, file_size, place_of, printable
 from shardsmith.versions.summary import ClassCount, RuleCount, Summary
@@ -27,7 +28,7 @@ from shardsmith.versions.summary import ClassCount, RuleCount, Summary
 _MOST_CLASSES = 24
 _MOST_SPLITS = 8
 _MOST_BYTES = 9_500_000
-_BY_GRAVITY = (Action.QUARANTINED, Action.DUPLICATE, Action.DROPPED, Action.REPAIRED, Action.SKIPPED, Action.NOTED)
+_BY_SEVERITY = (Action.QUARANTINED, Action.DUPLICATE, Action.DROPPED, Action.REPAIRED, Action.SKIPPED, Action.NOTED)
 
 
 class Bar(NamedTuple):
@@ -42,9 +43,9 @@ class RuleSection(NamedTuple):
     findings: list[Finding]
 
 
-def render(summary: Summary, material: Material) -> str:
-    """The caps leave room for ordinary names. Where all are long and must be escaped, fewer examples are shown."""
-    import jinja2  # An unchanged night has no use for it.
+def render(summary: Summary, material: ReportContent) -> str:
+    """Renders the page. If unusually long names make it too large, it shows fewer examples."""
+    import jinja2  # A build that finds nothing changed should not wait for it.
 
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
@@ -60,6 +61,7 @@ def render(summary: Summary, material: Material) -> str:
     for halvings in range(len(material.findings).bit_length() + 1):
         page = environment.get_template("report.html").render(
             summary=summary,
+            has_boxes="boxes" in summary.record_schema.arrays,
             style=files.joinpath("report.css").read_text("utf-8"),
             script=script,
             script_digest=_base64(hashlib.sha256(script.encode()).digest()),
@@ -75,7 +77,7 @@ def render(summary: Summary, material: Material) -> str:
             box_sides=_bars(figures.box_sides, _ranges([round(side * 100) for side in BOX_SIDES], "%", 0)),
             object_counts=_bars(figures.object_counts, _ranges(OBJECT_COUNTS, "", 1)),
             image_sizes=_image_sizes(material),
-            has_exact_sizes=figures.sizes is not None,
+            has_exact_sizes=len(figures.sizes) <= MOST_SIZES,
             centres=[figures.centres.get(cell, 0) for cell in range(CENTRE_CELLS**2)],
         )
         if len(page.encode()) < _MOST_BYTES:
@@ -83,7 +85,7 @@ def render(summary: Summary, material: Material) -> str:
     return page
 
 
-def _sections(summary: Summary, material: Material, halvings: int) -> list[RuleSection]:
+def _sections(summary: Summary, material: ReportContent, halvings: int) -> list[RuleSection]:
     cases = material.cases[: len(material.cases) >> halvings]
     findings = material.findings[: len(material.findings) >> halvings]
     return [
@@ -93,20 +95,20 @@ def _sections(summary: Summary, material: Material, halvings: int) -> list[RuleS
             [one for one in cases if (one.finding.rule, one.finding.action) == key],
             [one for one in findings if (one.rule, one.action) == key],
         )
-        for total in sorted(summary.rules, key=lambda one: (_BY_GRAVITY.index(Action(one.action)), -one.count))
+        for total in sorted(summary.rules, key=lambda one: (_BY_SEVERITY.index(Action(one.action)), -one.count))
         if (key := (total.rule, total.action))
     ]
 
 
 def _classes(summary: Summary) -> list[tuple[ClassCount, int] | None]:
-    """The commonest first, each with its count. None stands for those that are left out of the middle."""
+    """The classes with their counts, the commonest first. None marks where the middle of a long list is cut."""
     rows = sorted(((one, sum(one.objects.values())) for one in summary.classes if one.objects), key=lambda row: -row[1])
     third = _MOST_CLASSES // 3
     return [*rows] if len(rows) <= _MOST_CLASSES + 1 else [*rows[: 2 * third], None, *rows[-third:]]
 
 
-def _image_sizes(material: Material) -> list[Bar]:
-    if (sizes := material.figures.sizes) is None:
+def _image_sizes(material: ReportContent) -> list[Bar]:
+    if len(sizes := material.figures.sizes) > MOST_SIZES:
         return _bars(material.figures.image_sides, _ranges(IMAGE_SIDES, "", 1))
     by_count = sorted(sizes.items(), key=lambda item: (-item[1], item[0]))
     return [Bar(f"{width} \N{MULTIPLICATION SIGN} {height}", count) for (width, height), count in by_count]

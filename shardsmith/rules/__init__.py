@@ -1,1 +1,1 @@
-"""Private. Every judgement on the data, shared by all formats."""
+"""Private. The rules that judge the data. They are the same for every format."""

@@ -1,10 +1,10 @@
-"""All the rules, by name."""
+"""Looks rules up by name."""
 
 from collections.abc import Mapping
 
 from shardsmith.errors import ConfigError
-from shardsmith.rules import apply, near_duplicates  # noqa: F401 - importing a rule is what registers it
-from shardsmith.rules.registry import RULES, Rule
+from shardsmith.rules.base import Rule
+from shardsmith.rules.registry import RULES
 from shardsmith.text import nearest
 
 
@@ -13,11 +13,10 @@ def all_rules() -> list[Rule]:
 
 
 def rule_named(name: str, setting: str = "") -> Rule:
-    rules = {rule.name: rule for rule in RULES.values()}
-    if name not in rules:
-        hint = f"Did you mean {guess}?" if (guess := nearest(name, rules)) else "`shardsmith explain` lists them."
+    if name not in RULES:
+        hint = f"Did you mean {guess}?" if (guess := nearest(name, RULES)) else "`shardsmith explain` lists them."
         raise ConfigError(f"{setting}{name!r} is not a rule. {hint}")
-    return rules[name]
+    return RULES[name]
 
 
 def check_overrides(overrides: Mapping[str, str]) -> None:

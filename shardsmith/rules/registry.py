@@ -1,68 +1,53 @@
-"""The list of rules. A rule is a function: its name is the rule's, and its docstring is the rule's page."""
+"""Every rule, in the order in which they run. `apply.py` has the steps between the groups."""
 
-import inspect
-from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from shardsmith.rules import boxes, dataset, images, labels, pairing, selection, shapes
+from shardsmith.rules.base import ObjectCheck, SampleCheck
 
-from msgspec.structs import replace
+Checks = tuple[ObjectCheck | SampleCheck, ...]
 
-from shardsmith.samples import Action, Finding, Sample, Status
+# `excluded` runs three times, since it can go by the sample's id, by its class and by its image's digest.
+SELECTION: Checks = (
+    pairing.image_ambiguous,
+    pairing.listed_in_two_splits,
+    pairing.filename_mismatch,
+    pairing.image_missing,
+    selection.excluded,
+    selection.annotation_missing,
+    selection.not_in_split,
+)
+LABELS: Checks = (
+    labels.annotation_unreadable,
+    labels.label_variant,
+    labels.label_unknown,
+    labels.object_unreadable,
+    selection.excluded,
+    labels.label_conflict,
+)
+DECODING: Checks = (selection.excluded, images.image_too_large, images.image_undecodable)
+IMAGE: Checks = (images.image_wrong_extension, images.image_converted, images.image_exif_orientation)
+SIZE: Checks = (shapes.box_in_pixels, images.size_missing, images.size_mismatch)
+OBJECTS: Checks = (
+    shapes.shape_unsupported,
+    # These two come before the repairs, so that a box that is dropped is not also reported as repaired.
+    boxes.box_empty,
+    boxes.box_duplicate,
+    boxes.box_corners_swapped,
+    boxes.box_outside_image,
+    shapes.box_from_polygon,
+    boxes.no_objects_left,
+    shapes.mask_unreadable,
+    boxes.many_objects,
+)
+DATASET = (
+    dataset.duplicate_image,
+    dataset.split_leak,
+    dataset.near_duplicate,
+    dataset.annotation_orphan,
+    dataset.split_missing,
+)
 
-F = TypeVar("F", bound=Callable[..., object])
-
-_WITHHELD = {Action(status.value): status for status in Status if status is not Status.WRITTEN}
-
-
-class Rule(NamedTuple):
-    name: str
-    action: Action
-    page: str  # What is wrong, in one line; then a blank line; then what is done, and what the user can do.
-    choices: tuple[str, ...]  # What `rules:` may set it to.
-
-    @property
-    def summary(self) -> str:
-        return self.page.partition("\n")[0]
-
-
-RULES: dict[Callable[..., object], Rule] = {}
-
-
-def rule(action: Action, *, choices: tuple[str, ...] = (), can_keep: bool = False) -> Callable[[F], F]:
-    choices = choices or ("keep",) * (can_keep or action is Action.NOTED) + ("quarantine", "fail")
-
-    def register(function: F) -> F:
-        RULES[function] = Rule(function.__name__.replace("_", "-"), action, inspect.getdoc(function) or "", choices)
-        return function
-
-    return register
-
-
-def finding(
-    broken: Callable[..., object],
-    message: str,
-    file: str,
-    location: str = "",
-    action: Action | None = None,
-    twin: str = "",
-) -> Finding:
-    return Finding(file, location, RULES[broken].name, action or RULES[broken].action, message, twin)
-
-
-def with_findings(sample: Sample, *findings: Finding) -> Sample:
-    """Records findings. The first that withholds the sample sets its status."""
-    status = sample.status
-    if status is Status.WRITTEN:
-        status = next((_WITHHELD[one.action] for one in findings if one.action in _WITHHELD), status)
-    return replace(sample, status=status, findings=(*sample.findings, *findings))
-
-
-def flag(
-    sample: Sample, broken: Callable[..., object], message: str, file: str = "", action: Action | None = None
-) -> Sample:
-    """Records one finding, about the image unless another file is named."""
-    return with_findings(sample, finding(broken, message, file or sample.filename, action=action))
-
-
-def anew(sample: Sample) -> Sample:
-    """The sample with no verdict, for a rule that makes its other faults moot."""
-    return replace(sample, status=Status.WRITTEN, findings=())
+RULES = {
+    check.rule.name: check.rule
+    for group in (SELECTION, LABELS, DECODING, IMAGE, SIZE, OBJECTS, DATASET)
+    for check in group
+}

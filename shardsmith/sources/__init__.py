@@ -1,1 +1,1 @@
-"""Private. From a folder or an archive to a listing of its files."""
+"""Private. Lists the files of a source, which is a folder or an archive."""

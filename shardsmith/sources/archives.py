@@ -20,7 +20,7 @@ from msgspec.structs import replace
 from shardsmith import storage
 from shardsmith.errors import ConfigError, DataError, StorageError
 from shardsmith.files import check_expansion
-from shardsmith.names import is_litter, lineage
+from shardsmith.names import is_hidden_or_system, lineage
 from shardsmith.samples import File
 from shardsmith.sources.listing import load_files, save_files
 from shardsmith.text import normal_path, quoted
@@ -101,7 +101,7 @@ class _Unpacker:
                     "and this file with --annotations."
                 )
         except _DAMAGE as error:
-            if isinstance(error, OSError) and error.errno:  # The disk's fault; decompressors set no number.
+            if isinstance(error, OSError) and error.errno:  # It is the disk's fault, since decompressors set no errno.
                 raise
             raise DataError(
                 f"{self.archive.uri} cannot be unpacked: {error}. Copy it again, or unpack it and name the folder."
@@ -123,7 +123,7 @@ class _Unpacker:
                             self.files[linked] = replace(file, path=linked)
             if len(self.files) == known:
                 break
-        return [file for path, file in self.files.items() if not any(map(is_litter, path.split("/")))]
+        return [file for path, file in self.files.items() if not any(map(is_hidden_or_system, path.split("/")))]
 
     def _zip(self, path: str) -> Iterator[bytes]:
         with zipfile.ZipFile(path) as archive:

@@ -1,4 +1,4 @@
-"""Which files make up a source: those of its folder or archive, as `annotations` and `images` narrow or extend it."""
+"""Finds the files of a source. The settings `annotations` and `images` can narrow or extend them."""
 
 import fnmatch
 import posixpath
@@ -17,7 +17,7 @@ from shardsmith.tfrecord.reading import holds_records, is_named_as_records
 
 
 def source_files(source: Source, config: Config, cache: str) -> Iterator[File]:
-    """Streams a source's files. What the user named outside it appears under its own folder's name."""
+    """Streams a source's files. A file outside the source gets its own folder's name as the start of its path."""
     unmatched = {*source.annotations, *filter(None, [source.images])}
     for place, file in _all_files(source, config, cache):
         if names.kind_of(file.path) == names.IMAGE:
@@ -35,7 +35,7 @@ def source_files(source: Source, config: Config, cache: str) -> Iterator[File]:
 
 
 def unpacked_folders(config: Config, cache: str) -> set[str]:
-    """Where the sources that are archives are unpacked, as they now stand."""
+    """The folders of the cache into which the present archives are unpacked."""
     found = ((storage.find(source.path), source.encoding) for source in config.sources)
     return {archives.unpacked_folder(entry, cache, encoding) for entry, encoding in found if entry}
 
@@ -80,13 +80,13 @@ def _own_files(source: Source, config: Config, cache: str) -> Iterator[tuple[str
 
 
 def _folder_files(root: str, out: str, also_skip: Callable[[str], bool]) -> Iterator[File]:
-    """The files below a folder, less litter and less the dataset's own output."""
+    """The files below a folder, except hidden and system files and the dataset's own output."""
     output, real_root = storage.real(out), storage.real(root)
 
     def skip(uri: str) -> bool:
-        # A link may lead into a hidden folder, and is then no litter: only names inside the source count.
-        is_litter = uri.startswith((root, real_root)) and names.is_litter(names.name_of(uri))
-        return uri == output or is_litter or also_skip(uri)
+        # A link may lead into a hidden folder. Only names inside the source make a file hidden.
+        is_hidden_or_system = uri.startswith((root, real_root)) and names.is_hidden_or_system(names.name_of(uri))
+        return uri == output or is_hidden_or_system or also_skip(uri)
 
     for entry in storage.walk(root, skip):
         yield File(normal_path(entry.uri[len(root) :].lstrip("/")), *entry)

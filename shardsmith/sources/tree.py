@@ -1,4 +1,4 @@
-"""A census of a source's folders, from which its format is detected. It grows with the folders, not the files."""
+"""Counts and example files for each folder of a source, from which its format is detected."""
 
 import bisect
 from collections import Counter, defaultdict
@@ -17,11 +17,12 @@ _BLANK_BYTES = 6
 
 @dataclass(slots=True)
 class Folder:
-    """The files directly in a folder, by kind. The examples are a fair draw, the same whatever the listing's order."""
+    """The files directly in a folder, by kind. The examples are chosen by a hash, whatever the listing's order."""
 
     counts: Counter[str] = field(default_factory=Counter)
     examples: dict[str, list[File]] = field(default_factory=lambda: defaultdict(list))
-    pages: dict[str, range] = field(default_factory=dict)  # A folder is listed in one go, with those below it.
+    # The listing's pages with each kind. A folder's files are listed together.
+    pages: dict[str, range] = field(default_factory=dict)
 
     def add(self, file: File, kind: str, page: int) -> None:
         self.counts[kind] += 1
@@ -39,7 +40,7 @@ class Tree:
     folders: dict[str, Folder]
     files: int
     size: int
-    label_bytes: int  # Of the files that are not images.
+    label_bytes: int  # The size of the files that are not images.
     digest: int  # Changes with any file's path or fingerprint, and not with their order.
 
     def having(self, kind: str) -> list[str]:
@@ -57,7 +58,7 @@ class Tree:
             yield from (file for file in files if folder_of(file.path) == folder and kind_of(file.path) == kind)
 
     def image_subfolders(self) -> dict[str, set[str]]:
-        """For any folder, its subfolders that lead to images."""
+        """For each folder, the subfolders that have images in or below them."""
         children = defaultdict(set)
         for folder in self.having(IMAGE):
             for child in filter(None, lineage(folder)):
@@ -71,7 +72,7 @@ class Tree:
 
 
 def list_files(files: Iterable[File], scratch: str) -> Tree:
-    """Saves a listing into `scratch`, and takes its census on the way."""
+    """Saves a listing into `scratch`, and counts its files on the way."""
     folders: dict[str, Folder] = defaultdict(Folder)
     pages = count = size = label_bytes = digest = 0
     for page in paged(files):

@@ -113,7 +113,7 @@ def by_id(entries: Entries, first: int = 0) -> dict[int, str]:
 
 
 def likeliest(paths: Iterable[str]) -> str | None:
-    """Of the files in one folder, the one that is a label map by its name, if just one is."""
+    """The one file in a folder whose name marks it as a label map, if there is exactly one."""
     listed = sorted(paths)
     for pattern in (r".*label.*\.pbtxt", r".*\.pbtxt", r"labels\.txt"):
         if found := [path for path in listed if re.fullmatch(pattern, path.rpartition("/")[2], re.IGNORECASE)]:

@@ -12,11 +12,9 @@ from google.protobuf.message import DecodeError
 from shardsmith.errors import DataError
 from shardsmith.files import check_expansion, read_blocks, read_part
 from shardsmith.names import extension_of
-from shardsmith.samples import File
+from shardsmith.samples import File, Values
 from shardsmith.tfrecord.framing import HEAD_BYTES, TAIL_BYTES, masked_crc
 from shardsmith.tfrecord.messages import Example
-
-Values = dict[str, list[Any]]
 
 _GZIP = b"\x1f\x8b\x08"
 _SNIFF_BYTES = 4096
@@ -66,7 +64,7 @@ def plain_blocks(file: File, max_expansion: int) -> Iterator[bytes]:
 
 
 def records_in(blocks: Iterable[bytes], file: str, max_bytes: int) -> Iterator[Record]:
-    """Each record. One whose payload is damaged is marked; past a damaged length, nothing can be read."""
+    """Streams the records, and marks any with a damaged payload. A damaged length is a DataError."""
     stream, start, number = _stream(blocks), 0, 0
     while head := stream.read(HEAD_BYTES):
         number += 1

@@ -1,31 +1,32 @@
 """Does what a trainer's input pipeline would: decodes an image, and draws a crop around its boxes."""
 
 import hashlib
-import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from shardsmith.records import keys
-from shardsmith.verify.records import Record, cause_of
+from shardsmith.samples import Values
+from shardsmith.tasks.base import Kind, Schema
+from shardsmith.verify.records import cause_of
 
 
-def decoding_faults(records: Sequence[Record]) -> list[list[str]]:
-    """The faults of each record. They go to TensorFlow together, since a call costs more than a small image does."""
+def decoding_faults(records: Sequence[Values], schema: Schema) -> list[list[str]]:
+    """The faults of each record. One call decodes them all, since a call costs more than a small image does."""
     if not records:
         return []
-    left, top, right, bottom = ([edge for one in records for edge in one.get(key, ())] for key in keys.EDGES)
-    starts = list(itertools.accumulate((len(one.get(keys.EDGES[0], ())) for one in records), initial=0))
+    boxes = [list(zip(*schema.columns("boxes", one), strict=True)) for one in records]
+    starts = np.cumsum([0, *map(len, boxes)], dtype=np.int32)
+    edges = np.array([box for listed in boxes for box in listed], np.float32).reshape(-1, 4)[:, [1, 0, 3, 2]]
     try:
         images = tf.constant([one["image/encoded"][0] for one in records])
-        shapes = _cropped_shapes(images, np.array([top, left, bottom, right], np.float32).T, np.array(starts, np.int32))
-        return [list(_faults(*pair)) for pair in zip(records, map(tuple, shapes.numpy().tolist()), strict=True)]
+        shapes = _cropped_shapes(images, edges, starts).numpy().tolist()
+        return [list(_faults(one, tuple(shape), schema)) for one, shape in zip(records, shapes, strict=True)]
     except tf.errors.InvalidArgumentError as error:
         if len(records) == 1:
             return [[f"TensorFlow rejects it: {cause_of(error)}"]]
-        return [decoding_faults([one])[0] for one in records]
+        return [decoding_faults([one], schema)[0] for one in records]
 
 
 @tf.function(  # type: ignore[untyped-decorator]
@@ -44,10 +45,11 @@ def _cropped_shapes(images: Any, boxes: Any, starts: Any) -> Any:
     return tf.map_fn(shape_of, tf.range(tf.size(images)), parallel_iterations=1)
 
 
-def _faults(values: Record, shape: tuple[int, ...]) -> Iterator[str]:
+def _faults(values: Values, shape: tuple[int, ...], schema: Schema) -> Iterator[str]:
     if hashlib.sha256(values["image/encoded"][0]).hexdigest().encode() != values["image/key/sha256"][0]:
         yield "image/key/sha256 is not the image's digest"
-    masks = (tf.io.decode_png(mask).numpy() for mask in values.get(keys.MASK, ()))
+    encoded = (mask for one in schema.features if one.kind is Kind.MASK for mask in values[one.key])
+    masks = (tf.io.decode_png(mask).numpy() for mask in encoded)
     if not all(mask.shape == (*shape[:2], 1) and mask.max() <= 1 for mask in masks):
         yield "a mask is not a one-channel picture of 0 and 1, as large as the image"
     if shape != (declared := (values["image/height"][0], values["image/width"][0], 3)):

@@ -1,4 +1,4 @@
-"""Checks TFRecords that another tool wrote, which have no manifest to be held to."""
+"""Checks TFRecords that another tool wrote, which have no manifest to compare with."""
 
 import fnmatch
 import math
@@ -12,10 +12,12 @@ from shardsmith.config.model import Limits
 from shardsmith.errors import DataError
 from shardsmith.formats import foreign_records as foreign
 from shardsmith.images.inspect import probe
-from shardsmith.rules.shapes import is_in_pixels
-from shardsmith.samples import Box, File, Task
+from shardsmith.samples import Box, File, LabelKind, Values
+from shardsmith.tasks.base import Task
+from shardsmith.tasks.registry import task_for
 from shardsmith.text import quoted
 from shardsmith.tfrecord import label_maps, reading
+from shardsmith.units import is_in_pixels
 
 PROBLEMS_KEPT = 100_000
 
@@ -51,7 +53,7 @@ def record_files(uri: str) -> list[File]:
     else:
         root = uri if storage.is_folder(uri) else names.before_wildcard(uri)
         found = storage.walk(
-            root, lambda path: names.is_litter(names.name_of(path)) or names.kind_of(path) == names.IMAGE
+            root, lambda path: names.is_hidden_or_system(names.name_of(path)) or names.kind_of(path) == names.IMAGE
         )
         entries = [one for one in found if root == uri or fnmatch.fnmatchcase(one.uri, uri)]
     files = (File(one.uri[len(root) :].lstrip("/"), *one) for one in sorted(entries) if "tfevents" not in one.uri)
@@ -65,7 +67,7 @@ def audit(files: list[File], label_map: str | None, on_record: Callable[[int], N
     classes = label_maps.by_id(listed)
     is_from_zero = bool(listed) and listed[0][0] is None
     seen: dict[int | str, int | str] = {}  # The name that each id has had, and the id that each name has had.
-    tasks = set()
+    kinds = set()
     for file in files:
         if not file.size:
             result.add(RecordProblem("annotation-unreadable", file.path, 0, "", "the file is empty"))
@@ -79,11 +81,11 @@ def audit(files: list[File], label_map: str | None, on_record: Callable[[int], N
                     fault = "is not a tf.train.Example" if record.is_intact else "fails its checksum"
                     result.add(RecordProblem("annotation-unreadable", file.path, number, "", f"the record {fault}"))
                     continue
-                tasks.add(foreign.task_of(values))
-                task = foreign.task_of(values) or Task.DETECTION
-                contents = foreign.contents_of(values, task)
+                kinds.add(kind := foreign.label_kind_of(values))
+                task = task_for(kind or LabelKind.SHAPES)
+                contents = foreign.contents_of(values, task.label_kind)
                 result.without_pixels += not reading.image_in(values)
-                shift = is_from_zero and task is Task.DETECTION
+                shift = task.first_class_id if is_from_zero else 0
                 faults = (*_image_faults(values, contents, limits), *_box_faults(contents))
                 for rule, message in (*faults, *_class_faults(contents, task, classes, shift, seen)):
                     result.add(RecordProblem(rule, file.path, number, contents.filename, message))
@@ -91,12 +93,12 @@ def audit(files: list[File], label_map: str | None, on_record: Callable[[int], N
             result.add(
                 RecordProblem("annotation-unreadable", file.path, 0, "", str(error).removeprefix(f"{file.path}: "))
             )
-    if tasks == {None}:
+    if kinds == {None}:
         result.add(RecordProblem("annotation-missing", files[0].path, 0, "", "no record has boxes or an image label"))
     return result
 
 
-def _image_faults(values: reading.Values, contents: foreign.Contents, limits: Limits) -> Iterator[tuple[str, str]]:
+def _image_faults(values: Values, contents: foreign.Contents, limits: Limits) -> Iterator[tuple[str, str]]:
     if not (content := reading.image_in(values)):
         yield "image-missing", "the record holds no pixels"
         return
@@ -153,5 +155,5 @@ def _class_faults(
             )
         elif text and seen.setdefault(text, number) != number:
             yield "label-unknown", f"{quoted(text)} has the id {number} here, but {seen[text]} in an earlier record"
-        elif task is Task.DETECTION and number < 1:
+        elif task.first_class_id and number < 1:
             yield "label-unknown", f"class id {number} is below 1, and detectors take 0 for the background"

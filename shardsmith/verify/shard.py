@@ -1,4 +1,4 @@
-"""Holds one shard to its manifest and its index, record by record."""
+"""Checks one shard against its manifest and its index, record by record."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -7,27 +7,16 @@ import xxhash
 
 from shardsmith import storage
 from shardsmith.paths import Shard
+from shardsmith.records.manifest import Placement
 from shardsmith.samples import Status
 from shardsmith.tfrecord import framing
 from shardsmith.verify import records
 from shardsmith.verify.decoding import decoding_faults
 from shardsmith.verify.spec import Report, VerifySpec
-from shardsmith.verify.version import Sighting, manifest_rows
+from shardsmith.verify.version import RecordId, manifest_rows
 
 _DECODE_ONE_IN = 50
-_COLUMNS = [
-    "sample_id",
-    "status",
-    "repair",
-    "format",
-    "source_sha256",
-    "sha256",
-    "xxh3",
-    "record_xxh3",
-    "shard",
-    "offset",
-    "length",
-]
+_COLUMNS = ["sample_id", "status", "repair", "source_sha256", *Placement._fields]
 
 Row = dict[str, Any]
 
@@ -36,14 +25,14 @@ class _Found(NamedTuple):
     records: int
     objects: int
     xxh3: str
-    sightings: list[Sighting]
+    record_ids: list[RecordId]
 
 
-def check_shard(shard: Shard, spec: VerifySpec) -> tuple[Report, list[Sighting]]:
+def check_shard(shard: Shard, spec: VerifySpec) -> tuple[Report, list[RecordId]]:
     split, part, report = shard.split, shard.name, Report()
     name = spec.folder.shard_name(shard)
     if (file := storage.find(spec.folder.file(name))) is None:
-        report.complain(name, "the shard is missing")
+        report.add_problem(name, "the shard is missing")
         return report, []
     listed = manifest_rows(spec, "shards", part, ["path", "split", "records", "bytes", "xxh3"], report)
     rows = manifest_rows(spec, "samples", part, _COLUMNS, report)
@@ -62,45 +51,48 @@ def check_shard(shard: Shard, spec: VerifySpec) -> tuple[Report, list[Sighting]]
     if differing := [key for key in facts if len(listed) != 1 or listed[0][key] != facts[key]]:
         said = listed[0] if listed else {}
         wrong = (f"{key} is {facts[key]}, not {said.get(key)}" for key in differing)
-        report.complain(name, f"it is not what the manifest says: {'; '.join(wrong)}")
+        report.add_problem(name, f"it is not what the manifest says: {'; '.join(wrong)}")
     elif count != len(rows) or object_count != sum(not row["dropped"] for row in objects):
-        report.complain(name, "its records and objects are not as many as the manifest's rows")
+        report.add_problem(name, "its records and objects are not as many as the manifest's rows")
     index = spec.folder.index(shard)
     wanted = "".join(f"{row['offset']} {row['length']}\n" for row in rows).encode()
     if storage.find(index) is None or storage.read(index) != wanted:
-        report.complain(index.removeprefix(spec.folder.file("")), "the index is missing, or differs from the manifest")
-    return report, found.sightings
+        report.add_problem(
+            index.removeprefix(spec.folder.file("")), "the index is missing, or differs from the manifest"
+        )
+    return report, found.record_ids
 
 
 def _read_back(path: str, name: str, rows: list[Row], spec: VerifySpec, report: Report, record_bytes: int) -> _Found:
-    contract, hasher, sightings = records.Contract.of(spec.summary), xxhash.xxh3_128(), []
+    schema, hasher, record_ids = spec.summary.record_schema, xxhash.xxh3_128(), []
+    class_names = {number: name for name, number in schema.class_ids.items()}
     count = offset = objects = 0
-    for batch in records.read_batches(path, contract.kinds, record_bytes):
+    for batch in records.read_batches(path, schema, record_bytes):
         to_decode = {}
         for read in batch:
             row, count = rows[count] if count < len(rows) else None, count + 1
-            faults = [read.fault] if read.fault else list(records.contract_faults(read, contract))
+            faults = [read.fault] if read.fault else list(records.record_faults(read, schema, class_names))
             if row and not faults:
                 faults += _manifest_faults(read, row, name, offset)
                 if spec.deep or count % _DECODE_ONE_IN == 1 or _must_decode(row):
                     to_decode[count] = read.values
             for fault in faults:
-                report.complain(name, fault, count, row["sample_id"] if row else "")
+                report.add_problem(name, fault, count, row["sample_id"] if row else "")
             if read.values:
-                sightings += [(source_id, name, count) for source_id in read.values["image/source_id"]]
-                objects += len(records.class_lists(read.values, contract.task)[0])
-            # TensorFlow has held both checksums to the record, so these are the file's bytes, with no second read.
+                record_ids += [(source_id, name, count) for source_id in read.values["image/source_id"]]
+                objects += len(read.values[schema.class_id.key])
+            # TensorFlow has verified both checksums, so framing the record again gives the file's own bytes.
             for piece in framing.framed(read.payload):
                 hasher.update(piece)
                 offset += len(piece)
         report.decoded += len(to_decode)
-        for number, faults in zip(to_decode, decoding_faults(list(to_decode.values())), strict=True):
+        for number, faults in zip(to_decode, decoding_faults(list(to_decode.values()), schema), strict=True):
             for fault in faults:
-                report.complain(name, fault, number, rows[number - 1]["sample_id"])
-    return _Found(count, objects, hasher.hexdigest(), sightings)
+                report.add_problem(name, fault, number, rows[number - 1]["sample_id"])
+    return _Found(count, objects, hasher.hexdigest(), record_ids)
 
 
-def _manifest_faults(read: records.Read, row: Row, shard: str, offset: int) -> Iterator[str]:
+def _manifest_faults(read: records.ParsedRecord, row: Row, shard: str, offset: int) -> Iterator[str]:
     found = {
         "sample_id": records.text_of(read.values["image/sample_id"][0]),
         "sha256": records.text_of(read.values["image/key/sha256"][0]),
@@ -115,8 +107,8 @@ def _manifest_faults(read: records.Read, row: Row, shard: str, offset: int) -> I
 
 
 def _must_decode(row: Row) -> bool:
-    """Whether the image is one that the build's own check does not vouch for: repaired, or someone else's PNG.
+    """Whether an image must always be decoded: it was repaired, or it is a PNG that another program wrote.
 
-    A PNG that was made from bare pixels, such as CIFAR's, has neither a repair nor the digest of its source.
+    A PNG that the build made from bare pixels, such as CIFAR's, has neither a repair nor the digest of its source.
     """
     return bool(row["repair"]) or (row["format"] != "jpeg" and row["sha256"] == row["source_sha256"])

@@ -1,12 +1,13 @@
-"""What the verify job is told, and what it reports."""
+"""The input and the result of the verify job."""
 
-from collections.abc import Iterable
+from collections import Counter
 from dataclasses import dataclass
 from typing import Self
 
 import msgspec
 
-from shardsmith import storage
+from shardsmith import counting, storage
+from shardsmith.counting import Counts, counter
 from shardsmith.paths import VersionFolder
 from shardsmith.versions.summary import Summary
 
@@ -35,38 +36,25 @@ class Problem(msgspec.Struct, frozen=True, order=True):
         return f"{self.file}{record}{f' ({self.sample_id})' if self.sample_id else ''}: {self.message}"
 
 
-class Report(msgspec.Struct):
-    """What was found, by counting and reading. It keeps the first problems, and counts them all."""
+class Report(Counts):
+    """What the verifier counted and found. It counts every problem, and keeps the first few."""
 
     problems: list[Problem] = msgspec.field(default_factory=list)
     problem_count: int = 0
     decoded: int = 0
     input_images: int = 0
-    records: dict[str, int] = msgspec.field(default_factory=dict)  # By split.
-    objects: dict[str, int] = msgspec.field(default_factory=dict)  # By split.
-    shards: dict[str, int] = msgspec.field(default_factory=dict)  # Records of each sound shard, until the end.
-    statuses: dict[str, int] = msgspec.field(default_factory=dict)
-    findings: dict[str, int] = msgspec.field(default_factory=dict)
+    records: Counter[str] = counter()  # By split.
+    objects: Counter[str] = counter()  # By split.
+    shards: Counter[str] = counter()  # The records in each sound shard.
+    statuses: Counter[str] = counter()
+    findings: Counter[str] = counter()
 
-    def complain(self, file: str, message: str, record: int = 0, sample_id: str = "") -> None:
-        self.absorb(Report([Problem(file, record, sample_id, message)], problem_count=1))
+    def add_problem(self, file: str, message: str, record: int = 0, sample_id: str = "") -> None:
+        self.absorb(type(self)([Problem(file, record, sample_id, message)], problem_count=1))
 
-    def absorb(self, other: "Report") -> Self:
-        self.problems = sorted([*self.problems, *other.problems])[:_PROBLEMS_KEPT]
-        self.problem_count += other.problem_count
-        self.decoded += other.decoded
-        self.input_images += other.input_images
-        for name in ("records", "objects", "shards", "statuses", "findings"):
-            totals = getattr(self, name)
-            totals.update({key: totals.get(key, 0) + count for key, count in getattr(other, name).items()})
-        return self
-
-
-def merged(reports: Iterable[Report]) -> Report:
-    total = Report()
-    for report in reports:
-        total.absorb(report)
-    return total
+    def absorb(self, other: Self) -> None:
+        super().absorb(other)
+        self.problems = sorted(self.problems)[:_PROBLEMS_KEPT]
 
 
 def save_report(report: Report, spec: VerifySpec) -> None:
@@ -74,4 +62,4 @@ def save_report(report: Report, spec: VerifySpec) -> None:
 
 
 def read_report(spec: VerifySpec) -> Report:
-    return msgspec.msgpack.decode(storage.read(f"{spec.scratch}/verify-result"), type=Report)
+    return counting.decoded(storage.read(f"{spec.scratch}/verify-result"), Report)

@@ -13,7 +13,7 @@ from shardsmith.verify.spec import Report, VerifySpec, save_report
 
 _IDS_PER_BUCKET = 250_000
 
-Sighting = tuple[bytes, str, int]
+RecordId = tuple[bytes, str, int]
 """A record's `image/source_id`, its shard and its number there."""
 
 
@@ -36,41 +36,41 @@ def manifest_rows(
         return manifest.read_rows(spec.folder, table, part, columns)
     except (MissingFileError, DamagedFileError) as error:
         fault = "is missing" if isinstance(error, MissingFileError) else "is damaged"
-        report.complain(uri.removeprefix(spec.folder.file("")), f"this part of the manifest {fault}")
+        report.add_problem(uri.removeprefix(spec.folder.file("")), f"this part of the manifest {fault}")
         return None
 
 
 def count_manifest(item: tuple[str, str], spec: VerifySpec) -> Report:
     (table, part), report = item, Report()
     if table == "findings":
-        report.findings = dict(Counter(row["rule"] for row in manifest_rows(spec, table, part, ["rule"], report) or ()))
+        report.findings = Counter(row["rule"] for row in manifest_rows(spec, table, part, ["rule"], report) or ())
     elif rows := manifest_rows(spec, table, part, ["status", "source_bytes"], report):
-        report.statuses = dict(Counter(row["status"] for row in rows))
+        report.statuses = Counter(row["status"] for row in rows)
         report.input_images = sum(row["source_bytes"] is not None for row in rows)
     return report
 
 
-def in_buckets(sightings: Iterable[Sighting], spec: VerifySpec) -> Iterator[tuple[int, list[Sighting]]]:
+def in_buckets(record_ids: Iterable[RecordId], spec: VerifySpec) -> Iterator[tuple[int, list[RecordId]]]:
     """Sorts ids so that equal ones meet, in groups that one worker can hold."""
     count = 1 + sum(spec.summary.splits.values()) // _IDS_PER_BUCKET
     buckets = defaultdict(list)
-    for sighting in sightings:
-        buckets[int.from_bytes(sighting[0]) % count].append(sighting)
+    for record_id in record_ids:
+        buckets[int.from_bytes(record_id[0]) % count].append(record_id)
     yield from buckets.items()
 
 
-def find_repeats(batches: Iterable[list[Sighting]]) -> Report:
+def find_repeats(batches: Iterable[list[RecordId]]) -> Report:
     report = Report()
     first: dict[bytes, tuple[str, int]] = {}
-    for source_id, shard, number in sorted(sighting for batch in batches for sighting in batch):
+    for source_id, shard, number in sorted(record_id for batch in batches for record_id in batch):
         if (other := first.setdefault(source_id, (shard, number))) != (shard, number):
-            report.complain(shard, f"it repeats the image/source_id of {other[0]}, record {other[1]}", number)
+            report.add_problem(shard, f"it repeats the image/source_id of {other[0]}, record {other[1]}", number)
     return report
 
 
 def conclude(found: Report, spec: VerifySpec) -> None:
-    """Holds the totals to the summary, checks the side files and saves the report."""
-    report, summary = Report().absorb(found), spec.summary
+    """Checks the totals against the summary, checks the version's other files and saves the report."""
+    report, summary = Report.merged([found]), spec.summary
     objects: Counter[str] = Counter()
     for one in summary.classes:
         objects.update(one.objects)
@@ -86,47 +86,47 @@ def conclude(found: Report, spec: VerifySpec) -> None:
         for key in sorted({*claimed, *counted}):
             if claimed.get(key, 0) != counted.get(key, 0):
                 what = noun if key == "all" else f"{noun} ({key})"
-                report.complain(
+                report.add_problem(
                     "summary.json", f"it counts {claimed.get(key, 0):,} {what}, but {counted.get(key, 0):,} were found"
                 )
     _check_label_maps(spec, report)
     _check_shard_lengths(spec, report)
-    report.shards = {}  # It grows with the dataset, and the flow has no use for it.
+    report.shards.clear()  # It grows with the dataset, and the flow has no use for it.
     expected = set(map(spec.folder.shard, expected_shards(spec)))
     for entry in storage.walk(
         spec.folder.uri, lambda uri: SHARD_EXTENSION not in uri.rpartition("/")[2] or _is_hidden(uri)
     ):
         if entry.uri not in expected:
-            report.complain(entry.uri.rpartition("/")[2], "the manifest does not list this shard")
+            report.add_problem(entry.uri.rpartition("/")[2], "the manifest does not list this shard")
     save_report(report, spec)
 
 
 def _check_label_maps(spec: VerifySpec, report: Report) -> None:
-    """Records are held to the summary's classes, so each label map must say just the same."""
+    """The records are checked against the summary's classes, so each label map must have the same ones."""
     classes = [(one.id, one.name) for one in spec.summary.classes]
     for name in label_maps.FILES:
         try:
             listed = label_maps.parse(storage.read(spec.folder.file(name)), name)
         except (MissingFileError, DataError) as error:
-            report.complain(name, "it is missing" if isinstance(error, MissingFileError) else "it cannot be parsed")
+            report.add_problem(name, "it is missing" if isinstance(error, MissingFileError) else "it cannot be parsed")
             continue
         if lacking := sorted(set(classes) - set(listed)):
-            report.complain(name, f"the label map lacks class id {lacking[0][0]}, {lacking[0][1]!r}")
+            report.add_problem(name, f"the label map lacks class id {lacking[0][0]}, {lacking[0][1]!r}")
         elif len(listed) != len(classes):
-            report.complain(name, "the label map has classes that the version does not")
+            report.add_problem(name, "the label map has classes that the version does not")
 
 
 def _check_shard_lengths(spec: VerifySpec, report: Report) -> None:
-    """TFDS and the loaders slice a split by them. Wrong ones with the right total would pass a full read."""
+    """TFDS and the loaders slice a split by these lengths, and wrong ones could still add up to the right total."""
     try:
         lengths = tfds.shard_lengths(spec.folder)
     except (MissingFileError, DataError):
-        report.complain("dataset_info.json", "it is missing, or cannot be parsed")
+        report.add_problem("dataset_info.json", "it is missing, or cannot be parsed")
         return
     for split, count in spec.summary.shards.items():
         found = [report.shards.get(spec.folder.shard_name(shard)) for shard in shards_of(split, count)]
         if None not in found and found != lengths.get(split):
-            report.complain("dataset_info.json", f"its shardLengths for {split} are not those of the shards")
+            report.add_problem("dataset_info.json", f"its shardLengths for {split} are not those of the shards")
 
 
 def _is_hidden(uri: str) -> bool:

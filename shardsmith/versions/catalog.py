@@ -7,7 +7,6 @@ from shardsmith import storage
 from shardsmith.config.values import Duration
 from shardsmith.errors import ShardsmithError, StorageError
 from shardsmith.paths import VersionFolder, catalog_file
-from shardsmith.samples import Task
 from shardsmith.versions import documents
 from shardsmith.versions.documents import Document, Stored
 from shardsmith.versions.summary import Summary
@@ -51,11 +50,11 @@ class Catalog(Document):
     current: str | None
     versions: list[Version]  # The oldest first.
     classes: list[IssuedClass]
-    task: Task | None = None
+    task: str | None = None
     renames: dict[str, str] = {}  # The `labels.rename` under which the classes got their present names.
     pins: dict[str, Pin] = {}  # By name.
     hold: Hold | None = None
-    retention: StoredRetention | None = None  # That of the last build's config, for `gc`.
+    retention: StoredRetention | None = None  # The last build's setting, which `gc` uses.
     collected_at: datetime | None = None
 
     @property
@@ -76,7 +75,7 @@ def read_catalog(out: str) -> Catalog:
 
 
 def update(out: str, change: Callable[[Catalog], Catalog]) -> Catalog:
-    """Applies a change atomically. If someone else writes first, it is worked out again from their catalog."""
+    """Applies a change atomically. If someone else writes first, the change is applied to their catalog."""
     while True:
         catalog, content = _read(out)
         changed = change(catalog)
@@ -85,12 +84,12 @@ def update(out: str, change: Callable[[Catalog], Catalog]) -> Catalog:
 
 
 def publish(out: str, base: Catalog, summary: Summary, deadline: datetime) -> None:
-    """Makes a verified version the current one, if the one that it was built upon still is."""
+    """Makes a verified version the current one, unless another has been published since the build began."""
     version = str(summary.version)
 
     def change(catalog: Catalog) -> Catalog:
         now = datetime.now(UTC)
-        if version in catalog.ids:  # An earlier attempt has committed, and failed only to learn so.
+        if version in catalog.ids:  # An earlier attempt has committed, but its reply was lost.
             return catalog
         if catalog.hold:
             raise HeldError(f"{out} was rolled back during the build.")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from shardsmith import storage
 from shardsmith.config.model import Labels
 from shardsmith.errors import ConfigError, DataError
-from shardsmith.samples import Task
+from shardsmith.tasks.base import Task
 from shardsmith.text import quoted
 from shardsmith.tfrecord import label_maps
 from shardsmith.versions.catalog import Catalog
@@ -20,10 +20,6 @@ class Declared(NamedTuple):
 
     ids: ClassIds
     has_ids: bool
-
-
-def first_id(task: Task) -> int:
-    return 1 if task is Task.DETECTION else 0
 
 
 def listed_classes(labels: Labels) -> label_maps.Entries:
@@ -40,7 +36,7 @@ def listed_classes(labels: Labels) -> label_maps.Entries:
 
 def declared_classes(labels: Labels, task: Task) -> Declared:
     listed, place = listed_classes(labels), labels.classes if isinstance(labels.classes, str) else "labels.classes"
-    if task is Task.DETECTION and listed and not listed[0][0] and label_maps.is_background(listed[0][1]):
+    if task.first_class_id and listed and not listed[0][0] and label_maps.is_background(listed[0][1]):
         listed = listed[1:] if listed[0][0] == 0 or listed[0][1].startswith("_") else listed
     numbered = [(position if number is None else number, name) for position, (number, name) in enumerate(listed)]
     for noun, values in (("class", [name for _, name in numbered]), ("id", [number for number, _ in numbered])):
@@ -57,8 +53,10 @@ def declared_classes(labels: Labels, task: Task) -> Declared:
 
 def known_classes(catalog: Catalog, labels: Labels, declared: Declared, task: Task) -> ClassIds:
     """The ids that are settled before any source is read."""
-    if catalog.task not in (None, task):
-        raise ConfigError(f"The output holds a {catalog.task} dataset, and the source is for {task}. Use a new `out`.")
+    if catalog.task not in (None, task.name):
+        raise ConfigError(
+            f"The output holds a {catalog.task} dataset, and the source is for {task.name}. Use a new `out`."
+        )
     ids = {issued.name: issued.id for issued in catalog.classes}
     # Declaring a published class in another letter case merges its labels into that spelling: a rename.
     spellings = {name.lower(): name for name in declared.ids if len(name) > 1}
@@ -76,10 +74,11 @@ def with_tables(
     """Adds the classes that sources declare. In a first build they keep their own ids, as far as those are free."""
     ids, is_first = dict(ids), not ids
     for table in tables:
-        shift = first_id(task) if 0 in table else 0
+        shift = task.first_class_id if 0 in table else 0
         named = [(number + shift, label, name) for number, label in sorted(table.items()) if (name := class_of(label))]
         own: ClassIds = {}
-        for number, _, name in sorted(named, key=lambda item: item[1] != item[2]):  # A merged class takes its target's.
+        # A merged class takes its target's id.
+        for number, _, name in sorted(named, key=lambda item: item[1] != item[2]):
             own.setdefault(name, number)
         taken = set(ids.values())
         ids |= {name: number for name, number in own.items() if is_first and name not in ids and number not in taken}
@@ -90,11 +89,13 @@ def with_tables(
 def extended(ids: ClassIds, names: Iterable[str], task: Task) -> ClassIds:
     """Appends the names that have no id yet, in their order."""
     new = [name for name in names if name not in ids]
-    return ids | {name: number for number, name in enumerate(new, max(ids.values(), default=first_id(task) - 1) + 1)}
+    return ids | {
+        name: number for number, name in enumerate(new, max(ids.values(), default=task.first_class_id - 1) + 1)
+    }
 
 
 def _from_first_id(classes: Mapping[int, str], task: Task) -> ClassIds:
-    shift = first_id(task) if 0 in classes else 0
+    shift = task.first_class_id if 0 in classes else 0
     return {name: number + shift for number, name in sorted(classes.items())}
 
 

@@ -1,7 +1,7 @@
-"""Frees space: versions past their retention, what dead builds have left, and all that holds one sample.
+"""Frees space: removes expired versions, the files of dead builds, or everything that holds one sample.
 
-The catalog is written before any file is removed. So a reader never finds a listed version half gone, and a build
-or a pin that comes at the same moment either is seen here or fails its own conditional write.
+The catalog is written before any file is removed. So a reader never finds a listed version half gone, and a build or a
+pin that comes at the same moment either is seen here or fails its own conditional write.
 """
 
 import itertools
@@ -24,15 +24,15 @@ from shardsmith.versions.opening import read_summary, summary_if_any
 from shardsmith.versions.summary import Summary
 
 
-class Verdicts(NamedTuple):
-    """By the id of a version or a build: why it goes, or why it stays although it was to go."""
+class Removal(NamedTuple):
+    """The reason why each version or build is removed, or why it had to be kept, by its id."""
 
     removed: dict[str, str]
     kept: dict[str, str]
 
 
 def claim(out: str, version: str, deadline: datetime) -> None:
-    """Tells `gc` until when a build may be running."""
+    """Stores a build's deadline, until which `gc` leaves its files alone."""
     storage.write(paths.deadline_file(out, version), [deadline.isoformat().encode()])
 
 
@@ -58,10 +58,10 @@ def expired_versions(catalog: Catalog, policy: Retention, now: datetime) -> list
     ]
 
 
-def collect(out: str, policy: Retention, now: datetime, *, dry_run: bool = False) -> Verdicts:
-    """Applies retention. A refused build explains a night, so it stays for `min_age` too."""
+def collect(out: str, policy: Retention, now: datetime, *, dry_run: bool = False) -> Removal:
+    """Applies retention. A refused build is kept for `min_age` too, so that people can see why it was refused."""
 
-    def decide(catalog: Catalog) -> Verdicts:
+    def decide(catalog: Catalog) -> Removal:
         removed = dict.fromkeys(expired_versions(catalog, policy, now), "past its retention")
         for name, start in unlisted_builds(out, catalog).items():
             if now >= _deadline(out, name, start):
@@ -70,41 +70,41 @@ def collect(out: str, policy: Retention, now: datetime, *, dry_run: bool = False
                     removed[name] = "never finished" if summary is None else "not in the catalog"
                 elif now - start >= policy.min_age:
                     removed[name] = f"a {summary.status} build"
-        return Verdicts(removed, {})
+        return Removal(removed, {})
 
     return _carry_out(out, decide, now, dry_run)
 
 
-def erase(out: str, sample: str, now: datetime, *, dry_run: bool = False) -> Verdicts:
-    """Removes whatever holds the sample with this id or source digest, as far as it may, and empties the cache."""
+def erase(out: str, sample: str, now: datetime, *, dry_run: bool = False) -> Removal:
+    """Removes the builds that hold the sample with this id or digest, unless protected, and empties the cache."""
 
-    def decide(catalog: Catalog) -> Verdicts:
-        verdicts = Verdicts({}, {})
+    def decide(catalog: Catalog) -> Removal:
+        removal = Removal({}, {})
         for name in catalog.ids:
             if (holds := _holds(VersionFolder.of(out, name), sample)) is not False:
                 why_kept = _protection(catalog, name, now) if holds else "its manifest or its summary is damaged"
-                (verdicts.kept if why_kept else verdicts.removed)[name] = why_kept or "holds the sample"
+                (removal.kept if why_kept else removal.removed)[name] = why_kept or "holds the sample"
         for name, start in unlisted_builds(out, catalog).items():
             summary = summary_if_any(out, name)
             if summary and summary.status != "published":
                 if (holds := _holds(VersionFolder.of(out, name), sample)) is not False:
-                    verdicts.removed[name] = (
+                    removal.removed[name] = (
                         f"a {summary.status} build that {'holds' if holds else 'may hold'} the sample"
                     )
             elif now >= (deadline := _deadline(out, name, start)):
-                verdicts.removed[name] = "never finished"
+                removal.removed[name] = "never finished"
             else:
-                verdicts.kept[name] = f"a build that may be running until {deadline:%Y-%m-%d %H:%M} UTC"
-        return verdicts
+                removal.kept[name] = f"a build that may be running until {deadline:%Y-%m-%d %H:%M} UTC"
+        return removal
 
-    verdicts = _carry_out(out, decide, now, dry_run)
+    removal = _carry_out(out, decide, now, dry_run)
     if not dry_run:
         sweep_cache(out, now)
-    return verdicts
+    return removal
 
 
 def sweep_cache(out: str, now: datetime, keep: Collection[str] = (), own_build: str = "") -> None:
-    """Removes the cache's folders but `keep`. Unpacked archives stay while another build may be reading them."""
+    """Removes the cache's folders except `keep`. Unpacked archives stay while another build may be reading them."""
     others = {name: paths.start_of(name) for name in storage.folders(paths.scratch_root(out)) if name != own_build}
     is_shared = any(start and now < _deadline(out, name, start) for name, start in others.items())
     for root in [paths.result_cache(out), *([] if is_shared else [paths.archive_cache(out)])]:
@@ -113,27 +113,28 @@ def sweep_cache(out: str, now: datetime, keep: Collection[str] = (), own_build: 
                 storage.remove(f"{root}/{name}")
 
 
-def _carry_out(out: str, decide: Callable[[Catalog], Verdicts], now: datetime, dry_run: bool) -> Verdicts:
+def _carry_out(out: str, decide: Callable[[Catalog], Removal], now: datetime, dry_run: bool) -> Removal:
     check_catalog_is_kept(out)
     if dry_run:
         return decide(read_catalog(out))
-    verdicts = Verdicts({}, {})
+    removal = Removal({}, {})
 
     def unlist(catalog: Catalog) -> Catalog:
-        nonlocal verdicts
-        verdicts = decide(catalog)
+        nonlocal removal
+        removal = decide(catalog)
         pins = {name: pin for name, pin in catalog.pins.items() if pin.holds(now)}
-        versions = [version for version in catalog.versions if version.id not in verdicts.removed]
-        return catalog.amended(versions=versions, pins=pins, collected_at=now) if verdicts.removed else catalog
+        versions = [version for version in catalog.versions if version.id not in removal.removed]
+        return catalog.amended(versions=versions, pins=pins, collected_at=now) if removal.removed else catalog
 
     listed = update(out, unlist).ids
-    for name in set(listed).intersection(storage.folders(paths.scratch_root(out))):  # Killed just after it published.
+    # A build was killed after publishing.
+    for name in set(listed).intersection(storage.folders(paths.scratch_root(out))):
         storage.remove(paths.scratch_folder(out, name))
-    return Verdicts({name: why for name, why in verdicts.removed.items() if _remove(out, name)}, verdicts.kept)
+    return Removal({name: why for name, why in removal.removed.items() if _remove(out, name)}, removal.kept)
 
 
 def _remove(out: str, version: str) -> bool:
-    """Removes what a build wrote, and says if there was any. A file that someone has put among it stays."""
+    """Removes the files that a build wrote, and no others. Returns whether there were any."""
     folder, scratch = VersionFolder.of(out, version), paths.scratch_folder(out, version)
     files = (entry.uri for entry in storage.walk(folder.uri) if folder.owns(entry.uri))
     first = list(itertools.islice(files, 1))
@@ -153,7 +154,7 @@ def _protection(catalog: Catalog, version: str, now: datetime) -> str | None:
 
 
 def _deadline(out: str, version: str, start: datetime) -> datetime:
-    """Until when a build may be running: by its claim, else by the time-out in its summary, else by the usual one."""
+    """When a build must have ended: at its stored deadline, or else after its own or the default time-out."""
     with suppress(MissingFileError, ValueError):
         if (claimed := datetime.fromisoformat(storage.read(paths.deadline_file(out, version)).decode())).tzinfo:
             return claimed
@@ -173,7 +174,7 @@ def _holds(folder: VersionFolder, sample: str) -> bool | None:
 
 
 def _lists(summary: Summary, sample: str) -> bool:
-    """A sample that the config excludes is only named, and does not count."""
+    """Whether a manifest has the sample. One that the config excludes is only named there, and does not count."""
     for part, rows in tables.samples_by_part(summary, ["sample_id", "source_sha256", "status"]):
         found = [row for row in rows if sample in (row["sample_id"], row["source_sha256"])]
         excluded = set()

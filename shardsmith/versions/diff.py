@@ -10,12 +10,13 @@ import xxhash
 
 from shardsmith.errors import StorageError
 from shardsmith.paths import VersionFolder
-from shardsmith.records import keys, manifest
+from shardsmith.records import manifest
+from shardsmith.samples import FLAGS
 from shardsmith.versions import tables
 from shardsmith.versions.summary import Change, Changes, Summary
 
 _SAMPLE_COLUMNS = ("sample_id", "status", "split", "sha256", "record_xxh3")
-_ASPECTS = {"label": ("label", "class_id"), "box": ("xmin", "ymin", "xmax", "ymax"), "flag": keys.FLAGS}
+_ASPECTS = {"label": ("label", "class_id"), "box": ("xmin", "ymin", "xmax", "ymax"), "flag": FLAGS}
 _TABLE = """
     CREATE TABLE {} (id TEXT, status TEXT, split TEXT, image TEXT, record TEXT, part TEXT,
                      objects INTEGER DEFAULT 0, label TEXT, box TEXT, flag TEXT)
@@ -29,7 +30,7 @@ _CHANGED = f"{_IN_BOTH} AND new.record != old.record"
 
 
 def changes_between(old: Summary | None, new: Summary) -> Iterator[Change]:
-    """What was added, then removed, moved and changed, each in the order of the sample ids."""
+    """Yields the added, removed, moved and changed samples, each kind in the order of the sample ids."""
     try:
         with closing(sqlite3.connect("")) as database:
             yield from _compared(database, old, new)

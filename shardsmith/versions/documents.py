@@ -20,7 +20,7 @@ class Stored(BaseModel):
 
 
 class Document(Stored):
-    format_version: Annotated[int, about("That of the stored format")] = FORMAT_VERSION
+    format_version: Annotated[int, about("The version of the stored format")] = FORMAT_VERSION
 
     def to_bytes(self) -> bytes:
         return self.model_dump_json(indent=2).encode() + b"\n"

@@ -39,7 +39,7 @@ def unlisted_builds(out: str, catalog: Catalog) -> dict[str, datetime]:
 
 
 def check_catalog_is_kept(out: str) -> None:
-    """Without it, a build would number the classes anew, and `gc` would take every version for a dead build's."""
+    """Stops if the catalog is lost, since a build would renumber the classes and `gc` would remove every version."""
     if storage.find(uri := paths.catalog_file(out)):
         return
     # A build keeps its scratch folder until it has published, so these are not first builds that were killed.
@@ -53,7 +53,7 @@ def check_catalog_is_kept(out: str) -> None:
 
 
 def builds(out: str, catalog: Catalog, now: datetime) -> list[Build]:
-    """The newest first."""
+    """Lists the versions and the unpublished builds, the newest first."""
     found = [
         Build(
             one.id, "published", one.published_at, one.splits, catalog.pins_of(one.id, now), summary_if_any(out, one.id)

@@ -1,4 +1,4 @@
-"""From what a user types, `OUT` or `OUT@VERSION`, to a version's summary."""
+"""Finds a version's summary from what a user types: `OUT` or `OUT@VERSION`."""
 
 from shardsmith import paths, storage
 from shardsmith.errors import ConfigError, DamagedFileError, MissingFileError
@@ -77,8 +77,8 @@ def summary_if_any(out: str, version: str | None) -> Summary | None:
 
 
 def has_its_shards(summary: Summary) -> bool:
-    """Whether all of a version's shards are there, at their size. Only `validate` reads them."""
-    # Sums, so that nothing is held for each shard.
+    """Whether all of a version's shards exist and have the right total size. Only `validate` reads them."""
+    # The names and sizes are compared as sums, so that memory does not grow with the shards.
     names = sum(hash(uri) for one in summary.shards.items() for uri in summary.folder.shards(*one))
     size = sum(summary.shard_bytes.values())
     for entry in storage.walk(summary.folder.uri, lambda uri: not uri.endswith(paths.SHARD_EXTENSION)):

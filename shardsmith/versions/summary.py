@@ -5,7 +5,9 @@ from typing import Annotated, Any, Literal
 
 from shardsmith.config.values import about
 from shardsmith.paths import VersionFolder
-from shardsmith.samples import Status, Task
+from shardsmith.samples import Status
+from shardsmith.tasks.base import Schema
+from shardsmith.tasks.registry import TASKS, task_named
 from shardsmith.versions.documents import Document, Stored
 
 
@@ -85,42 +87,48 @@ class Changes(Stored):
 
 class Summary(Document):
     status: Annotated[
-        Literal["published", "unchanged", "held", "refused", "failed", "passed"], about("`passed` is that of a check")
+        Literal["published", "unchanged", "held", "refused", "failed", "passed"],
+        about("How it ended. Only a check ends as `passed`"),
     ]
     error: Annotated[str | None, about("Why it was refused, or failed")] = None
-    exit_code: Annotated[int, about("That of the command")] = 0
-    name: Annotated[str | None, about("The dataset's")] = None
+    exit_code: Annotated[int, about("The command's exit code")] = 0
+    name: Annotated[str | None, about("The dataset's name")] = None
     version: Annotated[str | None, about("An opaque id, never reused")] = None
     path: Annotated[str | None, about("The version's folder")] = None
-    task: Annotated[Task | None, about("`detection` or `classification`")] = None
+    task: Annotated[str | None, about(" or ".join(f"`{task.name}`" for task in TASKS))] = None
     splits: Annotated[dict[str, int], about("Records, by split")] = {}
     shards: Annotated[dict[str, int], about("Shards, by split")] = {}
-    shard_bytes: Annotated[dict[str, int], about("Their size, by split")] = {}
-    shard_prefix: Annotated[str, about("What their names begin with, under `profile: ssd`")] = ""
+    shard_bytes: Annotated[dict[str, int], about("The shards' size, by split")] = {}
+    shard_prefix: Annotated[str, about("What shard names begin with, under `profile: ssd`")] = ""
     image_sizes: Annotated[dict[str, tuple[int, int]], about("Height and width, by split, where all agree")] = {}
-    max_objects: Annotated[int, about("The most in one record")] = 0
+    max_objects: Annotated[int, about("The most objects in one record")] = 0
     classes: Annotated[list[ClassCount], about("Each class, with its objects by split")] = []
-    masks: Annotated[bool, about("Whether records have them")] = False
-    keypoints: Annotated[int, about("How many each object has")] = 0
-    input_images: Annotated[int, about("Counted in the sources, so that verification can hold the manifest to it")] = 0
-    samples: Annotated[dict[str, int], about("Counts, by status")] = {status.value: 0 for status in Status}
-    findings: Annotated[dict[str, int], about("Counts, by rule")] = {}
+    masks: Annotated[bool, about("Whether records have masks")] = False
+    keypoints: Annotated[int, about("How many keypoints each object has")] = 0
+    input_images: Annotated[int, about("The images in the sources, which the manifest must account for")] = 0
+    samples: Annotated[dict[str, int], about("Samples, by status")] = {status.value: 0 for status in Status}
+    findings: Annotated[dict[str, int], about("Findings, by rule")] = {}
     rules: Annotated[list[RuleCount], about("Counts by rule and action, with the first few findings")] = []
     gates: Annotated[list[Gate], about("Each gate's verdict")] = []
-    changes: Annotated[Changes | None, about("Since the version that was current when the build began")] = None
+    changes: Annotated[Changes | None, about("The changes since the version that was current before")] = None
     notes: Annotated[list[str], about("What a person should know, such as files that were left unused")] = []
     sources: Annotated[list[SourceSummary], about("What was detected")] = []
     work: Annotated[Work, about("What the build had to do")] = Work()
-    started_at: Annotated[datetime | None, about("In UTC")] = None
+    started_at: Annotated[datetime | None, about("When it began, in UTC")] = None
     seconds: Annotated[float | None, about("How long it took")] = None
-    config: Annotated[dict[str, Any], about("The resolved settings, less secrets")] = {}
+    config: Annotated[dict[str, Any], about("The resolved settings, without secrets")] = {}
     tools: Annotated[dict[str, str], about("The versions of Python and the main libraries")] = {}
-    code_digest: Annotated[str, about("Opaque. Of Shardsmith's core and its decoders")] = ""
-    inputs_digest: Annotated[str, about("Opaque. A build that finds the same has nothing to do")] = ""
+    code_digest: Annotated[str, about("An opaque digest of Shardsmith's core and its decoders")] = ""
+    inputs_digest: Annotated[str, about("An opaque digest. If it is the same, a build has nothing to do")] = ""
 
     @property
     def folder(self) -> VersionFolder:
         return VersionFolder(str(self.path), self.shard_prefix)
+
+    @property
+    def record_schema(self) -> Schema:
+        class_ids, is_ssd = {one.name: one.id for one in self.classes}, self.config["output"]["profile"] == "ssd"
+        return Schema(task_named(self.task), class_ids, self.masks, self.keypoints, is_ssd)
 
     @property
     def seed(self) -> int:

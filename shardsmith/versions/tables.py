@@ -24,7 +24,7 @@ def samples_by_part(summary: Summary, columns: Sequence[str]) -> Iterator[tuple[
 
 def whole_table(summary: Summary, table: str) -> pa.Table:
     folder = summary.folder
-    # Each part of the samples has its twin among the objects, even where all of those were dropped.
+    # Every part of the samples has a file of objects with the same name.
     names = parts_of(folder, "samples" if table == "objects" else table)
     files = [folder.table_part(table, part) for part in sorted(names)]
     parts = storage.read_ahead(
@@ -37,7 +37,7 @@ def whole_table(summary: Summary, table: str) -> pa.Table:
 
 
 def _check_count(summary: Summary, table: str, rows: int) -> None:
-    """A listing cannot show that a part is lost."""
+    """Finds a lost part, which a listing of the files cannot show."""
     counts = {
         "samples": summary.samples.values(),
         "objects": [count for one in summary.classes for count in one.objects.values()],

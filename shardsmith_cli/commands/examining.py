@@ -24,7 +24,9 @@ def validate(
         str, typer.Argument(metavar="PATH", help="An output folder, or any tool's TFRecords: a file, folder or glob.")
     ],
     deep: Annotated[bool, typer.Option("--deep", help="Decode every image of a version, not only a sample.")] = False,
-    label_map: Annotated[str | None, typer.Option(metavar="FILE", help="A label map to hold the class ids to.")] = None,
+    label_map: Annotated[
+        str | None, typer.Option(metavar="FILE", help="A label map to check the class ids against.")
+    ] = None,
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> None:
@@ -63,7 +65,7 @@ def inspect(
 
 @app.command(epilog="Example: shardsmith explain box-outside-image")
 def explain(
-    rule: Annotated[str | None, typer.Argument(metavar="RULE", help="Left out, all rules are listed.")] = None,
+    rule: Annotated[str | None, typer.Argument(metavar="RULE", help="Without one, all rules are listed.")] = None,
     as_json: Json = False,
 ) -> None:
     """Say what a rule finds, and what you can do about it."""

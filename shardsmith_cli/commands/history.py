@@ -159,22 +159,22 @@ def gc(
         if version or (containing is not None and (keep_last or min_age or not containing)):
             raise ConfigError("gc takes OUT with no version, and either --containing ID or the flags of retention.")
         if containing:
-            verdicts = cleanup.erase(root, sample_key(containing), datetime.now(UTC), dry_run=dry_run)
+            removal = cleanup.erase(root, sample_key(containing), datetime.now(UTC), dry_run=dry_run)
             missing = f"No version holds {containing}. An id is spelled as `diff` shows it, with the source's name."
-            why = "" if verdicts.kept else missing
+            why = "" if removal.kept else missing
         else:
             given = {"keep_last": keep_last, "min_age": _duration("--min-age", min_age)}
             given = {name: value for name, value in given.items() if value is not None}
             policy = cleanup.stored_retention(read_catalog(root)).model_copy(update=given)
-            verdicts = cleanup.collect(root, policy, datetime.now(UTC), dry_run=dry_run)
+            removal = cleanup.collect(root, policy, datetime.now(UTC), dry_run=dry_run)
             why = f"Retention is keep_last: {policy.keep_last}, min_age: {spelled(policy.min_age)}."
         if as_json:
-            print_json({"dry_run": dry_run, **verdicts._asdict()})
+            print_json({"dry_run": dry_run, **removal._asdict()})
         else:
-            show_removal(verdicts.removed, why, dry_run=dry_run)
+            show_removal(removal.removed, why, dry_run=dry_run)
             if containing and not dry_run:
                 OUT.print("Removed the cached results, so the next build reads every source file.")
-    refuse(erasure_refusal(verdicts.kept))
+    refuse(erasure_refusal(removal.kept))
 
 
 def _duration(flag: str, text: str | None) -> timedelta | None:

@@ -1,8 +1,10 @@
 """The arguments that several commands share."""
 
-from typing import Annotated
+from typing import Annotated, get_args
 
 import typer
+
+from shardsmith.config import values
 
 Target = Annotated[
     str, typer.Argument(metavar="TARGET", help="A dataset's folder, archive or file of records; or a YAML config.")
@@ -18,7 +20,7 @@ Format = Annotated[
     typer.Option(
         "--format",
         metavar="FORMAT",
-        help="voc, coco, yolo, csv, labelme, cvat, kitti, folders, cifar, idx or tfrecord. Detected when left out.",
+        help=f"One of {', '.join(get_args(values.Format))}. Detected when left out.",
     ),
 ]
 Annotations = Annotated[

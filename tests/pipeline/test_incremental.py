@@ -15,7 +15,6 @@ from msgspec.structs import replace
 
 from flows import stages
 from shardsmith.pipeline import baseline, spec, summarize
-from shardsmith.pipeline.tally import Topic
 from shardsmith.stores import disk
 
 SEEDS = range(int(os.environ.get("SHARDSMITH_EDIT_SEEDS", "1")))
@@ -155,7 +154,7 @@ def test_every_format_reads_the_same_from_the_cache(tmp_path, name):
         for path in (path for path in wanted if not (raw.root / path).exists()):
             raw.put(path, wanted[path])
         assert verdicts(judged(raw.root)) == verdicts(judged(raw.root, out=tmp_path / f"clean{night}"))
-        assert judged(raw.root).tally.total(Topic.OPENED) == 0
+        assert judged(raw.root).files_opened == 0
         other = random_shots(name, night)[0]
         shots = [shots[0]._replace(size=other.size, objects=other.objects), *shots[1:]]
 
@@ -211,7 +210,7 @@ def test_cache_is_found_again_when_the_source_outgrows_its_parts(voc, out):
     judged(filled(voc, 240).root)
     for number in range(20):
         voc.add(f"more{number}")
-    assert judged(voc.root).tally.total(Topic.OPENED) <= 40
+    assert judged(voc.root).files_opened <= 40
     assert sorted(folder.name[-2:] for folder in (out / "cache/results").iterdir()) == ["-1", "-2"]
 
 
@@ -264,7 +263,7 @@ def test_damaged_cache_changes_no_result(voc, out, damage):
     for file in files:
         DAMAGE[damage](file)
     again = judged(voc.root)
-    assert (again.samples, again.tally.total(Topic.OPENED)) == (clean.samples, clean.tally.total(Topic.OPENED))
+    assert (again.samples, again.files_opened) == (clean.samples, clean.files_opened)
 
 
 def test_archive_packed_again_costs_its_edits_and_a_damaged_copy_changes_nothing(voc, out, tmp_path):

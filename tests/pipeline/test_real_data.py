@@ -15,7 +15,7 @@ from pycocotools.coco import COCO
 import shardsmith
 from shardsmith.config.model import Limits
 from shardsmith.images.inspect import probe
-from shardsmith.rules.near_duplicates import BANDS, Look, alike
+from shardsmith.pipeline.near_duplicates import BANDS, HashedSample, matches
 
 DATA = Path(__file__).parents[3] / "shared/data"
 
@@ -77,10 +77,10 @@ def test_resized_copies_of_photographs_are_found():
         image, scale = Image.open(file), rng.uniform(0.3, 0.9)
         copy = saved(image.resize([max(64, round(side * scale)) for side in image.size]), quality=rng.randint(50, 90))
         pair = [
-            Look("", split, split, probe(one, Limits()).look, split)
+            HashedSample("", split, (split,), probe(one, Limits()).perceptual_hash, split)
             for split, one in (("a", file.read_bytes()), ("b", copy))
         ]
-        found += any(list(alike(pair, band)) for band in range(BANDS))
+        found += any(list(matches(pair, band)) for band in range(BANDS))
     assert found >= 95
 
 

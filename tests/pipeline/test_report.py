@@ -96,7 +96,7 @@ def test_report_of_the_worst_material_stays_under_10_mb(detection):
     cases = [material.Case(one, picture, picture) for one in findings[:120]]
     rules = [RuleCount(rule=rule.name, action=rule.action, count=10**9, examples=[]) for rule in all_rules()]
     summary = open_version(str(detection.folder)).amended(rules=rules)
-    html = page.render(summary, material.Material(material.Figures(), findings, cases, [picture] * survey.GALLERY))
+    html = page.render(summary, material.ReportContent(material.Figures(), findings, cases, [picture] * survey.GALLERY))
     assert 3_000_000 < len(html.encode()) < 10_000_000
 
 

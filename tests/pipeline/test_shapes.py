@@ -41,7 +41,7 @@ def test_runs_agree_with_pycocotools(seed):
     bitmap = np.zeros(rng.integers(1, 200, 2), np.uint8, order="F")
     top, left = (int(rng.integers(side)) for side in bitmap.shape)
     bitmap[top : top + 70, left : left + 70] = rng.random(bitmap[top : top + 70, left : left + 70].shape) < rng.random()
-    encoded, runs = cocotools.encode(bitmap), masks.runs_of(bitmap)
+    encoded, runs = cocotools.encode(bitmap), masks.rle_of(bitmap)
     assert masks.expanded(encoded["counts"].decode()) == runs.counts
     assert np.array_equal(masks.bitmap_of(runs), bitmap)
     box = masks.envelope_of(runs)
@@ -51,7 +51,7 @@ def test_runs_agree_with_pycocotools(seed):
 def test_coco_masks_and_keypoints_survive_a_second_build_from_the_records(tmp_path):
     raw, wanted = Folder(tmp_path / "raw"), cocotools.decode(cocotools.frPyObjects([POLYGON], 64, 96))[..., 0]
     compressed = {"size": [64, 96], "counts": cocotools.encode(np.asfortranarray(wanted))["counts"].decode()}
-    plain = {"size": [64, 96], "counts": list(masks.runs_of(wanted).counts)}
+    plain = {"size": [64, 96], "counts": list(masks.rle_of(wanted).counts)}
     put_coco(
         raw,
         {

@@ -1,5 +1,6 @@
 """Runs builds, and reads what they stored as a user would."""
 
+import functools
 import importlib
 import json
 import os
@@ -7,12 +8,12 @@ import subprocess
 import sys
 import time
 import traceback
-from collections import defaultdict
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
+import in_memory
 import psutil
 import pyarrow.parquet as pq
 import tensorflow as tf
@@ -21,16 +22,15 @@ from msgspec.structs import astuple
 from typer.testing import CliRunner
 
 from beam_jobs import direct
+from beam_jobs.build import sample_graph
 from beam_jobs.failures import error_in
 from beam_jobs.launch import Job
+from beam_jobs.parcels import unpacked
 from beam_jobs.request import Request
 from flows import attempt, sequence, stages
 from shardsmith.config.model import Config
-from shardsmith.pipeline import read
+from shardsmith.pipeline.plan import fault_findings
 from shardsmith.pipeline.spec import check_config, list_sources, prepare
-from shardsmith.pipeline.tally import Tally
-from shardsmith.rules import pairing
-from shardsmith.samples import Finding
 from shardsmith.versions.catalog import read_catalog
 from shardsmith.versions.opening import open_version
 from shardsmith_cli.main import app
@@ -219,34 +219,29 @@ class Built:
         return " | ".join(row["message"] for row in self.table("findings") if row["sample_id"] == f"main/{filename}")
 
 
+@functools.cache
+def _sample_graph():
+    return in_memory.Graph(sample_graph)
+
+
 def judged(path, **settings):
-    """Runs the core's steps up to each sample's verdict, with plain loops in place of Beam. It takes milliseconds."""
+    """Runs the build job's graph up to each sample's verdict, without a Beam runner. It takes milliseconds."""
     config = config_for(path, **settings)
     check_config(config)
     spec = prepare(config, list_sources(config, config.out, "test"), read_catalog(config.out), config.out, "test")
-    tally, whole, halves, loose, findings = Tally(), [], defaultdict(list), defaultdict(list), []
-    pages = (page for source in spec.sources for page in read.pages(source, spec))
-    by_place = defaultdict(list)
-    for place, file in (found for page in pages for found in read.by_place(page, spec)):
-        by_place[place].append(file)
-    for place, files in by_place.items():
-        for entry in read.read_files(place, files, spec, tally):
-            if isinstance(entry, Finding):
-                findings.append(entry)
-            else:
-                halves[pairing.name_key(entry)].append(entry)
-    for item in (item for group in halves.values() for item in pairing.pair_by_path(group)):
-        loose[item.key].append(item.item) if isinstance(item, pairing.Loose) else whole.append(item)
-    whole += [sample for group in loose.values() for sample in pairing.pair_by_name(group)]
-    classes = read.settle_classes(tally, spec)
-    samples, examined = read.examine_batch(whole, spec, classes.words)
-    facts = defaultdict(list)
-    for place, entry in read.inspected(samples, spec):
-        facts[place].append(entry)
-    for group in facts.items():
-        read.remember(group, spec)
+    (read, checked), elements = _sample_graph().outputs, _sample_graph().run(spec)
+    samples = [one for parcels in checked.samples for parcel in elements[parcels] for one in unpacked(parcel)]
     layout = spec.sources["main"].layout
-    return Judged(samples, [*layout.findings, *findings], layout, classes.ids, tally.absorb(examined))
+    findings = [one for parcel in elements[read.findings] for one in unpacked(parcel)]
+    [classes], [read_counts], [check_counts] = (elements[one] for one in (read.classes, read.counts, checked.counts))
+    return Judged(
+        samples,
+        [*fault_findings(layout.faults, spec), *findings],
+        layout,
+        classes.ids,
+        read_counts.images + check_counts.embedded_images,
+        read_counts.files_opened + check_counts.files_opened,
+    )
 
 
 class Judged(NamedTuple):
@@ -254,7 +249,8 @@ class Judged(NamedTuple):
     findings: list
     layout: object
     class_ids: dict
-    tally: Tally
+    input_images: int
+    files_opened: int
 
     @property
     def outcomes(self):

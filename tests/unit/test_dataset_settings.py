@@ -13,10 +13,10 @@ from PIL import Image
 from shardsmith.config.load import Flags, load_config
 from shardsmith.errors import ConfigError, DataError
 from shardsmith.parsing import load_json
+from shardsmith.pipeline import near_duplicates
+from shardsmith.pipeline.splits import Splitter
 from shardsmith.records import order
-from shardsmith.rules import near_duplicates, reference
-from shardsmith.rules.splitting import Splitter
-from shardsmith.samples import Sample
+from shardsmith.rules import reference
 
 
 @pytest.fixture
@@ -62,7 +62,7 @@ def test_each_rule_has_a_summary_and_advice():
 def test_splits_follow_the_shares_by_a_pinned_hash():
     assert order.split_point("clip7") == 0.6305890898559408
     splitter = Splitter({"train": 0.7, "val": 0.2, "test": 0.1}, None)
-    counts = Counter(splitter.by_hash(Sample("main", "a.jpg"), str(number)).split for number in range(5000))
+    counts = Counter(splitter.split_for(None, str(number)) for number in range(5000))
     assert {split: round(count / 500) for split, count in counts.items()} == {"train": 7, "val": 2, "test": 1}
 
 
@@ -163,6 +163,9 @@ def test_crowd_of_alike_pictures_is_not_compared_pair_by_pair():
             Counted.uses += 1
             return int(self) ^ int(other)
 
-    looks = [near_duplicates.Look("main", str(n), ("train", "val")[n % 2], Counted(7), str(n)) for n in range(2000)]
-    assert len(list(near_duplicates.alike(looks, 0))) == 2000
+    hashed = [
+        near_duplicates.HashedSample("main", str(n), [("train",), ("val",)][n % 2], Counted(7), str(n))
+        for n in range(2000)
+    ]
+    assert len(list(near_duplicates.matches(hashed, 0))) == 2000
     assert Counted.uses <= 2000 * 32

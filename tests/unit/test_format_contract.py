@@ -14,7 +14,6 @@ from harness import boxes_of, build, judged
 from shardsmith.config.values import Format
 from shardsmith.errors import ConfigError, DataError
 from shardsmith.formats.detect import FORMATS
-from shardsmith.pipeline.tally import Topic
 
 EXPORTERS = DETECTION | CLASSIFICATION
 DAMAGE_ROUNDS = int(os.environ.get("SHARDSMITH_DAMAGE_ROUNDS", "120"))
@@ -47,13 +46,13 @@ def rounded(box):
 
 
 def assert_within_the_contract(found):
-    assert len([one for one in found.samples if one.image]) == found.tally.total(Topic.INPUT_IMAGES)
+    assert len([one for one in found.samples if one.image]) == found.input_images
     for sample in found.samples:
         assert sample.status == "written" or sample.findings
         for item in sample.kept_objects if sample.status == "written" else ():
             assert item.label
             assert not item.fault
-            if found.layout.task == "detection":
+            if found.layout.label_kind == "shapes":
                 assert 0 <= item.box.x_min < item.box.x_max <= sample.size[0]
                 assert 0 <= item.box.y_min < item.box.y_max <= sample.size[1]
 

@@ -7,21 +7,25 @@ from harness import boxes_of, build
 
 from shardsmith.config.model import Labels
 from shardsmith.errors import ConfigError, DataError
-from shardsmith.rules.labels import LabelPolicy, vocabulary
-from shardsmith.samples import Task
+from shardsmith.tasks.classification import Classification
+from shardsmith.tasks.detection import Detection
 from shardsmith.tfrecord import label_maps
 from shardsmith.versions.catalog import Catalog
 from shardsmith.versions.classes import declared_classes, known_classes, with_tables
+from shardsmith.vocabulary import LabelPolicy, settle_spellings
 
 AWKWARD = ['say "hi"', "back\\slash", "a,b", "1:2", "<script>", "杯子", "=SUM(A1)", "it's"]
 
 
-def ids_after(published, task=Task.DETECTION, source=None, renames=(), **settings):
+DETECTION, CLASSIFICATION = Detection(), Classification()
+
+
+def ids_after(published, task=DETECTION, source=None, renames=(), **settings):
     classes = [{"id": number, "name": name} for name, number in published.items()]
     labels = Labels(**settings)
     catalog = Catalog(current=None, versions=[], classes=classes, renames=dict(renames))
     ids = known_classes(catalog, labels, declared_classes(labels, task), task)
-    words = vocabulary({}, [], LabelPolicy(frozenset(), frozenset(), labels.rename, frozenset(labels.ignore)))
+    words = settle_spellings({}, [], LabelPolicy(frozenset(), frozenset(), labels.rename, frozenset(labels.ignore)))
     return with_tables(ids, [source or {}], words.class_of, task)
 
 
@@ -42,7 +46,7 @@ def ids_after(published, task=Task.DETECTION, source=None, renames=(), **setting
 )
 def test_spellings_merge_in_the_documented_order(counts, policy, merged):
     settings = {"declared": set(), "tables": [], "issued": set(), "rename": {}, "ignore": set()} | policy
-    assert vocabulary(counts, settings.pop("tables"), LabelPolicy(**settings)).spelling == merged
+    assert settle_spellings(counts, settings.pop("tables"), LabelPolicy(**settings)).spelling == merged
 
 
 def test_declared_classes_rename_and_ignore(voc):
@@ -106,9 +110,9 @@ def test_chained_rename_moves_nothing_in_a_second_build(voc):
 
 def test_first_ids_follow_the_config_and_else_the_source():
     assert ids_after({}, classes=["owl", "fox"]) == {"owl": 1, "fox": 2}
-    assert ids_after({}, Task.CLASSIFICATION, {0: "owl", 1: "fox"}) == {"owl": 0, "fox": 1}
-    assert ids_after({}, Task.DETECTION, {0: "owl", 1: "fox"}) == {"owl": 1, "fox": 2}
-    assert ids_after({}, Task.CLASSIFICATION, {0: "a", 1: "b", 2: "c"}, rename={"a": "c"}, ignore=["b"]) == {"c": 2}
+    assert ids_after({}, CLASSIFICATION, {0: "owl", 1: "fox"}) == {"owl": 0, "fox": 1}
+    assert ids_after({}, DETECTION, {0: "owl", 1: "fox"}) == {"owl": 1, "fox": 2}
+    assert ids_after({}, CLASSIFICATION, {0: "a", 1: "b", 2: "c"}, rename={"a": "c"}, ignore=["b"]) == {"c": 2}
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Gives samples the splits that lists name them for. A line may be a bare name, or a path from any machine."""
+"""Matches the lines of split lists to samples. A line may be a bare name, or a path from any machine."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -6,27 +6,31 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from shardsmith import names
-from shardsmith.samples import ListEntry, Sample
+from shardsmith.samples import ListedSample, ListEntry
 
 _Tail = tuple[str, ...]
 
 
-def apply_lists(halves: Sequence[Sample], entries: Sequence[ListEntry]) -> tuple[list[Sample], list[ListEntry]]:
-    """For images, annotations and lines of one bare name: the first two with their splits, and the lines left over."""
+def apply_lists(
+    samples: Sequence[ListedSample], entries: Sequence[ListEntry]
+) -> tuple[list[ListedSample], list[ListEntry]]:
+    """For the samples and lines with one file name: the samples with their splits, and the unmatched lines."""
     if not entries:
-        return list(halves), []
-    if len(entries) == len(entries[0].steps) == 1 and not entries[0].root and len(_stems(halves)) == 1:
-        return [replace(half, splits=(entries[0].split,)) for half in halves], []  # By far the commonest case.
+        return list(samples), []
+    if len(entries) == len(entries[0].steps) == 1 and not entries[0].root and len(_stems(samples)) == 1:
+        return [replace(sample, splits=(entries[0].split,)) for sample in samples], []  # By far the commonest case.
     roots = {entry.root for entry in entries}
     endings: dict[tuple[str, _Tail], set[str]] = defaultdict(set)
-    for half in halves:
-        stem = names.stem_of(half.filename)
+    for sample in samples:
+        stem = names.stem_of(sample.filename)
         steps = tuple(stem.casefold().split("/"))
-        for root in roots.intersection((*names.lineage(half.filename), *names.lineage(half.annotation))):
+        for root in roots.intersection(
+            (*names.lineage(sample.filename), *names.lineage(sample.annotation.file if sample.annotation else ""))
+        ):
             for start in range(len(steps)):
                 endings[root, steps[start:]].add(stem)
 
-    # A line is a guess if it gives folders and only its last name fits: that counts where nothing else does.
+    # A line is a guess if it gives folders but only its file name matches. It counts only if no other line matches.
     claims: dict[str, list[tuple[bool, bool, str]]] = defaultdict(list)
     guesses, unmatched = [], []
     for entry in {
@@ -47,7 +51,7 @@ def apply_lists(halves: Sequence[Sample], entries: Sequence[ListEntry]) -> tuple
     splits = {
         stem: names.by_precedence(one[2] for one in found if one[:2] == best[stem]) for stem, found in claims.items()
     }
-    listed = [replace(half, splits=splits.get(names.stem_of(half.filename), half.splits)) for half in halves]
+    listed = [replace(sample, splits=splits.get(names.stem_of(sample.filename), sample.splits)) for sample in samples]
     return listed, [entry for entry in unmatched if not entry.is_optional]
 
 
@@ -58,5 +62,5 @@ def _likeliest(stems: set[str], entry: ListEntry) -> set[str]:
     return stems
 
 
-def _stems(halves: Sequence[Sample]) -> set[str]:
-    return {names.stem_of(half.filename) for half in halves}
+def _stems(samples: Sequence[ListedSample]) -> set[str]:
+    return {names.stem_of(sample.filename) for sample in samples}

@@ -10,17 +10,17 @@ BITS = 256
 _FREQUENCIES = 17
 _LEAST_CONTRAST = 2.0  # Of 255. Below it, the bits are noise.
 _SIGNS = np.resize(np.array([1, -1], np.float32), _FREQUENCIES)
-# The coarsest waves come first, as they change least. The mean brightness is left out.
+# The lowest frequencies come first, as they change least. The mean brightness is left out.
 _ORDER = np.argsort(np.add.outer(np.arange(_FREQUENCIES) ** 2, np.arange(_FREQUENCIES) ** 2).ravel(), kind="stable")[
     1 : BITS + 1
 ]
 
 
-def look_of(grey: np.ndarray, extent: tuple[float, float], orientation: int) -> int:
-    """The hash of a grey picture as it is displayed, of which `extent` is not padding. 0 if it is all but blank."""
+def hash_of(grey: np.ndarray, extent: tuple[float, float], orientation: int) -> int:
+    """The hash of a grey picture as it is displayed, or 0 if it is blank. Beyond `extent`, it is only padding."""
     waves = _cosines(grey.shape[0], extent[1]) @ grey.astype(np.float32) @ _cosines(grey.shape[1], extent[0]).T
     if orientation > 1:
-        # Mirroring a picture flips the sign of its odd waves, and transposing it transposes them.
+        # Mirroring a picture flips the sign of its odd frequencies, and transposing it transposes them.
         waves = waves * _SIGNS if orientation in (2, 3, 7, 8) else waves
         waves = waves * _SIGNS[:, None] if orientation in (3, 4, 6, 7) else waves
         waves = waves.T if orientation > 4 else waves
@@ -33,7 +33,7 @@ def look_of(grey: np.ndarray, extent: tuple[float, float], orientation: int) -> 
 
 @functools.lru_cache(maxsize=1024)
 def _cosines(pixels: int, extent: float) -> np.ndarray:
-    """For each wave along one side, how much of it falls on each pixel. This needs no resizing to a common size."""
+    """The weight of each pixel along one side, for each frequency. With these, no picture has to be resized."""
     edges = np.minimum(np.arange(pixels + 1) / extent, 1)
     frequencies = np.arange(_FREQUENCIES)[:, None]
     return np.diff(edges * np.sinc(frequencies * edges)).astype(np.float32)

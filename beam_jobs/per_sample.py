@@ -1,0 +1,127 @@
+"""The transforms that look at one sample at a time: reading, pairing and checking."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import apache_beam as beam
+from apache_beam.pvalue import AsSingleton
+
+from beam_jobs import progress
+from beam_jobs.parcels import Group, bucketed, grouped, packed
+from beam_jobs.transforms import Step, spread, tagged
+from shardsmith.pipeline import cache, check, copies, pair, plan, read
+from shardsmith.pipeline.counts import CheckCounts, ReadCounts
+from shardsmith.pipeline.spec import BuildSpec
+from shardsmith.samples import PairedSample, SourceFault
+
+
+class Read(NamedTuple):
+    entries: beam.PCollection  # Each `ListedSample` and `ListEntry`, under its pairing key.
+    findings: beam.PCollection  # Parcels of the findings that are about no sample.
+    counts: beam.PCollection  # One `ReadCounts`.
+    classes: beam.PCollection  # One `Classes`.
+
+
+class Checked(NamedTuple):
+    samples: tuple[beam.PCollection, ...]  # Parcels of `CheckedSample`s, from each round of pairing.
+    stubs: beam.PCollection  # The `Stub` of each sound sample, under the digest of its image.
+    counts: beam.PCollection  # One `CheckCounts`.
+
+
+@dataclass(frozen=True, slots=True)
+class _Batch:
+    """Beam would encode the items of a bare list one by one, to learn its size."""
+
+    samples: list[PairedSample]
+
+
+class ReadSources(Step):
+    """Parses the annotation files that the cache does not have, and lists the images."""
+
+    def expand(self, start: beam.Pipeline) -> Read:
+        found = (
+            start
+            | beam.Impulse()
+            | "Pages" >> beam.FlatMap(lambda _, spec: read.pages(spec), self.spec)
+            | "SpreadPages" >> spread()
+            | "Files" >> beam.FlatMap(read.files_by_cache_part, self.spec)
+            | "ByCachePart" >> grouped()
+            | "Read" >> beam.FlatMap(_read, self.spec).with_outputs("findings", "counts", main="entries")
+        )
+        counts = found.counts | beam.CombineGlobally(ReadCounts.merged)
+        return Read(found.entries, found.findings, counts, counts | beam.Map(read.settle_classes, self.spec))
+
+
+class PairSamples(Step):
+    """Gives the batches of `PairedSample`s from each round. Flattening the two would make a runner store them."""
+
+    def expand(self, entries: beam.PCollection) -> tuple[beam.PCollection, beam.PCollection]:
+        first = (
+            entries
+            | "ByPath" >> bucketed(self.spec.batches)
+            | "PairByPath" >> beam.FlatMap(_pair_by_path).with_outputs("leftovers", main="paired")
+        )
+        second = first.leftovers | "ByName" >> bucketed(self.spec.batches) | "PairByName" >> beam.Map(_pair_by_name)
+        return first.paired, second
+
+
+class CheckSamples(Step):
+    """Inspects the images, applies the rules, and stores what it has learned about the images in the cache."""
+
+    def expand(self, inputs: tuple[tuple[beam.PCollection, ...], beam.PCollection]) -> Checked:
+        rounds, classes = inputs
+        outputs = ("stubs", "facts", "counts")
+        checked = [
+            batches
+            | f"Check{number}"
+            >> beam.FlatMap(_check, AsSingleton(classes), self.spec).with_outputs(*outputs, main="samples")
+            for number, batches in enumerate(rounds, 1)
+        ]
+        stubs, facts, counts = ([one[name] for one in checked] | name.title() >> beam.Flatten() for name in outputs)
+        facts | "ByCachePart" >> grouped() | "SaveFacts" >> beam.Map(_save_facts, self.spec)
+        return Checked(tuple(one.samples for one in checked), stubs, counts | beam.CombineGlobally(CheckCounts.merged))
+
+
+def _read(group: tuple[read.PartKey, Group], spec: BuildSpec) -> Iterator[Any]:
+    files, counts, faults = list(group[1]), ReadCounts(), []
+    for entry in read.read_files(group[0], files, spec, counts):
+        if isinstance(entry, SourceFault):
+            faults.append(entry)
+        else:
+            yield pair.pairing_key(entry), entry
+    yield tagged("findings", packed(plan.fault_findings(faults, spec)))
+    yield tagged("counts", counts)
+    progress.advance(progress.READ, len(files))
+    progress.expect(progress.EXAMINE, counts.images)
+
+
+def _pair_by_path(bucket: Group) -> Iterator[Any]:
+    paired = []
+    for item in itertools.chain.from_iterable(map(pair.pair_by_path, bucket.by_key().values())):
+        if isinstance(item, pair.Leftover):
+            yield tagged("leftovers", tuple(item))
+        else:
+            paired.append(item)
+    yield _Batch(paired)
+
+
+def _pair_by_name(bucket: Group) -> _Batch:
+    return _Batch([sample for items in bucket.by_key().values() for sample in pair.pair_by_name(items)])
+
+
+def _check(batch: _Batch, classes: read.Classes, spec: BuildSpec) -> Iterator[Any]:
+    samples, counts = check.check_batch(batch.samples, spec, classes.vocabulary)
+    caches = {name: source.cache for name, source in spec.sources.items()}
+    yield packed(samples)
+    yield tagged("counts", counts)
+    yield from (tagged("stubs", stub) for stub in copies.stubs_by_digest(samples))
+    yield from (tagged("facts", entry) for entry in cache.new_facts(samples, caches, spec.rules.limits))
+    progress.advance(progress.EXAMINE, sum(sample.image is not None for sample in samples))
+    progress.expect(progress.WRITE, len(samples))
+
+
+def _save_facts(group: tuple[read.PartKey, Group], spec: BuildSpec) -> None:
+    (source, part), entries = group
+    cache.add_facts(spec.sources[source].cache, part, entries)

@@ -1,0 +1,48 @@
+"""Counts that travel through a job as data, and are added up at its end."""
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, Self, TypeVar
+
+from msgspec import Struct, field, msgpack
+
+T = TypeVar("T")
+
+
+class Counts(Struct):
+    """Each field is a number or a Counter, which are added; or a set, a dict or a list, which are joined."""
+
+    def absorb(self, other: Self) -> None:
+        for name in self.__struct_fields__:
+            ours, theirs = getattr(self, name), getattr(other, name)
+            if isinstance(ours, int | list):
+                setattr(self, name, ours + theirs)
+            else:
+                ours.update(theirs)
+
+    @classmethod
+    def merged(cls, parts: Iterable[Self]) -> Self:
+        total = cls()
+        for part in parts:
+            total.absorb(part)
+        return total
+
+
+def counter() -> Any:
+    """The default of a field that is a Counter."""
+    return field(default_factory=Counter)
+
+
+def decoded(content: bytes, kind: type[T]) -> T:
+    """Reads MessagePack that holds Counters."""
+    return msgpack.decode(content, type=kind, dec_hook=lambda _, counts: Counter(counts))
+
+
+def in_turn(items: Iterable[T], group_of: Callable[[T], Hashable], each: int) -> list[T]:
+    """The first item of every group, then the second of every group, and so on up to `each`."""
+    groups: dict[Hashable, list[T]] = defaultdict(list)
+    for item in items:
+        if len(group := groups[group_of(item)]) < each:
+            group.append(item)
+    return [item for row in itertools.zip_longest(*groups.values()) for item in row if item is not None]

@@ -1,0 +1,158 @@
+"""Turns `PairedSample`s into `CheckedSample`s. It opens the images, so that the rules need no I/O."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from shardsmith import storage
+from shardsmith.images.inspect import inspect
+from shardsmith.pipeline.counts import CheckCounts
+from shardsmith.pipeline.spec import BuildSpec
+from shardsmith.pipeline.splits import Splitter
+from shardsmith.rules.apply import check_annotation, check_image, enforce_quarantine
+from shardsmith.rules.base import RuleContext
+from shardsmith.rules.selection import exclusion_of
+from shardsmith.samples import (
+    NO_ANNOTATION,
+    NOT_INSPECTED,
+    CheckedSample,
+    File,
+    ImageFacts,
+    ImageRef,
+    PairedSample,
+    Status,
+)
+from shardsmith.vocabulary import Vocabulary
+
+
+class _Candidate(NamedTuple):
+    """A sample that is ready for the rules on its image."""
+
+    sample: CheckedSample
+    context: RuleContext
+    needs_image: bool
+
+
+def check_batch(
+    batch: Iterable[PairedSample], spec: BuildSpec, vocabulary: Vocabulary
+) -> tuple[list[CheckedSample], CheckCounts]:
+    """Applies the rules on annotations, inspects the images that are still wanted, and applies the rules on those."""
+    placed = (_in_source_split(paired, spec) for paired in batch)
+    choices = storage.read_ahead(lambda one: _choose_image(one, spec), placed, remote=spec.is_remote)
+    candidates = [_with_annotation_checked(*one, spec, vocabulary) for chosen in choices for one in chosen]
+    inspected = storage.read_ahead(
+        lambda one: _inspected(one, spec),
+        candidates,
+        remote=spec.is_remote,
+        size=lambda one: one.sample.image_bytes,
+        file=lambda one: _file_to_open(one, spec),
+    )
+    samples, counts = [], CheckCounts()
+    for sample, (_, context, needs_image) in zip(inspected, candidates, strict=True):
+        if needs_image:
+            sample = _with_split(check_image(sample, context), spec.splitter, counts)
+        samples.append(sample := enforce_quarantine(sample, spec.rules))
+        _count(sample, context, counts)
+    return samples, counts
+
+
+def _in_source_split(paired: PairedSample, spec: BuildSpec) -> PairedSample:
+    split = spec.sources[paired.source].layout.source.split
+    return replace(paired, splits=(split,)) if split else paired
+
+
+def _choose_image(paired: PairedSample, spec: BuildSpec) -> list[tuple[PairedSample, ImageFacts]]:
+    """Gives each rival image a sample of its own. The annotation goes to the only one that has its declared size."""
+    if not paired.rivals:
+        return [(paired, NOT_INSPECTED)]
+    every = [paired, *(replace(paired, filename=file.path, image=file) for file in paired.rivals)]
+    wanted = [one for one in every if one.id not in spec.rules.exclude]
+    if len(wanted) < 2 or (paired.needs_list and not paired.splits):
+        return [(one, NOT_INSPECTED) for one in every]
+    results = [(one, NOT_INSPECTED) for one in every if one.id in spec.rules.exclude]
+    facts = [_facts(one.source, one.image, spec) for one in wanted]
+    fits = [one.has_size((paired.annotation or NO_ANNOTATION).declared_size) for one in facts]
+    reason = f"it may mean {' or '.join(one.filename for one in wanted)}"
+    for one, found, is_fitting in zip(wanted, facts, fits, strict=True):
+        if sum(fits) != 1:
+            one = replace(one, ambiguities=(*one.ambiguities, reason))
+        elif not is_fitting:
+            one = PairedSample(one.source, one.filename, (), one.image)
+        results.append((one, found))
+    return results
+
+
+def _with_annotation_checked(
+    paired: PairedSample, facts: ImageFacts, spec: BuildSpec, vocabulary: Vocabulary
+) -> _Candidate:
+    annotation = paired.annotation or NO_ANNOTATION
+    context = RuleContext(paired, annotation, spec.sources[paired.source].layout.source, spec.rules, vocabulary)
+    sample = CheckedSample(
+        *(paired.source, paired.filename, paired.splits, paired.image),
+        annotation_file=annotation.file,
+        stored_filename=annotation.record_filename or paired.filename,
+        native_id=annotation.native_id,
+        coarse_label=annotation.coarse_label,
+        objects=annotation.objects,
+        units=annotation.units,
+        facts=facts,
+        size=facts.stored_size,
+    )
+    sample = check_annotation(sample, context)
+    # A damaged record has an empty image, which needs no finding of its own.
+    has_image = paired.image is not None and (paired.image.size > 0 or not annotation.fault)
+    return _Candidate(sample, context, has_image and sample.status is not Status.SKIPPED)
+
+
+def _inspected(candidate: _Candidate, spec: BuildSpec) -> CheckedSample:
+    sample = candidate.sample
+    if not candidate.needs_image or sample.facts.sha256:
+        return sample
+    facts = _facts(sample.source, sample.image, spec)
+    return replace(sample, facts=facts, size=facts.stored_size)
+
+
+def _facts(source: str, image: ImageRef | None, spec: BuildSpec) -> ImageFacts:
+    return inspect(image, spec.sources[source].layout.source.encoding, spec.rules.limits) if image else NOT_INSPECTED
+
+
+def _file_to_open(candidate: _Candidate, spec: BuildSpec) -> str | None:
+    image = candidate.sample.image
+    if candidate.needs_image and isinstance(image, File) and not image.cached_facts:
+        return image.uri if image.size <= spec.rules.limits.image_bytes else None
+    return None
+
+
+def _with_split(sample: CheckedSample, splitter: Splitter, counts: CheckCounts) -> CheckedSample:
+    if sample.splits or sample.status is Status.SKIPPED:
+        return sample
+    group = splitter.group_of(sample.stored_filename)
+    counts.assigned += 1
+    counts.ungrouped += not group
+    return replace(sample, splits=(splitter.split_for(group, sample.facts.sha256),))
+
+
+def _count(sample: CheckedSample, context: RuleContext, counts: CheckCounts) -> None:
+    image, source = sample.image, sample.source
+    counts.files_opened += isinstance(image, File) and not image.cached_facts and bool(sample.facts.sha256)
+    counts.embedded_images += image is not None and image == context.annotation.embedded
+    if sample.status is not Status.WRITTEN:
+        counts.withheld += 1
+    else:
+        counts.keypoints.update(len(item.keypoints) // 3 for item in sample.kept_objects if item.keypoints)
+        if sample.facts.perceptual_hash:
+            counts.hashed += 1
+            counts.hashed_splits.add(sample.splits[0])
+    if not (line := context.paired.list_entry):
+        counts.present_splits.update((source, split) for split in sample.splits)
+    elif sample.status is Status.QUARANTINED:
+        counts.unmatched_lines[source, sample.splits[0], line.file] += 1
+    if sample.status is Status.SKIPPED:
+        counts.exclusions.update(filter(None, [exclusion_of(sample, context.settings.exclude)]))
+    elif not line:
+        boxes = [item for item in sample.objects if item.box and not item.ignored]
+        counts.labelled[source] += 1
+        counts.quarantined[source] += sample.status is Status.QUARANTINED
+        counts.boxes[source] += len(boxes)
+        counts.far_outside[source] += sum(item.far_outside for item in boxes)

@@ -1,0 +1,87 @@
+"""What each step of the build job counts. The plan, the gates and the summary are made from these."""
+
+from collections import Counter
+from typing import NamedTuple, Self
+
+from msgspec import Struct, field
+
+from shardsmith.counting import Counts, counter, in_turn
+from shardsmith.samples import Finding
+
+_EXAMPLES = 5
+
+
+class DeclaredClass(NamedTuple):
+    source: str
+    file: str  # Empty if the class was only seen in the labels.
+    id: int
+    name: str
+
+
+class ReadCounts(Counts):
+    images: int = 0
+    files_opened: int = 0  # Not counting those that format detection has opened.
+    faults: int = 0  # Those that belong to no sample.
+    labels: Counter[str] = counter()  # Objects, by their label as the source spells it.
+    declared: set[DeclaredClass] = field(default_factory=set)
+
+
+class CheckCounts(Counts):
+    files_opened: int = 0
+    embedded_images: int = 0  # Images that exist only inside their annotation file.
+    withheld: int = 0
+    assigned: int = 0  # Samples that got their split from the config's `splits`.
+    ungrouped: int = 0  # Those among them that `split_group` does not match.
+    labelled: Counter[str] = counter()  # By source, as are the next three.
+    quarantined: Counter[str] = counter()
+    boxes: Counter[str] = counter()
+    far_outside: Counter[str] = counter()
+    hashed_splits: set[str] = field(default_factory=set)  # The splits that have a sample with a perceptual hash.
+    hashed: int = 0
+    keypoints: set[int] = field(default_factory=set)  # The numbers of keypoints that objects have.
+    exclusions: set[str] = field(default_factory=set)  # The entries of `exclude` that matched.
+    present_splits: set[tuple[str, str]] = field(default_factory=set)  # Source and split, where any file exists.
+    unmatched_lines: Counter[tuple[str, str, str]] = counter()  # By source, split and list file.
+
+
+class CopyCounts(Counts):
+    claimed: Counter[str] = counter()  # Sound samples by split, before leaks are withheld.
+    leaked: Counter[str] = counter()  # By split.
+    quarantined: Counter[str] = counter()  # By source.
+    records: Counter[str] = counter()  # By split.
+    record_bytes: Counter[str] = counter()  # An estimate, by split.
+    classes: set[str] = field(default_factory=set)  # Those that some record has.
+
+
+class WriteCounts(Counts):
+    files_opened: int = 0
+    shards_reused: int = 0
+    shard_bytes: Counter[str] = counter()  # By split.
+    shards: Counter[str] = counter()  # By split.
+    shard_records: Counter[tuple[str, int]] = counter()  # By split and shard number.
+    statuses: Counter[str] = counter()
+    objects: Counter[tuple[str, str]] = counter()  # By class and split.
+    most_objects: set[int] = field(default_factory=set)  # The most objects in one record, for each shard.
+    image_sizes: set[tuple[str, int, int]] = field(default_factory=set)  # Split, height and width; two for each shard.
+    findings: Counter[tuple[str, str]] = counter()  # By rule and action.
+    examples: list[Finding] = field(default_factory=list)
+
+    def add_findings(self, findings: list[Finding]) -> None:
+        self.absorb(type(self)(findings=Counter((one.rule, one.action.value) for one in findings), examples=findings))
+
+    def absorb(self, other: Self) -> None:
+        super().absorb(other)
+        if other.examples:
+            # The first by file are kept, so that the examples do not depend on which worker finished when.
+            self.examples = in_turn(sorted(self.examples), lambda one: (one.rule, one.action), _EXAMPLES)
+
+
+class BuildResult(Struct):
+    """What the build job hands back to the flow."""
+
+    class_ids: dict[str, int]
+    keypoints: int
+    read: ReadCounts
+    checked: CheckCounts
+    copies: CopyCounts
+    written: WriteCounts

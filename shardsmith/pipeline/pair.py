@@ -1,0 +1,165 @@
+"""Pairs annotations with images and split lists, in two rounds.
+
+The first round pairs an annotation with the image that has the same path. The second pairs what is left over by the
+name that each annotation gives for its image. Nothing is judged here: what was irregular is noted for the rules.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from shardsmith import names
+from shardsmith.pipeline.list_matching import apply_lists
+from shardsmith.samples import NO_ANNOTATION, Annotation, File, ListedSample, ListEntry, PairedSample
+from shardsmith.text import some
+
+_FEW = 16
+
+
+class Leftover(NamedTuple):
+    """An image or an annotation for the second round; or the path of an image that the first round has paired."""
+
+    key: str
+    item: ListedSample | str
+
+
+def pairing_key(entry: ListedSample | ListEntry) -> str:
+    """Entries that may belong together have the same key: the file's name, without folder, extension or case."""
+    if isinstance(entry, ListEntry):
+        return f"{entry.source}/{entry.steps[-1].casefold()}"
+    return entry.id if entry.image and entry.annotation else _name_key(entry.source, entry.filename)
+
+
+def pair_by_path(entries: Iterable[ListedSample | ListEntry]) -> Iterator[PairedSample | Leftover]:
+    """The first round, for the entries that have one `pairing_key`."""
+    samples, lines = [], []
+    for entry in entries:
+        if isinstance(entry, ListEntry):
+            lines.append(entry)
+        elif entry.image and entry.annotation:
+            yield _as_paired(entry)
+        else:
+            samples.append(entry)
+    samples, unmatched = apply_lists(samples, lines)
+    by_path: dict[str, list[ListedSample]] = defaultdict(list)
+    for sample in samples:
+        by_path[names.stem_of(sample.filename)].append(sample)
+    for group in by_path.values():
+        yield from _pair_one_path([one for one in group if one.image], [one for one in group if not one.image])
+    by_line: dict[str, list[ListEntry]] = defaultdict(list)
+    for line in unmatched:
+        by_line[names.join(line.root, *line.steps)].append(line)
+    for path, found in by_line.items():
+        first = min(found, key=lambda line: (line.file, line.line))
+        yield PairedSample(first.source, path, names.by_precedence(line.split for line in found), list_entry=first)
+
+
+def _pair_one_path(images: list[ListedSample], labels: list[ListedSample]) -> Iterator[PairedSample | Leftover]:
+    labels = [label for label in labels if images or not label.is_stray]
+    images.sort(key=_image_order)
+    claims: dict[str, list[ListedSample]] = defaultdict(list)
+    for label in labels:
+        claims[next((image.filename for image in _called(_annotation(label).image_name, images)), "")].append(label)
+    undecided = claims.pop("", [])
+    free = [image for image in images if image.filename not in claims]
+    matches = [(claimants, [one for one in images if one.filename == path]) for path, claimants in claims.items()]
+    if undecided and free:
+        matches.append((undecided, free))
+    else:
+        for one in (*undecided, *free):
+            yield Leftover(_name_key(one.source, _annotation(one).image_name or one.filename), one)
+    for claimants, candidates in matches:
+        yield _joined(claimants, candidates)
+        yield from (Leftover(_name_key(image.source, image.filename), image.filename) for image in candidates)
+
+
+def pair_by_name(items: Sequence[ListedSample | str]) -> Iterator[PairedSample]:
+    """The second round, for the items that have one `Leftover.key`."""
+    samples = [item for item in items if not isinstance(item, str)]
+    images, labels = [one for one in samples if one.image], [one for one in samples if not one.image]
+    if not samples:
+        return
+    paths = sorted([*(item for item in items if isinstance(item, str)), *(image.filename for image in images)])
+    clues: dict[tuple[str, object], list[str]] = defaultdict(list)
+    for path in paths:
+        for clue in _clues(path, names.split_of_folder(names.folder_of(path))):
+            clues[clue].append(path)
+    free: dict[str, list[ListedSample]] = defaultdict(list)
+    for image in sorted(images, key=_image_order):
+        free[image.filename].append(image)
+
+    claims: dict[str, list[ListedSample]] = defaultdict(list)
+    for label in labels:
+        choices = next((clues[clue] for clue in _clues(label.filename, label.split) if clue in clues), paths)
+        if 1 < len(choices) <= _FEW:
+            choices = [path for path in choices if names.name_of(path) == _annotation(label).image_name] or choices
+        if len(choices) == 1 and choices[0] in free and not _in_other_split(label, choices[0]):
+            claims[choices[0]].append(label)
+        elif embedded := _annotation(label).embedded:
+            yield _as_paired(replace(label, image=embedded))
+        elif len(choices) > 1 and choices[0] in free and choices[1] in free:
+            reason = f"it may mean any of {len(choices):,} images, such as {some(choices[:2])}"
+            yield replace(_as_paired(label), ambiguities=(reason,))
+        else:
+            yield _as_paired(label)
+    is_doubtful = sum(map(len, claims.values())) < len(labels)
+    for path, candidates in free.items():
+        if claimants := claims.get(path):
+            expected = claimants[0].filename if len(claimants) == 1 else ""
+            yield replace(_joined(claimants, candidates), expected_filename=expected)
+        else:
+            # One of the annotations that found no image may be this one's, so it is not known to be background.
+            yield from (_as_paired(replace(one, is_background=False) if is_doubtful else one) for one in candidates)
+
+
+def _as_paired(sample: ListedSample) -> PairedSample:
+    """If nothing has given the sample a split, the name of its image's folder may."""
+    splits = sample.splits
+    if not (splits or sample.needs_list or sample.has_class_folder):
+        splits = (split,) if (split := names.split_of_folder(names.folder_of(sample.filename))) else ()
+    return PairedSample(
+        sample.source, sample.filename, splits, sample.image, sample.annotation, sample.needs_list, sample.is_background
+    )
+
+
+def _joined(labels: list[ListedSample], images: Sequence[ListedSample]) -> PairedSample:
+    """Joins the first annotation to the first image, and notes the others that compete with them."""
+    splits = names.by_precedence(split for one in (*labels, *images) for split in one.splits)
+    label, *others = sorted(
+        labels, key=lambda one: (one.split not in splits[:1], _annotation(one).file, _annotation(one).image_name)
+    )
+    paired = _as_paired(replace(label, filename=images[0].filename, image=images[0].image, splits=splits))
+    if len(images) > 1:
+        paired = replace(paired, rivals=tuple(one.image for one in images[1:] if isinstance(one.image, File)))
+    if others and others[0].split in (*splits[:1], None):
+        return replace(paired, ambiguities=(f"{_annotation(others[0]).file} labels {paired.filename} too",))
+    return replace(paired, conflicting_splits=splits) if len(splits) > 1 else paired
+
+
+def _annotation(sample: ListedSample) -> Annotation:
+    return sample.annotation or NO_ANNOTATION
+
+
+def _called(name: str, images: Sequence[ListedSample]) -> list[ListedSample]:
+    alike = [image for image in images if names.name_of(image.filename).casefold() == name.casefold()]
+    return [image for image in alike if names.name_of(image.filename) == name] or alike
+
+
+def _clues(path: str, split: str | None) -> list[tuple[str, object]]:
+    """What a wrong path may have in common with the right one, with the strongest clue first."""
+    folder = names.folder_of(path)
+    return [("folder", folder), ("parent", names.name_of(folder)), *([("split", split)] if split else [])]
+
+
+def _image_order(image: ListedSample) -> tuple[str, str]:
+    return image.filename, image.image.uri if isinstance(image.image, File) else ""
+
+
+def _name_key(source: str, path: str) -> str:
+    return f"{source}/{names.stem_of(names.name_of(path)).casefold()}"
+
+
+def _in_other_split(label: ListedSample, path: str) -> bool:
+    return names.splits_differ(*(names.split_of_folder(names.folder_of(one)) for one in (label.filename, path)))

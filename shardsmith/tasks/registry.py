@@ -1,0 +1,23 @@
+"""Every task."""
+
+from shardsmith.errors import ConfigError
+from shardsmith.samples import LabelKind
+from shardsmith.tasks import classification, detection
+from shardsmith.tasks.base import Task
+
+TASKS = (
+    detection.Detection(),
+    classification.Classification(),
+)
+
+
+def task_named(name: str | None) -> Task:
+    for task in TASKS:
+        if task.name == name:
+            return task
+    raise ConfigError(f"This release does not know the task {name!r}. Upgrade Shardsmith.")
+
+
+def task_for(kind: LabelKind) -> Task:
+    """The task that a source with such annotations is built for: the first in the list that takes them."""
+    return next(task for task in TASKS if task.label_kind is kind)
