@@ -6,10 +6,13 @@ from typing import Any
 import apache_beam as beam
 
 from beam_jobs import progress
+from beam_jobs.parcels import bucketed
 from beam_jobs.transforms import spread, tagged
 from shardsmith.paths import Shard
 from shardsmith.verify import shard, version
 from shardsmith.verify.spec import Report, VerifySpec
+
+_IDS_PER_BUCKET = 250_000
 
 
 def graph(pipeline: beam.Pipeline, spec: VerifySpec) -> None:
@@ -20,7 +23,8 @@ def graph(pipeline: beam.Pipeline, spec: VerifySpec) -> None:
         | "SpreadShards" >> spread()
         | "CheckShard" >> beam.FlatMap(_check, spec).with_outputs("ids", main="reports")
     )
-    repeats = shards.ids | "ById" >> beam.GroupByKey() | beam.Values() | "FindRepeats" >> beam.Map(version.find_repeats)
+    buckets = shards.ids | "ById" >> bucketed(1 + sum(spec.summary.splits.values()) // _IDS_PER_BUCKET)
+    repeats = buckets | "FindRepeats" >> beam.Map(lambda bucket: version.find_repeats(bucket.by_key()))
     accounts = (
         start
         | "ManifestParts" >> beam.FlatMap(version.manifest_parts)
@@ -32,7 +36,7 @@ def graph(pipeline: beam.Pipeline, spec: VerifySpec) -> None:
 
 
 def _check(item: Shard, spec: VerifySpec) -> Iterator[Any]:
-    report, sightings = shard.check_shard(item, spec)
+    report, record_ids = shard.check_shard(item, spec)
     yield report
-    yield from (tagged("ids", bucket) for bucket in version.in_buckets(sightings, spec))
+    yield from (tagged("ids", one) for one in record_ids)
     progress.advance(progress.VERIFY, sum(report.records.values()))

@@ -14,15 +14,17 @@ from beam_jobs.request import Order
 from shardsmith import paths, storage
 from shardsmith.config.model import Config, Runner
 from shardsmith.errors import DamagedFileError, MissingFileError, ShardsmithError, StorageError
-from shardsmith.pipeline import baseline, write
+from shardsmith.pipeline import baseline
 from shardsmith.pipeline import spec as build_spec
 from shardsmith.pipeline.counts import BuildResult
 from shardsmith.pipeline.spec import BuildSpec
-from shardsmith.report import material, page
+from shardsmith.report import page
+from shardsmith.report.material import ReportContent
+from shardsmith.scratch import read_result
 from shardsmith.sources.gather import unpacked_folders
 from shardsmith.sources.tree import Tree
 from shardsmith.text import counted
-from shardsmith.verify.spec import Report, VerifySpec, read_report
+from shardsmith.verify.spec import Report, VerifySpec
 from shardsmith.versions import catalog, cleanup, diff, history, opening
 from shardsmith.versions.catalog import Catalog
 from shardsmith.versions.summary import Changes, Summary
@@ -82,7 +84,7 @@ def run_build_job(job: Job, spec: BuildSpec) -> BuildResult:
         storage.remove(spec.folder.uri)  # What a failed attempt left half done must not be published.
     sources = spec.sources.values()
     job.run(spec, workers_for(sum(one.files for one in sources), sum(one.size for one in sources)), _tell)
-    return write.read_result(spec)
+    return read_result(BuildResult, spec.scratch)
 
 
 def sweep_cache(config: Config, spec: BuildSpec, version: str) -> None:
@@ -113,7 +115,7 @@ def run_verify_job(job: Job, summary: Summary, scratch: str) -> Report:
 
 
 def write_report(summary: Summary, scratch: str) -> None:
-    storage.write(summary.folder.report, [page.render(summary, material.read(scratch)).encode()])
+    storage.write(summary.folder.report, [page.render(summary, read_result(ReportContent, scratch)).encode()])
 
 
 def publish(out: str, base: Catalog, summary: Summary, deadline: datetime) -> None:
@@ -139,7 +141,7 @@ def _verified(job: Job, spec: VerifySpec) -> Report:
     records = sum(spec.summary.splits.values())
     workers = workers_for(records, sum(spec.summary.shard_bytes.values()))
     job.run(spec, workers, lambda latest: _tell(latest._replace(total=records)))
-    return read_report(spec)
+    return read_result(Report, spec.scratch)
 
 
 def _tell(latest: Progress) -> None:

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, Self, TypeVar
 
-from msgspec import Struct, field, msgpack
+from msgspec import Struct, field
 
 T = TypeVar("T")
 
@@ -32,11 +32,6 @@ class Counts(Struct):
 def counter() -> Any:
     """The default of a field that is a Counter."""
     return field(default_factory=Counter)
-
-
-def decoded(content: bytes, kind: type[T]) -> T:
-    """Reads MessagePack that holds Counters."""
-    return msgpack.decode(content, type=kind, dec_hook=lambda _, counts: Counter(counts))
 
 
 def in_turn(items: Iterable[T], group_of: Callable[[T], Hashable], each: int) -> list[T]:

@@ -4,34 +4,10 @@ import re
 from datetime import timedelta
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    BaseModel,
-    ByteSize,
-    ConfigDict,
-    Field,
-    model_validator,
-)
+from pydantic import BaseModel, ByteSize, ConfigDict, Field, model_validator
 
-from shardsmith.config.values import (
-    Bytes,
-    ClassName,
-    Column,
-    Duration,
-    Encoding,
-    Format,
-    Paths,
-    Pattern,
-    RunnerName,
-    SampleKey,
-    Share,
-    Shares,
-    SourceName,
-    SplitName,
-    Text,
-    TimeZone,
-    Variable,
-    about,
-)
+from shardsmith.config import values
+from shardsmith.config.values import Bytes, ClassName, Duration, Share, Text, about
 from shardsmith.text import normal_path
 
 _SECRET_OPTION = re.compile("token|secret|password|credential|key", re.IGNORECASE)
@@ -51,14 +27,16 @@ class Section(BaseModel):
 
 class Source(Section):
     path: Annotated[Text, about("A folder, a zip, a tar or a file of records")]
-    name: Annotated[SourceName, about("The start of each sample id. Required from the second source on")] = "main"
-    format: Annotated[Format | None, about("Detected when left out")] = None
-    annotations: Annotated[Paths, about("A path, a glob or a list of them, where detection is not enough")] = []
-    images: Annotated[Text | None, about("The folder of the images, where detection is not enough")] = None
-    split: Annotated[SplitName | None, about("Puts all its samples in one split")] = None
-    encoding: Annotated[Encoding, about("The encoding of text that declares none, and of names in an archive")] = (
-        "utf-8"
+    name: Annotated[values.SourceName, about("The start of each sample id. Required from the second source on")] = (
+        "main"
     )
+    format: Annotated[values.Format | None, about("Detected when left out")] = None
+    annotations: Annotated[values.Paths, about("A path, a glob or a list of them, where detection is not enough")] = []
+    images: Annotated[Text | None, about("The folder of the images, where detection is not enough")] = None
+    split: Annotated[values.SplitName | None, about("Puts all its samples in one split")] = None
+    encoding: Annotated[
+        values.Encoding, about("The encoding of text that declares none, and of names in an archive")
+    ] = "utf-8"
     one_based: Annotated[bool, about("Subtracts 1 from each box's minima")] = False
     exif_frame: Annotated[
         Literal["displayed", "stored"] | None,
@@ -68,7 +46,7 @@ class Source(Section):
         Literal["quarantine", "trust-image", "rescale"],
         about("`rescale` scales the boxes to the image, and `trust-image` leaves them"),
     ] = "quarantine"
-    columns: Annotated[dict[Column, Text], about("For CSV: a column's heading, by its role")] = {}
+    columns: Annotated[dict[values.Column, Text], about("For CSV: a column's heading, by its role")] = {}
     units: Annotated[
         Literal["pixels", "fractions"] | None, about("The units of the boxes. By default, the format decides")
     ] = None
@@ -126,7 +104,7 @@ class Limits(Section):
 
 
 class Runner(Section):
-    name: Annotated[RunnerName, about("`direct` is this machine")] = "direct"
+    name: Annotated[values.RunnerName, about("`direct` is this machine")] = "direct"
     options: Annotated[
         dict[str, str | bool | int | float | list[str] | dict[str, str]],
         about("Beam's options, such as `direct_num_workers`. Those after `--` on the command line win"),
@@ -138,7 +116,7 @@ class Runner(Section):
 
 class Schedule(Section):
     cron: Annotated[Text, about("When `serve` builds the dataset. Needed only with `schedule`")]
-    timezone: Annotated[TimeZone, about("A name such as Europe/Paris")] = "UTC"
+    timezone: Annotated[values.TimeZone, about("A name such as Europe/Paris")] = "UTC"
 
 
 class Retention(Section):
@@ -147,7 +125,9 @@ class Retention(Section):
 
 
 class Notify(Section):
-    webhook_env: Annotated[Variable, about("The environment variable with a webhook's URL. Needed only with `notify`")]
+    webhook_env: Annotated[
+        values.Variable, about("The environment variable with a webhook's URL. Needed only with `notify`")
+    ]
 
 
 class Config(Section):
@@ -157,9 +137,13 @@ class Config(Section):
     out: Annotated[Text, about("The output folder, on a disk or in a bucket. It may lie inside a source")]
     sources: Annotated[list[Source], Field(min_length=1)]
     labels: Labels = Labels()
-    exclude: Annotated[list[SampleKey], about("Sample ids, or SHA-256 digests of source images, to skip")] = []
-    splits: Annotated[Shares, about("The share of each split. It assigns a split to each sample that has none")] = {}
-    split_group: Annotated[Pattern | None, about("A regular expression. Samples with one match share a split")] = None
+    exclude: Annotated[list[values.SampleKey], about("Sample ids, or SHA-256 digests of source images, to skip")] = []
+    splits: Annotated[
+        values.Shares, about("The share of each split. It assigns a split to each sample that has none")
+    ] = {}
+    split_group: Annotated[
+        values.Pattern | None, about("A regular expression. Samples with one match share a split")
+    ] = None
     rules: Annotated[
         dict[str, Literal["keep", "quarantine", "fail"]], about("Makes a rule, by its name, stricter or laxer")
     ] = {}

@@ -1,13 +1,12 @@
 """A folder for each class, perhaps inside a folder for each split."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from shardsmith import names
 from shardsmith.config.model import Source
 from shardsmith.formats.layout import Layout, ReaderContext, Role
-from shardsmith.samples import Annotation, Entry, File, LabelKind, ListedSample, Object
+from shardsmith.samples import Annotation, File, LabelKind, ListedSample, Object
 from shardsmith.sources.tree import Tree
 from shardsmith.text import counted, normal_name
 
@@ -22,12 +21,6 @@ class FoldersLayout(Layout):
 
     def role(self, path: str) -> Role | None:
         return Role.IMAGE if names.kind_of(path) == names.IMAGE else None
-
-    def parse(self, file: File) -> Iterator[Entry]:
-        yield from ()
-
-    def cache_key_parts(self, path: str) -> object:
-        return None
 
     def image(self, file: File) -> ListedSample:
         folder = next((above for above in names.lineage(names.folder_of(file.path)) if above in self.splits), None)

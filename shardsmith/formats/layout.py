@@ -60,13 +60,13 @@ class Layout(ABC):
     def role(self, path: str) -> Role | None:
         """Says whether a listed file is an image or holds labels. None means that it is not used."""
 
-    @abstractmethod
     def parse(self, file: File) -> Iterator[Entry]:
         """Parses a file of labels. A fault in one sample goes into its annotation; any other is a DataError."""
+        return iter(())
 
-    @abstractmethod
     def cache_key_parts(self, path: str) -> object:
         """Everything in this layout that affects how one file is parsed. The cache is used while it is unchanged."""
+        return repr(self)
 
     def read(self, file: File) -> Iterator[Entry]:
         """Parses a file, and applies the source's `units` and `one_based`."""

@@ -4,10 +4,9 @@ import hashlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-import msgspec
 import xxhash
 
-from shardsmith import counting, storage
+from shardsmith import storage
 from shardsmith.files import changed
 from shardsmith.images import pixels
 from shardsmith.images.fetch import file_of, read_image
@@ -19,6 +18,7 @@ from shardsmith.pipeline.spec import BuildSpec
 from shardsmith.records import example, manifest, tfds
 from shardsmith.records.manifest import Placement
 from shardsmith.samples import CheckedSample, Embedded, File, Pixels, Status
+from shardsmith.scratch import save_result
 from shardsmith.tasks.base import Schema, StoredImage
 from shardsmith.tfrecord import framing, label_maps
 
@@ -67,12 +67,7 @@ def finish(
     side_files = label_maps.render(plan.class_ids) | tfds.render(spec.folder.prefix, lengths, record_schema(plan, spec))
     for name, content in side_files.items():
         storage.create(spec.folder.file(name), [content])
-    result = BuildResult(plan.class_ids, plan.keypoints, read, checked, copies, written)
-    storage.write(_result_file(spec), [msgspec.msgpack.encode(result)])
-
-
-def read_result(spec: BuildSpec) -> BuildResult:
-    return counting.decoded(storage.read(_result_file(spec)), BuildResult)
+    save_result(BuildResult(plan.class_ids, plan.keypoints, read, checked, copies, written), spec.scratch)
 
 
 def record_schema(plan: Plan, spec: BuildSpec) -> Schema:
@@ -94,10 +89,6 @@ def _count(part: Part) -> WriteCounts:
 def _finding_rows(part: Part) -> list[manifest.Row]:
     rows = [manifest.finding_row(finding, sample.id) for sample in part.samples for finding in sample.findings]
     return rows + [manifest.finding_row(finding, None) for finding in part.findings]
-
-
-def _result_file(spec: BuildSpec) -> str:
-    return f"{spec.scratch}/build-result"
 
 
 def _write_shard(

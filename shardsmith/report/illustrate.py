@@ -18,10 +18,10 @@ from shardsmith.pipeline.plan import Plan
 from shardsmith.pipeline.spec import BuildSpec
 from shardsmith.pipeline.write import record_schema
 from shardsmith.records.lookup import find_record
-from shardsmith.report import material
 from shardsmith.report.material import COLOURS, Case, Mark, Picture, ReportContent
 from shardsmith.report.survey import MOST_MARKS, PicturedFinding, Survey
 from shardsmith.samples import Box, CheckedSample, File, Pixels, Repair, Status, Units
+from shardsmith.scratch import save_result
 
 _SIDE = 360
 _MOST_BYTES = 20_000
@@ -42,7 +42,7 @@ def save_content(survey: Survey, plan: Plan, spec: BuildSpec) -> WriteCounts:
     remote = spec.is_remote
     cases = list(storage.read_ahead(case, survey.pictured, remote=remote, size=lambda one: one.sample.image_bytes))
     gallery = storage.read_ahead(lambda one: _stored(one.sample_id, plan, spec), survey.gallery, remote=remote)
-    material.save(
+    save_result(
         ReportContent(survey.figures, survey.findings, cases, [one for one in gallery if one.jpeg]), spec.scratch
     )
     return WriteCounts(files_opened=len({one.sample.id for one in survey.pictured if _is_first_read(one.sample, spec)}))

@@ -3,9 +3,8 @@
 from collections import Counter
 from typing import Self
 
-from msgspec import Struct, msgpack
+from msgspec import Struct
 
-from shardsmith import counting, storage
 from shardsmith.counting import Counts, counter
 from shardsmith.samples import Finding
 
@@ -67,11 +66,3 @@ class ReportContent(Struct):
     findings: list[Finding]
     cases: list[Case]
     gallery: list[Picture]
-
-
-def save(material: ReportContent, scratch: str) -> None:
-    storage.write(f"{scratch}/report-material", [msgpack.encode(material)])
-
-
-def read(scratch: str) -> ReportContent:
-    return counting.decoded(storage.read(f"{scratch}/report-material"), ReportContent)

@@ -1,8 +1,7 @@
 """The list of a source's files, which is streamed to Parquet one page at a time."""
 
-import itertools
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -11,7 +10,6 @@ from shardsmith import storage
 from shardsmith.parquet import read_table, table_bytes
 from shardsmith.samples import File
 
-PAGE_FILES = 2000
 # A URI is stored as bytes because a file's name on disk need not be valid text.
 _SCHEMA = pa.schema(
     {"path": pa.string(), "uri": pa.binary(), "size": pa.int64(), "fingerprint": pa.string(), "offset": pa.int64()}
@@ -24,21 +22,14 @@ class Listing:
     pages: int
 
     def page(self, number: int) -> list[File]:
-        return load_files(page_uri(self.folder, number))
+        return load_files(self.page_uri(number))
+
+    def page_uri(self, number: int) -> str:
+        return f"{self.folder}/{number:07}.parquet"
 
     def files(self) -> Iterator[File]:
         for number in range(self.pages):
             yield from self.page(number)
-
-
-def page_uri(folder: str, number: int) -> str:
-    return f"{folder}/{number:07}.parquet"
-
-
-def paged(files: Iterable[File]) -> Iterator[list[File]]:
-    stream = iter(files)
-    while page := list(itertools.islice(stream, PAGE_FILES)):
-        yield page
 
 
 def save_files(uri: str, files: Sequence[File]) -> None:

@@ -1,6 +1,7 @@
 """Counts and example files for each folder of a source, from which its format is detected."""
 
 import bisect
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -9,8 +10,9 @@ import xxhash
 
 from shardsmith.names import IMAGE, folder_of, kind_of, lineage
 from shardsmith.samples import File
-from shardsmith.sources.listing import Listing, page_uri, paged, save_files
+from shardsmith.sources.listing import Listing, save_files
 
+_PAGE_FILES = 2000
 _EXAMPLES = 16
 _BLANK_BYTES = 6
 
@@ -75,8 +77,9 @@ def list_files(files: Iterable[File], scratch: str) -> Tree:
     """Saves a listing into `scratch`, and counts its files on the way."""
     folders: dict[str, Folder] = defaultdict(Folder)
     pages = count = size = label_bytes = digest = 0
-    for page in paged(files):
-        save_files(page_uri(scratch, pages), page)
+    stream = iter(files)
+    while page := list(itertools.islice(stream, _PAGE_FILES)):
+        save_files(Listing(scratch, pages).page_uri(pages), page)
         for file in page:
             kind = kind_of(file.path)
             folders[folder_of(file.path)].add(file, kind, pages)

@@ -79,7 +79,7 @@ def _read_back(path: str, name: str, rows: list[Row], spec: VerifySpec, report: 
             for fault in faults:
                 report.add_problem(name, fault, count, row["sample_id"] if row else "")
             if read.values:
-                record_ids += [(source_id, name, count) for source_id in read.values["image/source_id"]]
+                record_ids += [(records.text_of(one), (name, count)) for one in read.values["image/source_id"]]
                 objects += len(read.values[schema.class_id.key])
             # TensorFlow has verified both checksums, so framing the record again gives the file's own bytes.
             for piece in framing.framed(read.payload):

@@ -6,7 +6,6 @@ from typing import Self
 
 import msgspec
 
-from shardsmith import counting, storage
 from shardsmith.counting import Counts, counter
 from shardsmith.paths import VersionFolder
 from shardsmith.versions.summary import Summary
@@ -55,11 +54,3 @@ class Report(Counts):
     def absorb(self, other: Self) -> None:
         super().absorb(other)
         self.problems = sorted(self.problems)[:_PROBLEMS_KEPT]
-
-
-def save_report(report: Report, spec: VerifySpec) -> None:
-    storage.write(f"{spec.scratch}/verify-result", [msgspec.msgpack.encode(report)])
-
-
-def read_report(spec: VerifySpec) -> Report:
-    return counting.decoded(storage.read(f"{spec.scratch}/verify-result"), Report)

@@ -1,19 +1,18 @@
 """The checks on a version as a whole: its files, its label maps, its accounting and the uniqueness of its records."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from shardsmith import storage
 from shardsmith.errors import DamagedFileError, DataError, MissingFileError
 from shardsmith.paths import SHARD_EXTENSION, Shard, shards_of
 from shardsmith.records import manifest, tfds
+from shardsmith.scratch import save_result
 from shardsmith.tfrecord import label_maps
-from shardsmith.verify.spec import Report, VerifySpec, save_report
+from shardsmith.verify.spec import Report, VerifySpec
 
-_IDS_PER_BUCKET = 250_000
-
-RecordId = tuple[bytes, str, int]
+RecordId = tuple[str, tuple[str, int]]
 """A record's `image/source_id`, its shard and its number there."""
 
 
@@ -50,21 +49,12 @@ def count_manifest(item: tuple[str, str], spec: VerifySpec) -> Report:
     return report
 
 
-def in_buckets(record_ids: Iterable[RecordId], spec: VerifySpec) -> Iterator[tuple[int, list[RecordId]]]:
-    """Sorts ids so that equal ones meet, in groups that one worker can hold."""
-    count = 1 + sum(spec.summary.splits.values()) // _IDS_PER_BUCKET
-    buckets = defaultdict(list)
-    for record_id in record_ids:
-        buckets[int.from_bytes(record_id[0]) % count].append(record_id)
-    yield from buckets.items()
-
-
-def find_repeats(batches: Iterable[list[RecordId]]) -> Report:
+def find_repeats(places_by_id: Mapping[str, list[tuple[str, int]]]) -> Report:
+    """Takes the shard and the number of each record, by its `image/source_id`."""
     report = Report()
-    first: dict[bytes, tuple[str, int]] = {}
-    for source_id, shard, number in sorted(record_id for batch in batches for record_id in batch):
-        if (other := first.setdefault(source_id, (shard, number))) != (shard, number):
-            report.add_problem(shard, f"it repeats the image/source_id of {other[0]}, record {other[1]}", number)
+    for first, *others in map(sorted, places_by_id.values()):
+        for shard, number in others:
+            report.add_problem(shard, f"it repeats the image/source_id of {first[0]}, record {first[1]}", number)
     return report
 
 
@@ -98,7 +88,7 @@ def conclude(found: Report, spec: VerifySpec) -> None:
     ):
         if entry.uri not in expected:
             report.add_problem(entry.uri.rpartition("/")[2], "the manifest does not list this shard")
-    save_report(report, spec)
+    save_result(report, spec.scratch)
 
 
 def _check_label_maps(spec: VerifySpec, report: Report) -> None:

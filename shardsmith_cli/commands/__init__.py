@@ -1,1 +1,1 @@
-"""Private. The commands and their arguments. Each imports what it needs when it runs, so that all start quickly."""
+"""Private. The commands and their arguments. Each imports any large library only when it runs, to start quickly."""

@@ -5,9 +5,23 @@ from typing import Annotated
 
 import typer
 
+from shardsmith.config.values import duration, sample_key, spelled
 from shardsmith.errors import ConfigError
-from shardsmith_cli.commands.options import Json, Out, Verbose
-from shardsmith_cli.console import OUT, plain, print_json, refuse, reporting
+from shardsmith.paths import VersionFolder
+from shardsmith.versions import history
+from shardsmith.versions.catalog import read_catalog
+from shardsmith.versions.opening import read_summary
+from shardsmith_cli.commands.options import Json, Out
+from shardsmith_cli.commands.registration import command
+from shardsmith_cli.console import OUT, plain, print_json
+from shardsmith_cli.render_history import (
+    erasure_refusal,
+    hold_advice,
+    show_changes,
+    show_removal,
+    show_versions,
+    versions_document,
+)
 
 app = typer.Typer()
 
@@ -15,127 +29,104 @@ Root = Annotated[str, typer.Argument(metavar="OUT", help="A dataset's output fol
 PinName = Annotated[str, typer.Option("--name", metavar="NAME", help="The pin's name, such as that of a training run.")]
 
 
-@app.command(epilog="Example: shardsmith versions datasets/voc")
-def versions(out: Root, as_json: Json = False, verbose: Verbose = False) -> None:
+@command(app, "datasets/voc")
+def versions(out: Root, as_json: Json = False) -> None:
     """List the versions and the refused builds, newest first."""
-    from shardsmith.versions import history
-    from shardsmith.versions.catalog import read_catalog
-    from shardsmith_cli.render_history import show_versions, versions_document
 
-    with reporting(verbose, as_json):
-        root, _ = history.locate(out)
-        catalog = read_catalog(root)
-        builds = history.builds(root, catalog, datetime.now(UTC))
-        if as_json:
-            print_json(versions_document(catalog, builds))
-        else:
-            show_versions(root, catalog, builds)
+    root, _ = history.locate(out)
+    catalog = read_catalog(root)
+    builds = history.builds(root, catalog, datetime.now(UTC))
+    if as_json:
+        print_json(versions_document(catalog, builds))
+    else:
+        show_versions(root, catalog, builds)
 
 
-@app.command(epilog="Example: shardsmith diff datasets/voc")
+@command(app, "datasets/voc")
 def diff(
     out: Out,
     old: Annotated[str | None, typer.Argument(metavar="A", help="By default, the one that B was built upon.")] = None,
     new: Annotated[str | None, typer.Argument(metavar="B", help="By default, the current version.")] = None,
     show_all: Annotated[bool, typer.Option("--all", help="List every sample, and not the first few.")] = False,
     as_json: Json = False,
-    verbose: Verbose = False,
 ) -> None:
     """Show the samples that differ from version A to B. B may be a refused build."""
-    from shardsmith.paths import VersionFolder
-    from shardsmith.versions import history
     from shardsmith.versions.diff import changes_between, summed
-    from shardsmith.versions.opening import read_summary
-    from shardsmith_cli.render_history import show_changes
 
-    with reporting(verbose, as_json):
-        root, new = history.locate(out, new)
-        old, new = history.pair_to_compare(root, old, new)
-        before = read_summary(VersionFolder.of(root, old)) if old else None
-        changes = changes_between(before, read_summary(VersionFolder.of(root, new)))
-        found = summed(old or "", changes, None if show_all or as_json else 10)
-        if as_json:
-            listed = [change.model_dump() for change in found.examples]
-            print_json({"since": old, "version": new, **found.counts, "samples": listed})
-        else:
-            show_changes(new, found)
+    root, new = history.locate(out, new)
+    old, new = history.pair_to_compare(root, old, new)
+    before = read_summary(VersionFolder.of(root, old)) if old else None
+    changes = changes_between(before, read_summary(VersionFolder.of(root, new)))
+    found = summed(old or "", changes, None if show_all or as_json else 10)
+    if as_json:
+        listed = [change.model_dump() for change in found.examples]
+        print_json({"since": old, "version": new, **found.counts, "samples": listed})
+    else:
+        show_changes(new, found)
 
 
-@app.command(epilog="Example: shardsmith rollback datasets/voc")
+@command(app, "datasets/voc")
 def rollback(
     out: Root,
     version: Annotated[
         str | None, typer.Argument(metavar="VERSION", help="By default, the one that the current version replaced.")
     ] = None,
     as_json: Json = False,
-    verbose: Verbose = False,
 ) -> None:
     """Go back to an earlier version, and hold it until `resume`."""
-    from shardsmith.versions import history
-    from shardsmith_cli.render_history import hold_advice
 
-    with reporting(verbose, as_json):
-        root, version = history.locate(out, version)
-        catalog = history.rollback(root, version, datetime.now(UTC))
-        if as_json:
-            print_json(catalog.model_dump(mode="json", include={"current", "hold"}))
-        else:
-            OUT.print(plain("Rolled back ", "bold green") + plain(f"to version {catalog.current}."))
-            OUT.print(plain(hold_advice(root)))
+    root, version = history.locate(out, version)
+    catalog = history.rollback(root, version, datetime.now(UTC))
+    if as_json:
+        print_json(catalog.model_dump(mode="json", include={"current", "hold"}))
+    else:
+        OUT.print(plain("Rolled back ", "bold green") + plain(f"to version {catalog.current}."))
+        OUT.print(plain(hold_advice(root)))
 
 
-@app.command(epilog="Example: shardsmith resume datasets/voc")
-def resume(out: Root, as_json: Json = False, verbose: Verbose = False) -> None:
+@command(app, "datasets/voc")
+def resume(out: Root, as_json: Json = False) -> None:
     """Let builds publish again after a rollback."""
-    from shardsmith.versions import history
 
-    with reporting(verbose, as_json):
-        was_held = history.resume(history.locate(out)[0])
-        if as_json:
-            print_json({"was_held": was_held})
-        elif was_held:
-            OUT.print(
-                plain("Resumed. ", "bold green") + plain("The next build publishes the sources as they then are.")
-            )
-        else:
-            OUT.print("Builds were not held, so nothing has changed.")
+    was_held = history.resume(history.locate(out)[0])
+    if as_json:
+        print_json({"was_held": was_held})
+    elif was_held:
+        OUT.print(plain("Resumed. ", "bold green") + plain("The next build publishes the sources as they then are."))
+    else:
+        OUT.print("Builds were not held, so nothing has changed.")
 
 
-@app.command(epilog="Example: shardsmith pin datasets/voc --name resnet-sweep --for 30d")
+@command(app, "datasets/voc --name resnet-sweep --for 30d")
 def pin(
     out: Out,
     name: PinName,
     span: Annotated[str | None, typer.Option("--for", metavar="TIME", help="Such as 30d. Else until `unpin`.")] = None,
     as_json: Json = False,
-    verbose: Verbose = False,
 ) -> None:
     """Keep a version from `gc`, as for a training run."""
-    from shardsmith.versions import history
 
-    with reporting(verbose, as_json):
-        root, version = history.locate(out)
-        kept = history.pin(root, version, name, _duration("--for", span), datetime.now(UTC))
-        if as_json:
-            print_json({"name": name, **kept.model_dump(mode="json")})
-        else:
-            until = f"until {kept.until:%Y-%m-%d %H:%M} UTC" if kept.until else "until it is unpinned"
-            OUT.print(plain("Pinned ", "bold green") + plain(f"version {kept.version} as {name}, {until}."))
+    root, version = history.locate(out)
+    kept = history.pin(root, version, name, _duration("--for", span), datetime.now(UTC))
+    if as_json:
+        print_json({"name": name, **kept.model_dump(mode="json")})
+    else:
+        until = f"until {kept.until:%Y-%m-%d %H:%M} UTC" if kept.until else "until it is unpinned"
+        OUT.print(plain("Pinned ", "bold green") + plain(f"version {kept.version} as {name}, {until}."))
 
 
-@app.command(epilog="Example: shardsmith unpin datasets/voc --name resnet-sweep")
-def unpin(out: Root, name: PinName, as_json: Json = False, verbose: Verbose = False) -> None:
+@command(app, "datasets/voc --name resnet-sweep")
+def unpin(out: Root, name: PinName, as_json: Json = False) -> None:
     """Remove a pin."""
-    from shardsmith.versions import history
 
-    with reporting(verbose, as_json):
-        freed = history.unpin(history.locate(out)[0], name)
-        if as_json:
-            print_json({"name": name, "version": freed.version})
-        else:
-            OUT.print(plain("Unpinned ", "bold green") + plain(f"{name}, which kept version {freed.version}."))
+    freed = history.unpin(history.locate(out)[0], name)
+    if as_json:
+        print_json({"name": name, "version": freed.version})
+    else:
+        OUT.print(plain("Unpinned ", "bold green") + plain(f"{name}, which kept version {freed.version}."))
 
 
-@app.command(epilog="Example: shardsmith gc datasets/voc --dry-run")
+@command(app, "datasets/voc --dry-run")
 def gc(
     out: Root,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would go, and remove nothing.")] = False,
@@ -146,39 +137,33 @@ def gc(
     keep_last: Annotated[int | None, typer.Option(metavar="N", min=1, help="Wins over retention.keep_last.")] = None,
     min_age: Annotated[str | None, typer.Option(metavar="TIME", help="Wins over retention.min_age.")] = None,
     as_json: Json = False,
-    verbose: Verbose = False,
-) -> None:
+) -> str | None:
     """Remove old versions and what dead builds have left. The current version and pinned ones stay."""
-    from shardsmith.config.values import sample_key, spelled
-    from shardsmith.versions import cleanup, history
-    from shardsmith.versions.catalog import read_catalog
-    from shardsmith_cli.render_history import erasure_refusal, show_removal
+    from shardsmith.versions import cleanup
 
-    with reporting(verbose, as_json):
-        root, version = history.locate(out)
-        if version or (containing is not None and (keep_last or min_age or not containing)):
-            raise ConfigError("gc takes OUT with no version, and either --containing ID or the flags of retention.")
-        if containing:
-            removal = cleanup.erase(root, sample_key(containing), datetime.now(UTC), dry_run=dry_run)
-            missing = f"No version holds {containing}. An id is spelled as `diff` shows it, with the source's name."
-            why = "" if removal.kept else missing
-        else:
-            given = {"keep_last": keep_last, "min_age": _duration("--min-age", min_age)}
-            given = {name: value for name, value in given.items() if value is not None}
-            policy = cleanup.stored_retention(read_catalog(root)).model_copy(update=given)
-            removal = cleanup.collect(root, policy, datetime.now(UTC), dry_run=dry_run)
-            why = f"Retention is keep_last: {policy.keep_last}, min_age: {spelled(policy.min_age)}."
-        if as_json:
-            print_json({"dry_run": dry_run, **removal._asdict()})
-        else:
-            show_removal(removal.removed, why, dry_run=dry_run)
-            if containing and not dry_run:
-                OUT.print("Removed the cached results, so the next build reads every source file.")
-    refuse(erasure_refusal(removal.kept))
+    root, version = history.locate(out)
+    if version or (containing is not None and (keep_last or min_age or not containing)):
+        raise ConfigError("gc takes OUT with no version, and either --containing ID or the flags of retention.")
+    if containing:
+        removal = cleanup.erase(root, sample_key(containing), datetime.now(UTC), dry_run=dry_run)
+        missing = f"No version holds {containing}. An id is spelled as `diff` shows it, with the source's name."
+        why = "" if removal.kept else missing
+    else:
+        given = {"keep_last": keep_last, "min_age": _duration("--min-age", min_age)}
+        given = {name: value for name, value in given.items() if value is not None}
+        policy = cleanup.stored_retention(read_catalog(root)).model_copy(update=given)
+        removal = cleanup.collect(root, policy, datetime.now(UTC), dry_run=dry_run)
+        why = f"Retention is keep_last: {policy.keep_last}, min_age: {spelled(policy.min_age)}."
+    if as_json:
+        print_json({"dry_run": dry_run, **removal._asdict()})
+    else:
+        show_removal(removal.removed, why, dry_run=dry_run)
+        if containing and not dry_run:
+            OUT.print("Removed the cached results, so the next build reads every source file.")
+    return erasure_refusal(removal.kept)
 
 
 def _duration(flag: str, text: str | None) -> timedelta | None:
-    from shardsmith.config.values import duration
 
     try:
         return None if text is None else duration(text)

@@ -5,74 +5,64 @@ from typing import Annotated
 
 import typer
 
+from shardsmith import storage
 from shardsmith.errors import ConfigError
-from shardsmith_cli.commands.options import Json, Out, Verbose
-from shardsmith_cli.console import print_json, reporting
+from shardsmith.loaders.epochs import check_split
+from shardsmith.versions.opening import open_build, open_version
+from shardsmith_cli.commands.options import Json, Out
+from shardsmith_cli.commands.registration import command
+from shardsmith_cli.console import print_json
+from shardsmith_cli.render import batches, show_info
 
 app = typer.Typer()
 
 
-@app.command(epilog="Example: shardsmith info datasets/voc --batch-size 32")
+@command(app, "datasets/voc --batch-size 32")
 def info(
     out: Out,
     batch_size: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Also show each split's steps and remainder.")
     ] = None,
     as_json: Json = False,
-    verbose: Verbose = False,
 ) -> None:
     """Show a version's splits, classes and counts."""
-    from shardsmith.versions.opening import open_version
-    from shardsmith_cli.render import batches, show_info
 
-    with reporting(verbose, as_json):
-        summary = open_version(out)
-        if as_json:
-            print_json(
-                summary.model_dump(mode="json") | ({"batches": batches(summary, batch_size)} if batch_size else {})
-            )
-        else:
-            show_info(summary, batch_size)
+    summary = open_version(out)
+    if as_json:
+        print_json(summary.model_dump(mode="json") | ({"batches": batches(summary, batch_size)} if batch_size else {}))
+    else:
+        show_info(summary, batch_size)
 
 
-@app.command(epilog="Example: shardsmith path datasets/voc --split train")
+@command(app, "datasets/voc --split train")
 def path(
     out: Out,
     split: Annotated[str | None, typer.Option(metavar="NAME", help="Print the pattern of this split's shards.")] = None,
     as_json: Json = False,
-    verbose: Verbose = False,
 ) -> None:
     """Print a version's folder, or the pattern of a split's shards."""
-    from shardsmith.loaders.epochs import check_split
-    from shardsmith.versions.opening import open_version
 
-    with reporting(verbose, as_json):
-        summary = open_version(out)
-        if split is not None:
-            check_split(summary, split)
-        _print_path(summary.version, summary.folder.shard_pattern(split) if split else summary.folder.uri, as_json)
+    summary = open_version(out)
+    if split is not None:
+        check_split(summary, split)
+    _print_path(summary.version, summary.folder.shard_pattern(split) if split else summary.folder.uri, as_json)
 
 
-@app.command(epilog="Example: shardsmith report datasets/voc --open")
+@command(app, "datasets/voc --open")
 def report(
     out: Out,
     in_browser: Annotated[bool, typer.Option("--open", help="Also show it in a browser.")] = False,
     as_json: Json = False,
-    verbose: Verbose = False,
 ) -> None:
     """Print where the HTML report of a version or a refused build is. It is one file, which opens offline."""
     import webbrowser
 
-    from shardsmith import storage
-    from shardsmith.versions.opening import open_build
-
-    with reporting(verbose, as_json):
-        summary = open_build(out)
-        if storage.find(uri := summary.folder.report) is None:
-            raise ConfigError(f"{uri} is missing. `shardsmith build --full` makes a new version, with its report.")
-        _print_path(summary.version, uri, as_json)
-        if in_browser and not webbrowser.open(_on_this_machine(uri).as_uri()):
-            raise ConfigError("No browser was found. Copy the file to a machine that has one, or set BROWSER.")
+    summary = open_build(out)
+    if storage.find(uri := summary.folder.report) is None:
+        raise ConfigError(f"{uri} is missing. `shardsmith build --full` makes a new version, with its report.")
+    _print_path(summary.version, uri, as_json)
+    if in_browser and not webbrowser.open(_on_this_machine(uri).as_uri()):
+        raise ConfigError("No browser was found. Copy the file to a machine that has one, or set BROWSER.")
 
 
 def _print_path(version: str | None, found: str, as_json: bool) -> None:
@@ -84,8 +74,6 @@ def _print_path(version: str | None, found: str, as_json: bool) -> None:
 
 def _on_this_machine(uri: str) -> Path:
     import tempfile
-
-    from shardsmith import storage
 
     if storage.is_local(uri):
         return Path(uri)

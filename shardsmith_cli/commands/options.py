@@ -32,4 +32,3 @@ Allow = Annotated[list[str] | None, typer.Option(metavar="GATE", help="Waive a g
 Force = Annotated[bool, typer.Option("--force", help="Waive all gates, but never verification.")]
 NoPrefect = Annotated[bool, typer.Option("--no-prefect", help="Run the same stages without Prefect, which is quicker.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON document.")]
-Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show tracebacks, and the logs of the libraries.")]

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from shardsmith_cli.commands.options import Verbose
-from shardsmith_cli.console import ERR, OUT, plain, reporting
+from shardsmith_cli.commands.registration import command
+from shardsmith_cli.console import ERR, OUT, plain
 
 if TYPE_CHECKING:  # They load Prefect.
     from flows.runs import Outcome
@@ -19,21 +19,19 @@ app = typer.Typer()
 _STYLES = {"published": "bold green", "unchanged": "green", "held": "yellow", "skipped": "dim", "cancelled": "yellow"}
 
 
-@app.command(epilog="Example: shardsmith serve datasets/*.yaml")
+@command(app, "datasets/*.yaml")
 def serve(
     configs: Annotated[list[str], typer.Argument(metavar="CONFIG", help="YAML configs that have a `schedule`.")],
-    verbose: Verbose = False,
 ) -> None:
     """Build datasets on their schedules, until it is stopped."""
-    with reporting(verbose):
-        from flows import schedules, serving
+    from flows import schedules, serving
 
-        datasets = schedules.read_datasets(configs)
-        width = max(len(dataset.name) for dataset in datasets)
-        ERR.print("Starting Prefect...")
-        with suppress(KeyboardInterrupt, SystemExit):
-            serving.serve(datasets, partial(_show_start, datasets, width), partial(_show_outcome, width))
-        ERR.print("Stopped.")
+    datasets = schedules.read_datasets(configs)
+    width = max(len(dataset.name) for dataset in datasets)
+    ERR.print("Starting Prefect...")
+    with suppress(KeyboardInterrupt, SystemExit):
+        serving.serve(datasets, partial(_show_start, datasets, width), partial(_show_outcome, width))
+    ERR.print("Stopped.")
 
 
 def _show_start(datasets: Sequence["Dataset"], width: int, ui: str) -> None:
