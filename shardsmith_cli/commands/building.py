@@ -52,7 +52,6 @@ def init(
     as_json: options.Json = False,
 ) -> None:
     """Write a commented config for a source."""
-
     from shardsmith.config.load import Flags, load_config
     from shardsmith.pipeline.starter import starter
 

@@ -32,7 +32,6 @@ PinName = Annotated[str, typer.Option("--name", metavar="NAME", help="The pin's 
 @command(app, "datasets/voc")
 def versions(out: Root, as_json: Json = False) -> None:
     """List the versions and the refused builds, newest first."""
-
     root, _ = history.locate(out)
     catalog = read_catalog(root)
     builds = history.builds(root, catalog, datetime.now(UTC))
@@ -74,7 +73,6 @@ def rollback(
     as_json: Json = False,
 ) -> None:
     """Go back to an earlier version, and hold it until `resume`."""
-
     root, version = history.locate(out, version)
     catalog = history.rollback(root, version, datetime.now(UTC))
     if as_json:
@@ -87,7 +85,6 @@ def rollback(
 @command(app, "datasets/voc")
 def resume(out: Root, as_json: Json = False) -> None:
     """Let builds publish again after a rollback."""
-
     was_held = history.resume(history.locate(out)[0])
     if as_json:
         print_json({"was_held": was_held})
@@ -105,7 +102,6 @@ def pin(
     as_json: Json = False,
 ) -> None:
     """Keep a version from `gc`, as for a training run."""
-
     root, version = history.locate(out)
     kept = history.pin(root, version, name, _duration("--for", span), datetime.now(UTC))
     if as_json:
@@ -118,7 +114,6 @@ def pin(
 @command(app, "datasets/voc --name resnet-sweep")
 def unpin(out: Root, name: PinName, as_json: Json = False) -> None:
     """Remove a pin."""
-
     freed = history.unpin(history.locate(out)[0], name)
     if as_json:
         print_json({"name": name, "version": freed.version})

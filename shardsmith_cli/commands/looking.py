@@ -26,7 +26,6 @@ def info(
     as_json: Json = False,
 ) -> None:
     """Show a version's splits, classes and counts."""
-
     summary = open_version(out)
     if as_json:
         print_json(summary.model_dump(mode="json") | ({"batches": batches(summary, batch_size)} if batch_size else {}))
@@ -41,7 +40,6 @@ def path(
     as_json: Json = False,
 ) -> None:
     """Print a version's folder, or the pattern of a split's shards."""
-
     summary = open_version(out)
     if split is not None:
         check_split(summary, split)

@@ -24,7 +24,6 @@ def command(
     app: typer.Typer, example: str, document: Callable[[ShardsmithError], Any] = lambda error: {"error": str(error)}
 ) -> Callable[[Command], None]:
     """Any failure becomes a message and an exit code. With `--json`, `document` is printed for it too."""
-
     def register(function: Command) -> None:
         @functools.wraps(function)
         def run(verbose: bool, **arguments: Any) -> None:

@@ -100,7 +100,7 @@ def test_rules_apply_to_packed_samples_too(tmp_path):
 def test_batch_saved_again_reads_the_same(tmp_path, protocol, data):
     batch = {"data": data, "labels": list(np.array(LABELS["test"])) if protocol % 2 else np.array(LABELS["test"])}
     Folder(tmp_path / "raw").put("test_batch", pickle.dumps(batch, protocol))
-    found = [(sample.objects[0].label, sample.image.planes) for sample in samples_of(tmp_path / "raw")]
+    found = [(sample.annotation.objects[0].label, sample.image.planes) for sample in samples_of(tmp_path / "raw")]
     assert found == [(str(label), row.tobytes()) for label, row in zip(LABELS["test"], rows("test"), strict=True)]
 
 
