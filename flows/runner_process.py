@@ -1,18 +1,20 @@
-"""The process that deploys datasets and starts their runs: `python -m flows.runner_process JSON`.
+"""The process that deploys datasets and starts their runs, started by `flows.serving`.
 
-Each run is a child in this process's group, so none outlives `flows.serving`, which starts this.
+Each run is a child in this process's group, so no run outlives `serve`.
 """
 
 import asyncio
 import json
-import sys
 
-from flows import tether
+from shardsmith import processes
 
 
-async def main(datasets: list[dict[str, str]]) -> None:
-    tether.follow_launcher(grace_seconds=0)
+def main(datasets: str) -> None:
+    processes.watch_parent()
+    asyncio.run(_serve(json.loads(datasets)))
 
+
+async def _serve(datasets: list[dict[str, str]]) -> None:
     from flows.build import build_dataset
 
     # isort: split
@@ -31,9 +33,5 @@ async def main(datasets: list[dict[str, str]]) -> None:
             concurrency_limit=ConcurrencyLimitConfig(limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW),
             entrypoint_type=EntrypointType.MODULE_PATH,
         )
-    tether.report_ready()
+    processes.reply(b"ready")
     await runner.start()
-
-
-if __name__ == "__main__":
-    asyncio.run(main(json.loads(sys.argv[1])))

@@ -1,5 +1,6 @@
 """The Prefect server of a command: the one that the user named, or else its own, on loopback."""
 
+import logging
 import os
 import socket
 import subprocess
@@ -16,8 +17,10 @@ from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker
 from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
 
-from flows import tether
+from shardsmith import processes
 from shardsmith.errors import ShardsmithError
+
+LOG = logging.getLogger(__name__)
 
 Kind = Literal["embedded", "full"]
 """An embedded server only records runs. A full one has the scheduler and the UI too."""
@@ -52,18 +55,21 @@ def prefect_server(kind: Kind) -> Iterator[Server]:
             # Prefect would let any page that is open in a browser on this machine start runs.
             "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": ui,
         }
-        with tether.tethered(
-            "flows.server_process", str(descriptor), kind, environment=environment, descriptors=[descriptor]
-        ) as process:
+        with processes.start(
+            *("flows.server_process", str(descriptor), kind),
+            verbose=LOG.isEnabledFor(logging.DEBUG),
+            environment=environment,
+            descriptors=[descriptor],
+        ) as child:
             listener.close()
-            if not tether.became_ready(process):
+            if not child.wait_for_reply():
                 raise ShardsmithError(
                     f"Prefect's server did not start with its database in {settings.home}. Run again with --verbose "
                     f"to see why, or name another folder in PREFECT_HOME{_WAY_OUT[kind]}."
                 )
             with temporary_settings({PREFECT_API_URL: f"{ui}/api"}):
                 try:
-                    yield Server(f"{ui}/api", ui, process)
+                    yield Server(f"{ui}/api", ui, child.process)
                 finally:
                     # Logs and the states of tasks are sent in the background, and would find the server gone.
                     APILogWorker.drain_all(_FLUSH_SECONDS)

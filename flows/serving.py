@@ -15,10 +15,10 @@ import httpx
 from prefect import get_client
 from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, get_current_settings, temporary_settings
 
-from flows import tether
 from flows.runs import Outcome, Runs
 from flows.schedules import Dataset
 from flows.server import prefect_server
+from shardsmith import processes
 from shardsmith.errors import ConfigError, ShardsmithError
 from shardsmith.text import quoted
 
@@ -35,13 +35,16 @@ def serve(datasets: Sequence[Dataset], on_ready: Callable[[str], None], on_end: 
         runs = Runs(stack.enter_context(get_client(sync_client=True)), [dataset.name for dataset in datasets])
         runs.recover()
         request = json.dumps([dataset._asdict() for dataset in datasets])
+        # PYTHONSAFEPATH keeps the working folder, which may have a `flows/` of its own, off each run's import path.
+        environment = {"PREFECT_API_URL": server.api, "PYTHONSAFEPATH": "1"}
+        verbose = LOG.isEnabledFor(logging.DEBUG)
         with (
-            tether.tethered("flows.runner_process", request, environment={"PREFECT_API_URL": server.api}) as runner,
+            processes.start("flows.runner_process", request, verbose=verbose, environment=environment) as runner,
             suppress(KeyboardInterrupt, SystemExit),
         ):
-            if tether.became_ready(runner):
+            if runner.wait_for_reply():
                 on_ready(server.ui)
-            while runner.poll() is None and (server.process is None or server.process.poll() is None):
+            while runner.process.poll() is None and (server.process is None or server.process.poll() is None):
                 _report(runs, on_end)
                 time.sleep(_POLL_SECONDS)
             raise ShardsmithError(
