@@ -1,18 +1,22 @@
-"""Whatever the runner, an error in a worker comes back as the text of a traceback. This turns it into ours again."""
+"""Every runner reports a worker's error as the text of a traceback. This module turns the text back into an error."""
 
+import pkgutil
 import re
+from contextlib import suppress
 
 from shardsmith import errors
 from shardsmith.errors import JobError, ShardsmithError
 
-_OUR_ERROR = re.compile(r"^(?:\w+: )*shardsmith\.[\w.]+\.(\w+Error): (.*?)(?: \[while running '.*)?$", re.MULTILINE)
+_OUR_ERROR = re.compile(r"^(?:\w+: )*(shardsmith\.[\w.]+\.\w+Error): (.*?)(?: \[while running '.*)?$", re.MULTILINE)
 
 
 def our_error_in(trace: str) -> ShardsmithError | None:
-    if found := _OUR_ERROR.findall(trace):
-        name, message = found[-1]
-        kind: type[ShardsmithError] = getattr(errors, name, errors.StorageError)
-        return kind(message)
+    """A subclass, whose constructor may take other arguments, becomes its nearest base class in `errors`."""
+    for name, message in _OUR_ERROR.findall(trace)[-1:]:
+        with suppress(ImportError, AttributeError, ValueError):
+            for kind in pkgutil.resolve_name(name).__mro__:
+                if kind.__module__ == errors.__name__ and issubclass(kind, ShardsmithError):
+                    return kind(message)  # type: ignore[no-any-return]
     return None
 
 

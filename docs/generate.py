@@ -66,7 +66,8 @@ def commands() -> dict[str, Any]:
 
 def callables() -> dict[str, Any]:
     members = {f"Dataset.{name}": one for name, one in vars(shardsmith.Dataset).items() if not name.startswith("_")}
-    return {"shardsmith.open": shardsmith.open, **members, "flows.build.build_dataset": build_dataset.fn}
+    functions = {f"shardsmith.{one.__name__}": one for one in (shardsmith.build, shardsmith.check, shardsmith.open)}
+    return {**functions, **members, "flows.build.build_dataset": build_dataset.fn}
 
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

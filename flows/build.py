@@ -52,7 +52,7 @@ def build_dataset(
 ) -> Summary:
     """Builds, verifies and publishes a dataset, given its config or the path or URL of one.
 
-    The run fails, and a call raises, if the data is refused or the build fails.
+    If the data is refused or the build fails, the run fails, and a call raises the errors that `shardsmith.build` does.
     """
     name = _run_name()
     try:
@@ -60,13 +60,11 @@ def build_dataset(
             config = _as_task(load_config)(str(config))
         with stages.watching(_stage_logger()):
             summary = sequence.run_build(config, allow or (), force, full, _as_task)
-    except sequence.NotPublishedError as error:
-        return _concluded(name, error.summary, error)
     except Exception as error:  # noqa: BLE001 - Prefect raises it again, from the run's state
         if not isinstance(error, ShardsmithError):
             get_run_logger().exception("The build met a bug.")
-        worded = error if isinstance(error, ShardsmithError) else as_bug(error)
-        return _concluded(name, summarize.ended(Summary(status="failed", name=name), worded), error)
+        failure = error if isinstance(error, ShardsmithError) else as_bug(error)
+        return _concluded(name, failure.summary or summarize.ended(Summary(status="failed", name=name), failure), error)
     return _concluded(name, summary, None)
 
 

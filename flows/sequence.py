@@ -1,4 +1,4 @@
-"""A build, with or without Prefect: its attempts, and the news of how it ended."""
+"""A build, with or without Prefect: its attempts, and the notification of how it ended."""
 
 import functools
 import logging
@@ -26,17 +26,6 @@ RETRY_DELAYS = (1.0, 4.0, 16.0)  # seconds
 _FRESH_LISTINGS = 3
 
 
-class NotPublishedError(ShardsmithError):
-    """A build was refused or failed. The current version is as it was."""
-
-    def __init__(self, summary: Summary) -> None:
-        super().__init__(summary)
-        self.summary, self.exit_code = summary, summary.exit_code
-
-    def __str__(self) -> str:
-        return str(self.summary.error)
-
-
 def untracked(stage: Callable[P, R], /) -> Callable[P, R]:
     @functools.wraps(stage)
     def with_retries(*arguments: P.args, **keywords: P.kwargs) -> R:
@@ -52,7 +41,7 @@ def untracked(stage: Callable[P, R], /) -> Callable[P, R]:
 
 
 def check_request(config: Config, allow: Collection[str]) -> None:
-    """Refuses what cannot work, before anything starts. A source that has gone missing overnight is news too."""
+    """Rejects a request that cannot work, before anything starts. The webhook is told, as of any failed build."""
     try:
         gates.check_waivers(allow)
         check_places(config)
@@ -66,7 +55,7 @@ def check_request(config: Config, allow: Collection[str]) -> None:
 def run_build(
     config: Config, allow: Collection[str] = (), force: bool = False, full: bool = False, track: Tracker = untracked
 ) -> Summary:
-    """Publishes a version unless the current one is up to date or held, or raises NotPublishedError."""
+    """Publishes a version unless the current one is up to date or held. An attempt's error carries its summary."""
     check_request(config, allow)
     listings, links, deadline = 0, not full, datetime.now(UTC) + config.runner.timeout
     while True:
@@ -81,7 +70,8 @@ def run_build(
                 links = False
                 LOG.info("A shard of the current version may be damaged. Building again without them.")
             else:
-                raise NotPublishedError(notified(config, attempt.give_up(error))) from error
+                error.summary = notified(config, attempt.give_up(error))
+                raise
             attempt.discard()
         except BaseException as error:
             attempt.discard()

@@ -3,7 +3,8 @@
 These names are its Python API. Its modules are private.
 """
 
+from shardsmith.api import build, check
 from shardsmith.dataset import Dataset, open  # noqa: A004
 from shardsmith.errors import ConfigError, DataError, ShardsmithError, StorageError
 
-__all__ = ["ConfigError", "DataError", "Dataset", "ShardsmithError", "StorageError", "open"]
+__all__ = ["ConfigError", "DataError", "Dataset", "ShardsmithError", "StorageError", "build", "check", "open"]

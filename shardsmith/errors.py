@@ -1,15 +1,17 @@
 """Errors, grouped by what the caller can do about them. A message gives the place, the cause and the next step."""
 
 import re
+from typing import Any
 
-# Among other words, an address ends at a space.
+# Within a sentence, a URL ends at the first space.
 _PASSWORD_IN_URL = re.compile(r"(?<=://)[^/@:\s]*:[^/@\s]*@")
 
 
 class ShardsmithError(Exception):
-    """A failure that has been put into words for the user."""
+    """A failure whose message is meant for the user."""
 
     exit_code = 3
+    summary: Any = None  # The `Summary` of the build that it ended. That type is in a higher layer than this module.
 
     def __str__(self) -> str:
         # A message goes to summaries, to Prefect and to the webhook.
@@ -17,7 +19,7 @@ class ShardsmithError(Exception):
 
 
 class DataError(ShardsmithError):
-    """The data was refused. Trying again is of no use until it is mended."""
+    """The data was refused. A retry cannot succeed until the data is fixed."""
 
     exit_code = 1
 
@@ -37,11 +39,11 @@ class MissingFileError(StorageError):
 
 
 class DamagedFileError(StorageError):
-    """A file that a build wrote was read, but is not what it should be."""
+    """A file that a build wrote is corrupt."""
 
 
 class TransientStorageError(StorageError):
-    """A store failed in a way that may pass."""
+    """A store failed temporarily, so a retry may succeed."""
 
 
 class SourceChangedError(ShardsmithError):

@@ -6,7 +6,7 @@ from typing import Any
 
 from flows import stages
 from flows.checking import run_check
-from flows.sequence import NotPublishedError, check_request, run_build
+from flows.sequence import check_request, run_build
 from shardsmith.config.model import Config
 from shardsmith.errors import ShardsmithError
 from shardsmith.pipeline import summarize
@@ -24,8 +24,8 @@ def build_and_show(
     try:
         with progress_display() as watcher, stages.watching(watcher):
             summary = (_through_prefect if tracked else run_build)(config, allow, force, full)
-    except NotPublishedError as error:
-        if not as_json:
+    except ShardsmithError as error:
+        if error.summary and not as_json:
             show_build(error.summary, config.out)
         raise
     if as_json:
@@ -48,9 +48,8 @@ def check_and_show(config: Config, waived: Sequence[str], *, show_all: bool, as_
 
 
 def failure_document(error: ShardsmithError) -> dict[str, Any]:
-    if isinstance(error, NotPublishedError):
-        return error.summary.model_dump(mode="json")
-    return summarize.ended(Summary(status="failed"), error).model_dump(mode="json")
+    summary: Summary = error.summary or summarize.ended(Summary(status="failed"), error)
+    return summary.model_dump(mode="json")
 
 
 def _through_prefect(config: Config, allow: Sequence[str], force: bool, full: bool) -> Summary:

@@ -1,4 +1,4 @@
-"""Reads a config from YAML or from command-line flags, and words what is wrong with it."""
+"""Reads a config from YAML, a dict or command-line flags, and explains what is wrong with it."""
 
 import posixpath
 from collections.abc import Mapping, Sequence
@@ -27,24 +27,24 @@ class Flags(NamedTuple):
     runner_options: Mapping[str, Any] | None = None
 
 
-def load_config(target: str, flags: Flags | None = None, *, default_out: str | None = None) -> Config:
-    """The config for a YAML file, or for a source that needs none."""
+def load_config(target: str | dict[str, Any], flags: Flags | None = None, *, default_out: str | None = None) -> Config:
+    """The config for a YAML file, for a dict of settings, or for a source that needs no settings."""
     out, source_format, annotations, images, runner, runner_options = flags or Flags()
-    uri = storage.resolve(target)
-    is_file = storage.find(uri) is not None
-    if not is_file and not storage.is_folder(uri):
+    root, folder = None, ""  # Relative paths start at the folder of a config file, or else at the working folder.
+    if isinstance(target, dict):
+        settings, target = dict(target), "The config"
+    elif (is_file := storage.find(uri := storage.resolve(target))) and uri.lower().endswith((".yaml", ".yml")):
+        (settings, root), folder = _parse(target, storage.read(uri)), posixpath.dirname(uri)
+    elif not is_file and not storage.is_folder(uri):
         raise ConfigError(f"{target}: no such file or folder. Name a dataset's folder, an archive or a YAML config.")
-    if is_file and uri.lower().endswith((".yaml", ".yml")):
-        settings, root = _parse(target, storage.read(uri))
     elif out is None and default_out is None:
         raise ConfigError(f"Say where the dataset built from {target} should go: add --out FOLDER.")
     else:
-        settings, root = {"sources": [{"path": uri}]}, None
+        settings = {"sources": [{"path": uri}]}
     if out is not None or (default_out is not None and not settings.get("out")):
         settings["out"] = storage.resolve(out or default_out or "")
 
-    settings = _validated(settings, target if root else "", root).model_dump()
-    folder = posixpath.dirname(uri)
+    settings = _validated(settings, target, root).model_dump()
     settings["out"] = storage.resolve(settings["out"], folder)
     if isinstance(settings["labels"]["classes"], str):
         settings["labels"]["classes"] = storage.resolve(settings["labels"]["classes"], folder)
@@ -89,7 +89,7 @@ def _validated(settings: dict[str, Any], file: str, root: yaml.Node | None) -> C
         return Config.model_validate(settings)
     except ValidationError as error:
         faults = sorted(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
-        # A value that may take several forms fails once for each; the first says enough.
+        # A value that may take several forms fails once for each form. Only the first failure is shown.
         lines: dict[str, str] = {}
         for fault in faults:
             name, section = _setting(fault["loc"])

@@ -93,11 +93,10 @@ def test_path_info_and_validate_lead_to_records_that_tensorflow_reads(demo):
 
 def test_prefect_retries_a_storage_error_and_not_refused_data(demo, voc, prefect_home):
     script = f"""
-        from flows import sequence
         from flows.build import build_dataset
         from shardsmith import storage
         from shardsmith.config.load import load_config
-        from shardsmith.errors import TransientStorageError
+        from shardsmith.errors import DataError, TransientStorageError
 
         walk = storage.walk
         def fail_once(*arguments):
@@ -106,7 +105,7 @@ def test_prefect_retries_a_storage_error_and_not_refused_data(demo, voc, prefect
         storage.walk = fail_once
         try:
             build_dataset(load_config({str(voc.root)!r}, default_out={str(voc.root.with_name("retried"))!r}))
-        except sequence.NotPublishedError as error:
+        except DataError as error:
             print(error.summary.status)
     """
     voc.put("test_batch.bin", b"cut")

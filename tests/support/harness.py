@@ -26,6 +26,7 @@ from beam_jobs.launch import Job
 from beam_jobs.request import Request
 from flows import attempt, sequence, stages
 from shardsmith.config.model import Config
+from shardsmith.errors import ShardsmithError
 from shardsmith.pipeline import read
 from shardsmith.pipeline.spec import check_config, list_sources, prepare
 from shardsmith.pipeline.tally import Tally
@@ -76,7 +77,9 @@ def build(path, out=None, *, force=True, allow=(), full=False, **settings):
     with mock.patch.object(attempt, "Job", JobInThisProcess):
         try:
             summary = sequence.run_build(config_for(path, out, **settings), allow, force, full)
-        except sequence.NotPublishedError as error:
+        except ShardsmithError as error:
+            if error.summary is None:
+                raise
             summary = error.summary
     return Built(summary.model_dump(mode="json"))
 
