@@ -1,11 +1,10 @@
 """Turns `runner.options` into Beam's own, strictly: Beam passes over an option that it does not know."""
 
 import argparse
-import functools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from apache_beam.options.pipeline_options import PipelineOptions, _BeamArgumentParser
+from apache_beam.options.pipeline_options import PipelineOptions
 
 from shardsmith.errors import ConfigError
 from shardsmith.text import nearest
@@ -21,15 +20,29 @@ _NOT_FOR_USERS = {
 }
 
 
-class _StrictParser(_BeamArgumentParser):  # type: ignore[misc]
+class _StrictParser(argparse.ArgumentParser):
+    """Knows all of Beam's options, and raises ConfigError where argparse would exit."""
+
+    def __init__(self) -> None:
+        super().__init__(allow_abbrev=False, add_help=False, conflict_handler="resolve")
+        self.actions: dict[str, argparse.Action] = {}  # By flag.
+        for kind in PipelineOptions.__subclasses__():
+            kind._add_argparse_args(self)  # Beam has no public list of its options, so its version is pinned.
+
+    def add_argument(self, *flags: str, **keywords: Any) -> argparse.Action:
+        action = super().add_argument(*flags, **keywords)
+        self.actions.update(dict.fromkeys(action.option_strings, action))
+        return action
+
     def error(self, message: str) -> Any:
         raise ConfigError(f"Beam options: {message}.")
 
 
 def pipeline_options(given: Mapping[str, Any], **settled: Any) -> PipelineOptions:
     """`given` is the user's. `settled` wins over it, and is passed on unchecked."""
-    flags = [flag for name, value in given.items() for flag in _flags(name, value)]
-    _parser().parse_args(flags)
+    parser = _StrictParser()
+    flags = [flag for name, value in given.items() for flag in _flags(name, value, parser.actions)]
+    parser.parse_args(flags)
     return PipelineOptions([*flags, "--no_pipeline_type_check"], **settled)
 
 
@@ -40,8 +53,7 @@ def listed(value: Any) -> list[str]:
     return list(value) if isinstance(value, list) else [] if value is None else [str(value)]
 
 
-def _flags(name: str, value: Any) -> Iterator[str]:
-    actions = _parser()._option_string_actions
+def _flags(name: str, value: Any, actions: Mapping[str, argparse.Action]) -> Iterator[str]:
     if name in _NOT_FOR_USERS:
         raise ConfigError(f"Beam's option {name} cannot be used. {_NOT_FOR_USERS[name]}.")
     if f"--{name}" not in actions:
@@ -57,11 +69,3 @@ def _flags(name: str, value: Any) -> Iterator[str]:
         raise ConfigError(f"Beam's option {name} is true or false.")
     elif f"--no_{name}" in actions:
         yield f"--no_{name}"
-
-
-@functools.cache
-def _parser() -> argparse.ArgumentParser:
-    parser = _StrictParser(allow_abbrev=False, add_help=False, conflict_handler="resolve")
-    for kind in PipelineOptions.__subclasses__():
-        kind._add_argparse_args(parser)
-    return parser

@@ -59,9 +59,14 @@ def _options(request: Request) -> PipelineOptions:
 
 
 class _Handle(JobServiceHandle):  # type: ignore[misc]
-    """Adds options that are meant for the Java side alone."""
+    """Adds the options that only the Java side knows, and keeps the job's id, which Beam's result does not expose."""
 
     java_options: dict[str, Any]
+    job_id: str
+
+    def submit(self, proto_pipeline: Any) -> Any:
+        self.job_id, *streams = super().submit(proto_pipeline)
+        return self.job_id, *streams
 
     def get_pipeline_options(self) -> Any:
         options = super().get_pipeline_options()
@@ -76,23 +81,24 @@ class _JobServer(PortableRunner):  # type: ignore[misc]
     def __init__(self, address: str, options: PipelineOptions, java_options: dict[str, Any]) -> None:
         super().__init__()
         self.address, self._options = address, options
-        self._java_options = {"storage_level": "MEMORY_AND_DISK", **java_options}
         channel = grpc.insecure_channel(address)
         try:
             grpc.channel_ready_future(channel).result(options.view_as(PortableOptions).job_server_timeout)
         except grpc.FutureTimeoutError as error:
             raise JobError(f"No job server answers at {address}. Start it, or check job_endpoint.") from error
         self._service = api_grpc.JobServiceStub(channel)
+        self._handle = _Handle(self._service, options)
+        self._handle.java_options = {"storage_level": "MEMORY_AND_DISK", **java_options}
 
     def create_job_service(self, options: PipelineOptions) -> JobServiceHandle:
-        handle = _Handle(self._service, options)
-        handle.java_options = self._java_options
-        return handle
+        self._handle.options = options  # Beam may pass a copy, with changes of its own.
+        return self._handle
 
     def submit(self, graph: Graph) -> str:
         pipeline = beam.Pipeline(self, self._options)
         graph(pipeline)
-        return str(pipeline.run()._job_id)
+        pipeline.run()
+        return self._handle.job_id
 
     def state(self, job_id: str) -> str:
         reply = self._service.GetState(api.GetJobStateRequest(job_id=job_id), timeout=_CALL_SECONDS)

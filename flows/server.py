@@ -71,9 +71,13 @@ def prefect_server(kind: Kind) -> Iterator[Server]:
                 try:
                     yield Server(f"{ui}/api", ui, child.process)
                 finally:
-                    # Logs and the states of tasks are sent in the background, and would find the server gone.
-                    APILogWorker.drain_all(_FLUSH_SECONDS)
-                    EventsWorker.drain_all(_FLUSH_SECONDS)
+                    flush_logs_and_events()
+
+
+def flush_logs_and_events() -> None:
+    """Prefect sends logs and task states in the background, and has no public way to wait for the states."""
+    APILogWorker.drain_all(_FLUSH_SECONDS)
+    EventsWorker.drain_all(_FLUSH_SECONDS)
 
 
 def _greet(api: str, kind: Kind) -> None:

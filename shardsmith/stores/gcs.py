@@ -3,7 +3,6 @@
 import os
 from typing import Any
 
-from fsspec.asyn import sync
 from gcsfs.core import GCSFileSystem  # The package's default class asks another API about each bucket.
 from gcsfs.retry import GenerationMismatchError, HttpError, NonRetryableError
 
@@ -72,7 +71,7 @@ class Gcs(Buckets):
         return None
 
     def _get(self, path: str, *names: str, **query: object) -> Any:
-        return sync(self.client.loop, self.client._call, "GET", path, *names, json_out=True, **query)
+        return self.client.call("GET", path, *names, json_out=True, **query)
 
 
 def _described(item: dict[str, Any]) -> tuple[str, int, str]:

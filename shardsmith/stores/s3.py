@@ -1,7 +1,7 @@
 """Amazon S3 and its likes, through s3fs, which repeats a request with back-off. A fingerprint is an ETag."""
 
-import asyncio
 import errno
+import time
 from pathlib import Path
 from typing import Any
 
@@ -59,7 +59,7 @@ class S3(Buckets):
         if offset or size is not None:
             request["Range"] = f"bytes={offset}-{'' if size is None else offset + size - 1}"
         try:
-            return bytes(sync(self.client.loop, self._body, request))
+            return self._get_object(request)
         except OSError as error:
             if _code(error) == "InvalidRange":
                 return b""
@@ -89,19 +89,24 @@ class S3(Buckets):
             return "bad credentials"
         return _REFUSALS.get(_code(error))
 
-    async def _body(self, request: dict[str, str]) -> Any:
-        """s3fs has no conditional read, and its retries end where a reply's body begins."""
-        for delay in (*_BODY_DELAYS, None):
-            body = (await self.client._call_s3("get_object", **request))["Body"]
+    def _get_object(self, request: dict[str, str]) -> bytes:
+        """s3fs has no conditional read, and does not retry a request whose response body breaks off."""
+        delays = iter(_BODY_DELAYS)
+        while True:
+            body = self.client.call_s3("get_object", **request)["Body"]
             try:
-                return await body.read()
+                return bytes(sync(self.client.loop, _read_and_close, body))
             except S3_RETRYABLE_ERRORS:
-                if delay is None:
+                if (delay := next(delays, None)) is None:
                     raise
-                await asyncio.sleep(delay)
-            finally:
-                body.close()
-        return None
+                time.sleep(delay)
+
+
+async def _read_and_close(body: Any) -> Any:
+    try:
+        return await body.read()
+    finally:
+        body.close()
 
 
 def _code(error: Exception) -> str:
