@@ -23,7 +23,7 @@ except ImportError as missing:
 
 
 def check(request: Request) -> None:
-    """Offline. Left to itself, Beam would ask gcloud for a region, and create a bucket for temporary files."""
+    """Validates the options offline. Beam itself would ask gcloud for a region, and create a temporary bucket."""
     options = _options(request)
     cloud = options.view_as(GoogleCloudOptions)
     needed = {
@@ -32,11 +32,11 @@ def check(request: Request) -> None:
         "sdk_container_image": options.view_as(WorkerOptions).sdk_container_image,
         "temp_location": cloud.temp_location,
     }
-    if lacking := [name for name, value in needed.items() if not value]:
+    if unset := [name for name, value in needed.items() if not value]:
         raise ConfigError(
-            f"Dataflow needs {' and '.join(lacking)}. Set {'them' if lacking[1:] else 'it'} in runner.options."
+            f"Dataflow needs {' and '.join(unset)}. Set {'them' if unset[1:] else 'it'} in runner.options."
         )
-    if is_loopback(cloud.dataflow_endpoint or ""):  # Beam checks nothing for a stand-in, which may stage on this disk.
+    if is_loopback(cloud.dataflow_endpoint or ""):  # Beam would skip validation for a local emulator.
         cloud.dataflow_endpoint = GoogleCloudOptions([]).dataflow_endpoint
         if storage.is_local(cloud.temp_location):
             cloud.temp_location = cloud.staging_location = "gs://stand-in/temp"
@@ -54,17 +54,17 @@ def run(graph: Graph, request: Request) -> None:
 
 
 def _options(request: Request) -> PipelineOptions:
-    order = request.order
-    options = pipeline_options({"sdk_location": "container", **order.runner.options})
-    cloud, dataset = options.view_as(GoogleCloudOptions), re.sub("[^a-z0-9]+", "-", order.dataset.lower()).strip("-")
-    if order.out.startswith("gs://") and not cloud.temp_location:
-        cloud.temp_location = f"{paths.scratch_folder(order.out, order.version)}/dataflow"
+    settings = request.settings
+    options = pipeline_options({"sdk_location": "container", **settings.runner.options})
+    cloud, dataset = options.view_as(GoogleCloudOptions), re.sub("[^a-z0-9]+", "-", settings.dataset.lower()).strip("-")
+    if settings.out.startswith("gs://") and not cloud.temp_location:
+        cloud.temp_location = f"{paths.scratch_folder(settings.out, settings.version)}/dataflow"
     cloud.staging_location = cloud.staging_location or cloud.temp_location
-    cloud.job_name = cloud.job_name or f"shardsmith-{dataset[:20]}-{request.job}-{order.version}"
-    ours = {"dataset": dataset[:63], "job": request.job, "version": order.version}
+    cloud.job_name = cloud.job_name or f"shardsmith-{dataset[:20]}-{request.job}-{settings.version}"
+    ours = {"dataset": dataset[:63], "job": request.job, "version": settings.version}
     cloud.labels = [*(f"shardsmith-{key}={value}" for key, value in ours.items()), *(cloud.labels or ())]
-    # So the service itself ends a job that nobody is left to cancel.
-    seconds = max(1, round((order.deadline - datetime.now(UTC)).total_seconds())) + 60
+    # With this limit, the service ends the job even if no process is left to cancel it.
+    seconds = max(1, round((settings.deadline - datetime.now(UTC)).total_seconds())) + 60
     cloud.dataflow_service_options = [
         f"max_workflow_runtime_walltime_seconds={seconds}",
         *(cloud.dataflow_service_options or ()),

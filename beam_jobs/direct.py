@@ -15,14 +15,14 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.transforms.environments import SubprocessSDKEnvironment
 
 from beam_jobs.flags import pipeline_options
-from beam_jobs.options import on_this_machine
+from beam_jobs.options import limited_to_cores
 from beam_jobs.request import Graph, Request
 from shardsmith.errors import ConfigError
 
 
 def run(graph: Graph, request: Request) -> None:
-    given = request.order.runner.options
-    options = pipeline_options({"direct_num_workers": on_this_machine(request.workers), **given})
+    given = request.settings.runner.options
+    options = pipeline_options({"direct_num_workers": limited_to_cores(request.workers), **given})
     direct = options.view_as(DirectOptions)
     if direct.direct_num_workers < 0:
         raise ConfigError("Beam options: direct_num_workers is 1 or more, or 0 for every core.")
@@ -43,7 +43,7 @@ def run(graph: Graph, request: Request) -> None:
 
 @functools.cache
 def _listen_on_loopback_only() -> None:
-    """The runner's servers take pickles from anyone, and Beam has no option to keep them off the network."""
+    """Patches `grpc.server`. The runner's servers accept pickles from anyone, and Beam binds them to all interfaces."""
     make_server = grpc.server
 
     def local_server(*arguments: Any, **keywords: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Turns `runner.options` into Beam's own, strictly: Beam passes over an option that it does not know."""
+"""Validates `runner.options` and converts them to Beam's options. Beam itself ignores an unknown option."""
 
 import argparse
 from collections.abc import Iterator, Mapping
@@ -38,16 +38,15 @@ class _StrictParser(argparse.ArgumentParser):
         raise ConfigError(f"Beam options: {message}.")
 
 
-def pipeline_options(given: Mapping[str, Any], **settled: Any) -> PipelineOptions:
-    """`given` is the user's. `settled` wins over it, and is passed on unchecked."""
+def pipeline_options(given: Mapping[str, Any]) -> PipelineOptions:
     parser = _StrictParser()
     flags = [flag for name, value in given.items() for flag in _flags(name, value, parser.actions)]
     parser.parse_args(flags)
-    return PipelineOptions([*flags, "--no_pipeline_type_check"], **settled)
+    return PipelineOptions([*flags, "--no_pipeline_type_check"])
 
 
-def listed(value: Any) -> list[str]:
-    """An option that may be repeated, in any of the ways that a config can give it."""
+def _values(value: Any) -> list[str]:
+    """The values of an option, which a config may give as one value, a list or a mapping."""
     if isinstance(value, dict):
         return [f"{key}={item}" for key, item in value.items()]
     return list(value) if isinstance(value, list) else [] if value is None else [str(value)]
@@ -62,7 +61,7 @@ def _flags(name: str, value: Any, actions: Mapping[str, argparse.Action]) -> Ite
     if actions[f"--{name}"].nargs != 0:
         if value is True:
             raise ConfigError(f"Beam's option {name} needs a value.")
-        yield from (f"--{name}={item}" for item in listed(value))
+        yield from (f"--{name}={item}" for item in _values(value))
     elif str(value).lower() == "true":
         yield f"--{name}"
     elif str(value).lower() != "false":

@@ -12,9 +12,9 @@ from typing import Self
 
 from beam_jobs import progress
 from beam_jobs.child import CANCEL_SECONDS, FAILURE_FILE
+from beam_jobs.environment import ENVIRONMENT
 from beam_jobs.failures import error_in
-from beam_jobs.request import JobName, Order, Request
-from beam_jobs.worker import ENVIRONMENT
+from beam_jobs.request import JobName, JobSettings, Request
 from shardsmith import processes, storage
 from shardsmith.config.values import spelled
 from shardsmith.errors import JobError, ShardsmithError, TransientStorageError
@@ -26,10 +26,10 @@ _POLL_SECONDS = 0.1
 
 
 class Job:
-    """One of the jobs. Entering starts its process, so that it can load while other work goes on."""
+    """A Beam job. Entering the context starts its process, so that its imports overlap with other work."""
 
-    def __init__(self, name: JobName, order: Order) -> None:
-        self.name, self._order = name, order
+    def __init__(self, name: JobName, settings: JobSettings) -> None:
+        self.name, self._settings = name, settings
         self._cleanup = ExitStack()
         self._started: tuple[processes.Child, Path] | None = None
 
@@ -41,41 +41,41 @@ class Job:
         self._cleanup.close()
 
     def run(self, spec: object, workers: int, on_progress: Callable[[progress.Progress], None]) -> None:
-        """Runs the job to its end. It may be called again, for another attempt."""
+        """Runs the job to completion. Calling it again retries the job."""
         (child, folder), self._started = self._started or self._start(), None
         with self._cleanup:
-            child.send(pickle.dumps(Request(self.name, self._order, spec, workers)))
-            follower = progress.Follower(str(folder / "progress"))
+            child.send(pickle.dumps(Request(self.name, self._settings, spec, workers)))
+            reader = progress.Reader(str(folder / "progress"))
             while (code := child.process.poll()) is None:
-                if datetime.now(UTC) >= self._order.deadline:
-                    timeout = spelled(self._order.runner.timeout)
+                if datetime.now(UTC) >= self._settings.deadline:
+                    timeout = spelled(self._settings.runner.timeout)
                     raise JobError(
                         f"The {self.name} job was stopped at the time-out of {timeout}. Raise runner.timeout."
                     )
-                if latest := follower.latest():
+                if latest := reader.latest():
                     on_progress(latest)
                 time.sleep(_POLL_SECONDS)
             if code:
                 error = self._failure(code, folder / FAILURE_FILE)
-                if self.is_under_way():
+                if self.has_remote_job():
                     raise TransientStorageError(
                         f"{error} The remote job may still be running: the next build cancels it."
                     )
                 raise error
 
-    def is_under_way(self) -> bool:
+    def has_remote_job(self) -> bool:
         """Whether an earlier attempt has left a remote job, to which `run` will reattach."""
-        return self._order.is_detached and storage.find(self._order.job_file(self.name)) is not None
+        return self._settings.is_detached and storage.find(self._settings.job_file(self.name)) is not None
 
     def _start(self) -> tuple[processes.Child, Path]:
         folder = Path(
             self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="shardsmith-", ignore_cleanup_errors=True))
         )
         child = processes.start(
-            *("beam_jobs.child", self.name, self._order.runner.name, str(folder)),
+            *("beam_jobs.child", self.name, self._settings.runner.name, str(folder)),
             verbose=LOG.isEnabledFor(logging.DEBUG),
             environment={**ENVIRONMENT, progress.FILE_VARIABLE: str(folder / "progress"), "TMPDIR": str(folder)},
-            stop_seconds=CANCEL_SECONDS if self._order.is_detached else 0,
+            stop_seconds=CANCEL_SECONDS if self._settings.is_detached else 0,
             sigterm=False,  # The signal would end the process before it has cancelled its remote job.
         )
         return self._cleanup.enter_context(child), folder

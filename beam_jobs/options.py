@@ -1,4 +1,4 @@
-"""Runner options, between the command line, the config and Beam."""
+"""Reads runner options from the command line, and chooses the number of workers."""
 
 import os
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from typing import Any
 
 from shardsmith.errors import ConfigError
 
-# Starting a worker process costs seconds, which it must have enough work to win back.
+# A worker process takes seconds to start, so each one needs enough work to justify that.
 _BYTES_PER_WORKER = 64 << 20
 _FILES_PER_WORKER = 4000
 
@@ -31,9 +31,9 @@ def from_flags(flags: Sequence[str]) -> dict[str, Any]:
 
 
 def workers_for(files: int, size: int) -> int:
-    """How many cores a job on so many files and bytes is worth."""
+    """How many workers a job with this many files and bytes can keep busy."""
     return max(1, size // _BYTES_PER_WORKER + files // _FILES_PER_WORKER)
 
 
-def on_this_machine(workers: int) -> int:
+def limited_to_cores(workers: int) -> int:
     return min(workers, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)

@@ -1,4 +1,4 @@
-"""How far a job has come, for display only. Workers on this machine append to a file that the launcher follows."""
+"""A job's progress, for display only. Workers on this machine append to a file that the flow's process reads."""
 
 import os
 from collections import Counter
@@ -25,7 +25,7 @@ def advance(stage: str, count: int) -> None:
 
 
 def expect(stage: str, count: int) -> None:
-    """Announces work for a later stage."""
+    """Adds to the total of a later stage."""
     if count:
         _append(f"{stage},0,{count}\n")
 
@@ -36,7 +36,7 @@ def _append(line: str) -> None:
             file.write(line)
 
 
-class Follower:
+class Reader:
     def __init__(self, path: str) -> None:
         self._path, self._position, self._stage = path, 0, ""
         self._done: Counter[str] = Counter()

@@ -1,7 +1,7 @@
-"""Follows a job that a service runs, and that would go on without this process.
+"""Follows a job that runs on a remote service, and that would outlive this process.
 
-Its id is stored in a file, which is rewritten now and then as a sign of life. A retry finds the file and reattaches.
-Another build finds it unchanging, and cancels the orphan.
+The job's id is stored in a file, which is rewritten regularly as a heartbeat. A retry finds the file and reattaches to
+the job. If another build sees that the heartbeat has stopped, it cancels the orphaned job.
 """
 
 import json
@@ -20,8 +20,8 @@ from shardsmith.errors import JobError, MissingFileError, StorageError
 
 LOG = logging.getLogger(__name__)
 
-_BEAT_SECONDS, _SILENCE_SECONDS = 10, 40
-_ENDS = {"DONE", "FAILED", "CANCELLED", "UPDATED", "DRAINED"}
+_HEARTBEAT_SECONDS, _SILENCE_SECONDS = 10, 40
+_FINAL_STATES = {"DONE", "FAILED", "CANCELLED", "UPDATED", "DRAINED"}
 
 _submitting = threading.Lock()
 _cancels: list[Callable[[], None]] = []
@@ -29,7 +29,7 @@ _cancels: list[Callable[[], None]] = []
 
 class Service(Protocol):
     title: str
-    address: str  # Ids mean something at one address only.
+    address: str  # A job id is valid only at the address that issued it.
     poll_seconds: float
 
     def submit(self, graph: Graph) -> str: ...
@@ -45,17 +45,17 @@ class Service(Protocol):
 
 
 def run_to_end(service: Service, graph: Graph, request: Request) -> None:
-    """Only DONE is success."""
-    file = request.order.job_file(request.job) if request.order.is_detached else None
+    """Submits the job or reattaches to it, and raises unless it ends as DONE."""
+    file = request.settings.job_file(request.job) if request.settings.is_detached else None
     job_id = file and _stored_id(file, service)
     if file and not job_id:
-        _cancel_orphans(service, request.order.out)
+        _cancel_orphans(service, request.settings.out)
     with _submitting:
         job_id = job_id or service.submit(graph)
         _cancels.append(lambda: _cancel(service, job_id, file))
     progress.advance(f"Running the {request.job} job on {service.title}: {service.link(job_id)}", 0)
-    with _signs_of_life(file, service, job_id):
-        while (state := service.state(job_id)) not in _ENDS:
+    with _heartbeat(file, service, job_id):
+        while (state := service.state(job_id)) not in _FINAL_STATES:
             time.sleep(service.poll_seconds)
         errors = service.errors(job_id) if state == "FAILED" else []
     _cancels.clear()
@@ -69,8 +69,8 @@ def run_to_end(service: Service, graph: Graph, request: Request) -> None:
 
 
 def cancel_own_job() -> None:
-    """For when the launcher has given up, or is gone."""
-    _submitting.acquire()  # For good, so that nothing is submitted afterwards.
+    """Called when the parent process stops this one, or dies."""
+    _submitting.acquire()  # Never released, so that nothing is submitted afterwards.
     for cancel in _cancels:
         cancel()
 
@@ -82,17 +82,17 @@ def _cancel(service: Service, job_id: str, file: str | None) -> None:
 
 
 @contextmanager
-def _signs_of_life(file: str | None, service: Service, job_id: str) -> Iterator[None]:
+def _heartbeat(file: str | None, service: Service, job_id: str) -> Iterator[None]:
     def beat() -> None:
         record = {"id": job_id, "address": service.address, "time": time.time()}
         with _submitting, suppress(StorageError):
             storage.write(str(file), [json.dumps(record).encode()])
 
-    def go_on() -> None:
-        while not ended.wait(_BEAT_SECONDS):
+    def keep_beating() -> None:
+        while not ended.wait(_HEARTBEAT_SECONDS):
             beat()
 
-    ended, thread = threading.Event(), threading.Thread(target=go_on, daemon=True)
+    ended, thread = threading.Event(), threading.Thread(target=keep_beating, daemon=True)
     if file:
         beat()
         thread.start()
@@ -112,7 +112,7 @@ def _stored_id(file: str, service: Service) -> str | None:
 
 
 def _cancel_orphans(service: Service, out: str) -> None:
-    """Silence is timed here, so that it does not matter whether two machines' clocks agree."""
+    """Cancels the jobs whose heartbeat has stopped. It watches the files, since two machines' clocks may differ."""
     silent = {entry for entry in storage.walk(paths.jobs_root(out)) if _stored_id(entry.uri, service)}
     for _ in range(_SILENCE_SECONDS):
         if silent := {entry for entry in silent if storage.find(entry.uri) == entry}:

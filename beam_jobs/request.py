@@ -1,4 +1,4 @@
-"""What a job's process is told. Imports no Beam."""
+"""The request that a job's process receives. Imports no Beam."""
 
 import ipaddress
 from collections.abc import Callable
@@ -15,8 +15,8 @@ Graph = Callable[[Any], None]
 """Adds a job's steps to a pipeline."""
 
 
-class Order(NamedTuple):
-    """Where and for what a build's jobs run."""
+class JobSettings(NamedTuple):
+    """The runner, the deadline and the dataset that all the jobs of a build share."""
 
     runner: Runner
     deadline: datetime
@@ -35,9 +35,9 @@ class Order(NamedTuple):
 
 class Request(NamedTuple):
     job: JobName
-    order: Order
+    settings: JobSettings
     spec: object
-    workers: int  # How many cores the work is worth, on a machine that has them.
+    workers: int  # How many workers the job can keep busy, if the machine has that many cores.
 
 
 def is_on_this_machine(runner: Runner) -> bool:
@@ -59,7 +59,7 @@ def is_loopback(address: str) -> bool:
         return False
 
 
-def check_places(config: Config) -> None:
+def check_locations(config: Config) -> None:
     local = next(filter(storage.is_local, [*config.places, config.out]), None)
     if local and not is_on_this_machine(config.runner):
         raise ConfigError(

@@ -15,16 +15,16 @@ from apache_beam.runners.portability.portable_runner import JobServiceHandle, Po
 
 from beam_jobs import remote, spark_server
 from beam_jobs.flags import pipeline_options
-from beam_jobs.options import on_this_machine
+from beam_jobs.options import limited_to_cores
 from beam_jobs.request import Graph, Request, is_local_master
 from shardsmith.errors import ConfigError, JobError
 
 _CALL_SECONDS = 60
-_KEEP_WORKERS_MILLIS = 600_000  # Or Python would start anew, and load TensorFlow anew, for each stage.
+_KEEP_WORKERS_MILLIS = 600_000  # Otherwise each stage would restart Python and reload TensorFlow.
 
 
 def check(request: Request) -> None:
-    given = request.order.runner.options
+    given = request.settings.runner.options
     if faults := PipelineOptionsValidator(_options(request), PortableRunner()).validate():
         raise ConfigError(f"Beam options: {' '.join(faults[0].split())}")
     if "job_endpoint" in given and "spark_master_url" in given:
@@ -42,16 +42,20 @@ def run(graph: Graph, request: Request) -> None:
 
 
 def _options(request: Request) -> PipelineOptions:
-    given = request.order.runner.options
+    given = request.settings.runner.options
     is_local = "job_endpoint" not in given and is_local_master(given.get("spark_master_url"))
     defaults: dict[str, Any] = {
         "sdk_location": "container",
         "environment_cache_millis": _KEEP_WORKERS_MILLIS,
         # With 0, Beam takes one less than an executor's cores. Verification's threads share one TensorFlow.
-        "sdk_worker_parallelism": 1 if request.job == "verify" else on_this_machine(request.workers) if is_local else 0,
+        "sdk_worker_parallelism": 1
+        if request.job == "verify"
+        else limited_to_cores(request.workers)
+        if is_local
+        else 0,
     }
     if "environment_type" not in given:
-        # Each executor starts its own Python. That needs neither Docker nor Beam's worker pool, which obeys anyone.
+        # Each executor starts its own Python. That needs neither Docker nor Beam's unauthenticated worker pool.
         defaults["environment_type"] = "PROCESS"
         if not given.keys() & {"environment_config", "environment_option", "environment_options"}:
             defaults["environment_options"] = f"process_command={Path(sys.executable).with_name('shardsmith-worker')}"

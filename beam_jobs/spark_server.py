@@ -19,7 +19,7 @@ import xxhash
 from apache_beam.options.pipeline_options import JobServerOptions, PipelineOptions
 
 from beam_jobs import progress
-from beam_jobs.options import on_this_machine
+from beam_jobs.options import limited_to_cores
 from beam_jobs.request import Request, is_local_master, is_loopback
 from shardsmith.errors import ConfigError, JobError
 from shardsmith.health.libraries import java_program
@@ -52,9 +52,9 @@ class Jars(NamedTuple):
 
 def install() -> Jars:
     """Fetches the jars with Maven, once. Spark's come from SPARK_HOME if it is set: a driver must match its cluster."""
-    recipe = b"".join(file.read_bytes() for file in sorted(_FILES.iterdir()) if file.is_file())
+    java_sources = b"".join(file.read_bytes() for file in sorted(_FILES.iterdir()) if file.is_file())
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "shardsmith")
-    root = cache / f"beam-{beam.__version__}-{xxhash.xxh3_64_hexdigest(recipe)}"
+    root = cache / f"beam-{beam.__version__}-{xxhash.xxh3_64_hexdigest(java_sources)}"
     root.mkdir(parents=True, exist_ok=True)
     _program("java")
     with open(root / "lock", "ab") as lock:
@@ -72,18 +72,20 @@ def install() -> Jars:
 
 @contextmanager
 def serving(options: PipelineOptions, request: Request) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Gives the server's address, and the options that a job needs on it."""
-    jars, settings = install(), options.view_as(JobServerOptions)
-    master = str(request.order.runner.options.get("spark_master_url") or f"local[{on_this_machine(request.workers)}]")
+    """Runs a job server, and yields its address and the Java options that a job needs."""
+    jars, server_options = install(), options.view_as(JobServerOptions)
+    master = str(
+        request.settings.runner.options.get("spark_master_url") or f"local[{limited_to_cores(request.workers)}]"
+    )
     shared = sorted(map(str, jars.beam.glob("*.jar")))
     partitions = (
-        on_this_machine(request.workers) if is_local_master(master) else min(max(request.workers, 4), _MAX_PARTITIONS)
+        limited_to_cores(request.workers) if is_local_master(master) else min(max(request.workers, 4), _MAX_PARTITIONS)
     )
     job_port, artifact_port = _free_ports(2)
     with tempfile.TemporaryDirectory(prefix="spark-") as work:
         flags = [f"-Djava.io.tmpdir={work}", f"-Dspark.default.parallelism={partitions}"]
         command = jars.server_command(
-            master, job_port, artifact_port, flags + (settings.job_server_jvm_properties or [])
+            master, job_port, artifact_port, flags + (server_options.job_server_jvm_properties or [])
         )
         # A cluster's executors must reach the driver, which therefore takes this machine's own address.
         confined = {"SPARK_LOCAL_IP": "127.0.0.1"} if is_local_master(master) or is_loopback(master) else {}

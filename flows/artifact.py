@@ -19,7 +19,7 @@ def one_line(text: str) -> str:
 
 
 def _code(text: str) -> str:
-    """The user's text. Backslashes would not do: the UI makes a link even of an escaped address.
+    """The user's text as a code span. Escaping is not enough, since the UI turns even an escaped URL into a link.
 
     A `|` ends a table's cell even inside a code span, so the user's text goes in lists.
     """

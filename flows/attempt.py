@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import ParamSpec, Protocol, TypeVar
 
 from beam_jobs.launch import Job
-from beam_jobs.request import Order
+from beam_jobs.request import JobSettings
 from flows import stages
 from shardsmith import paths, storage
 from shardsmith.config.model import Config
@@ -25,7 +25,7 @@ R = TypeVar("R")
 
 
 class Tracker(Protocol):
-    """Wraps a stage, so that it is tried again after a storage error that may pass."""
+    """Wraps a stage, so that it is retried after a transient storage error. With Prefect, it also becomes a task."""
 
     def __call__(self, stage: Callable[P, R], /) -> Callable[P, R]: ...
 
@@ -37,7 +37,7 @@ class Attempt:
         self.version = paths.new_version_id(self.started)
         self.folder = VersionFolder.of(config.out, self.version)
         self.scratch = paths.scratch_folder(config.out, self.version)
-        self.order = Order(config.runner, self.deadline, config.title, config.out, self.version)
+        self.job_settings = JobSettings(config.runner, self.deadline, config.title, config.out, self.version)
         self.summary = summarize.begun(config, self.started)
 
     def run(self, *, full: bool, reuse: bool) -> Summary:
@@ -45,13 +45,13 @@ class Attempt:
         config, track = self.config, self.track
         base, current = track(stages.read_catalog)(config.out)
         if base.hold:
-            return self._stands("held", base, current)
+            return self._keep_current("held", base, current)
         if config.runner.name != "direct":
-            track(stages.check_runner)(self.order)
+            track(stages.check_runner)(self.job_settings)
         trees = track(stages.list_sources)(config, self.version, self.deadline, full)
         digest, is_unchanged = track(stages.compare_inputs)(config, trees, current)
         if is_unchanged and reuse:
-            self._stands("unchanged", base, current)
+            self._keep_current("unchanged", base, current)
         else:
             self._update(inputs_digest=digest)
             self._build(trees, base, current, reuse)
@@ -61,12 +61,12 @@ class Attempt:
                 track(stages.publish)(config.out, base, self.summary, self.deadline)
             except HeldError:
                 self.discard()
-                return self._stands("held", *track(stages.read_catalog)(config.out))
-        self._tidy()
+                return self._keep_current("held", *track(stages.read_catalog)(config.out))
+        self._clean_up()
         return self.summary
 
-    def give_up(self, error: ShardsmithError) -> Summary:
-        """Keeps what explains a build that got as far as its findings, and frees the space of its shards."""
+    def record_failure(self, error: ShardsmithError) -> Summary:
+        """Removes the build's shards. If the build has findings, its summary, manifests and report are kept."""
         self.summary = summarize.ended(self.summary, error)
         self._update()
         if self.summary.path is None:
@@ -91,7 +91,7 @@ class Attempt:
     def _build(self, trees: dict[str, Tree], base: Catalog, current: Summary | None, reuse: bool) -> None:
         config, track = self.config, self.track
         # Both start now, so that TensorFlow loads while the build job runs.
-        with Job("build", self.order) as builder, Job("verify", self.order) as verifier:
+        with Job("build", self.job_settings) as builder, Job("verify", self.job_settings) as verifier:
             spec = track(prepare)(config, trees, base, config.out, self.version, current if reuse else None)
             self.summary = summarize.with_sources(self.summary, spec, base, current)
             result = track(stages.run_build_job)(builder, spec)
@@ -106,16 +106,16 @@ class Attempt:
                 raise DataError(reason)
             track(stages.run_verify_job)(verifier, self.summary, self.scratch)
 
-    def _stands(self, status: str, base: Catalog, current: Summary | None) -> Summary:
-        """Ends with the current version, and with nothing done."""
+    def _keep_current(self, status: str, base: Catalog, current: Summary | None) -> Summary:
+        """Ends a build that has nothing to do, and reports the current version."""
         self.summary = summarize.standing(summarize.begun(self.config, self.started), current)
         self._update(status=status, version=base.current, path=VersionFolder.of(self.config.out, str(base.current)).uri)
         if base.hold:
             self._note(f"A rollback has held it since {base.hold.since:%Y-%m-%d %H:%M} UTC, until `shardsmith resume`.")
         return self.summary
 
-    def _tidy(self) -> None:
-        """The outcome stands, whatever goes wrong here."""
+    def _clean_up(self) -> None:
+        """Removes scratch files and applies retention. A failure here does not change the build's status."""
         with suppress(ShardsmithError):
             storage.remove(self.scratch)
         try:

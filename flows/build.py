@@ -28,8 +28,8 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
-class _DiscreetFlow(Flow[P, R]):
-    """Prefect stores a run's parameters, and a config may hold secrets."""
+class _RedactingFlow(Flow[P, R]):
+    """Removes the secrets from a config before Prefect stores it as a run's parameter."""
 
     def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
         return super().serialize_parameters(
@@ -38,7 +38,7 @@ class _DiscreetFlow(Flow[P, R]):
 
 
 def _flow(function: Callable[P, R]) -> Flow[P, R]:
-    return _DiscreetFlow(function, name="shardsmith-build", flow_run_name=_run_name, persist_result=False)
+    return _RedactingFlow(function, name="shardsmith-build", flow_run_name=_run_name, persist_result=False)
 
 
 def _run_name() -> str:
@@ -62,14 +62,16 @@ def build_dataset(
             summary = sequence.run_build(config, allow or (), force, full, _as_task)
     except Exception as error:  # noqa: BLE001 - Prefect raises it again, from the run's state
         if not isinstance(error, ShardsmithError):
-            get_run_logger().exception("The build met a bug.")
+            get_run_logger().exception("The build failed with an unexpected error.")
         failure = error if isinstance(error, ShardsmithError) else as_bug(error)
-        return _concluded(name, failure.summary or summarize.ended(Summary(status="failed", name=name), failure), error)
-    return _concluded(name, summary, None)
+        return _final_state(
+            name, failure.summary or summarize.ended(Summary(status="failed", name=name), failure), error
+        )
+    return _final_state(name, summary, None)
 
 
 def _stage_logger() -> Callable[[Progress], None]:
-    """Puts each stage in the run's log once. That of a remote job has the link to its console."""
+    """Logs each stage once. A remote job's stage includes the link to its console."""
     log, logged = get_run_logger(), set()
 
     def watch(latest: Progress) -> None:
@@ -80,13 +82,13 @@ def _stage_logger() -> Callable[[Progress], None]:
     return watch
 
 
-def _concluded(name: str, summary: Summary, error: Exception | None) -> Summary:
+def _final_state(name: str, summary: Summary, error: Exception | None) -> Summary:
     """The run's last state. Prefect unwraps it: the caller gets the summary, or the error is raised."""
     status, message = summary.status.capitalize(), one_line(summary.error or f"version {summary.version}")
     try:
         key = "-".join(["shardsmith", *re.findall("[a-z0-9]+", name.lower())])
         create_markdown_artifact(markdown_of(summary), key, status)
-    except Exception as fault:  # noqa: BLE001 - whatever it is, the build's outcome stands
+    except Exception as fault:  # noqa: BLE001 - a lost artifact must not fail the build
         get_run_logger().warning("The run's artifact was not stored: %s", fault)
     if error is not None:
         return cast(Summary, Failed(name=status, message=message, data=error))
@@ -98,12 +100,12 @@ def _as_task(stage: Callable[P, R], /) -> Callable[P, R]:
         name=stage.__name__.replace("_", "-"),
         retries=len(sequence.RETRY_DELAYS),
         retry_delay_seconds=list(sequence.RETRY_DELAYS),
-        retry_condition_fn=_may_pass,
+        retry_condition_fn=_is_transient,
         cache_policy=NO_CACHE,
         persist_result=False,
     )(stage)
     return cast(Callable[P, R], tracked)
 
 
-def _may_pass(_task: Any, _run: Any, state: State[Any]) -> bool:
+def _is_transient(_task: Any, _run: Any, state: State[Any]) -> bool:
     return isinstance(state.data, TransientStorageError)

@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 
 from beam_jobs import progress
 from beam_jobs.launch import Job
-from beam_jobs.request import Order
+from beam_jobs.request import JobSettings
 from flows import stages
-from flows.sequence import untracked
+from flows.sequence import with_retries
 from shardsmith.config.model import Config
 from shardsmith.errors import DataError
 from shardsmith.paths import VersionFolder
@@ -20,18 +20,20 @@ from shardsmith.versions.summary import Summary
 
 @contextmanager
 def run_check(config: Config, waived: Collection[str]) -> Iterator[tuple[Summary, VersionFolder]]:
-    """What a build would find, and a folder that has the table of findings until the context ends."""
+    """Yields the summary, and a temporary folder that holds the table of findings."""
     gates.check_waivers(waived)
-    untracked(check_config)(config)
+    with_retries(check_config)(config)
     started = datetime.now(UTC)
     with tempfile.TemporaryDirectory(prefix="shardsmith-") as work:
-        # No other machine could reach the folder.
+        # The job runs locally, since remote workers could not reach the temporary folder.
         runner = config.runner.model_copy(update={"name": "direct"})
-        with Job("check", Order(runner, started + runner.timeout)) as job:
-            catalog, current = untracked(stages.read_catalog)(config.out)
+        with Job("check", JobSettings(runner, started + runner.timeout)) as job:
+            catalog, current = with_retries(stages.read_catalog)(config.out)
             stages.announce(progress.LIST)
-            spec = untracked(prepare)(config, untracked(list_sources)(config, work, "check"), catalog, work, "check")
-            result = untracked(stages.run_build_job)(job, spec)
+            spec = with_retries(prepare)(
+                config, with_retries(list_sources)(config, work, "check"), catalog, work, "check"
+            )
+            result = with_retries(stages.run_build_job)(job, spec)
         summary = summarize.with_sources(summarize.begun(config, started), spec, catalog, current)
         summary = summarize.with_result(summary, spec, result)
         summary = summary.amended(

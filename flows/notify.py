@@ -1,4 +1,4 @@
-"""Tells a webhook of a refusal, a failure or a new version, in the form that Slack takes.
+"""Notifies a webhook of a refusal, a failure or a new version, in Slack's message format.
 
 The URL is a secret. It is read from the environment here alone, and no message repeats any error's own text.
 """
@@ -20,8 +20,8 @@ _TIMEOUT_SECONDS = 10
 _MAX_CHARACTERS = 3000
 
 
-def notified(config: Config, summary: Summary) -> Summary:
-    """Sends the news, if there is any. A summary gets a note if that fails, and keeps its status."""
+def send_notification(config: Config, summary: Summary) -> Summary:
+    """Returns the summary, with a note if the notification could not be sent."""
     if config.notify is None or summary.status in ("unchanged", "held"):
         return summary
     variable = config.notify.webhook_env
@@ -56,7 +56,7 @@ def _post(url: str, text: str) -> str | None:
     """Returns what went wrong, if anything did."""
     if not url.startswith(("https://", "http://")):
         return "does not hold an http or https URL"
-    # Slack takes <, > and & for markup, such as a mention of the whole channel.
+    # Slack treats <, > and & as markup, such as a mention of the whole channel.
     message = {"text": html.escape(text[:_MAX_CHARACTERS], quote=False), "mrkdwn": False, "unfurl_links": False}
     # httpx would log the URL. This opener follows no redirect, so the message goes only where the user said.
     opener = urllib.request.OpenerDirector()
@@ -66,6 +66,6 @@ def _post(url: str, text: str) -> str | None:
         request = urllib.request.Request(url, json.dumps(message).encode(), {"Content-Type": "application/json"})
         with opener.open(request, timeout=_TIMEOUT_SECONDS) as reply:
             return None if 200 <= reply.status < 300 else f"answered with status {reply.status}"
-    except Exception as error:  # noqa: BLE001 - whatever it is, the build's outcome stands
+    except Exception as error:  # noqa: BLE001 - a lost notification must not fail the build
         cause = error.reason if isinstance(error, urllib.error.URLError) else error
         return f"could not be reached ({type(cause).__name__})"

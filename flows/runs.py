@@ -14,7 +14,7 @@ from prefect.client.schemas.objects import FlowRun
 from prefect.client.schemas.sorting import FlowRunSort
 from prefect.states import Crashed
 
-_BEGUN = ["PENDING", "RUNNING", "CANCELLING", "PAUSED"]
+_ACTIVE = ["PENDING", "RUNNING", "CANCELLING", "PAUSED"]
 _ABANDONED = "`shardsmith serve` ended during this run."
 _NO_FREE_SLOT = "Deployment concurrency limit reached."
 
@@ -22,7 +22,7 @@ _NO_FREE_SLOT = "Deployment concurrency limit reached."
 class Outcome(NamedTuple):
     time: datetime
     dataset: str
-    status: str  # A summary's, or else skipped, cancelled or crashed.
+    status: str  # The summary's status, or else skipped, cancelled or crashed.
     detail: str
 
 
@@ -32,10 +32,10 @@ class Runs:
         self._awaited = self._unfinished()
 
     def recover(self) -> None:
-        """Clears up after a `serve` that was killed. Call it before any run is started."""
+        """Cleans up after a `serve` that was killed. Call it before any run is started."""
         for dataset in self._datasets:
-            # Such a run holds the dataset's only slot, for good if the server has lost its lease by restarting.
-            for run in self._read([dataset], {"state": {"type": {"any_": _BEGUN}}}):
+            # Such a run holds the dataset's only slot, and never frees it if a restart of the server lost the lease.
+            for run in self._read([dataset], {"state": {"type": {"any_": _ACTIVE}}}):
                 self._client.set_flow_run_state(run.id, Crashed(message=_ABANDONED), force=True)
             # One build makes up for any number of missed ones.
             missed = {"state": {"type": {"any_": ["SCHEDULED"]}}, "expected_start_time": {"before_": datetime.now(UTC)}}
@@ -60,10 +60,10 @@ class Runs:
         return Outcome(state.timestamp, dataset, str(state.name).lower(), state.message or "")
 
     def _unfinished(self) -> set[UUID]:
-        return {run.id for run in self._read(self._datasets, {"state": {"type": {"any_": ["SCHEDULED", *_BEGUN]}}})}
+        return {run.id for run in self._read(self._datasets, {"state": {"type": {"any_": ["SCHEDULED", *_ACTIVE]}}})}
 
     def _read(self, datasets: Sequence[str], criteria: object) -> list[FlowRun]:
-        """The earliest runs, as many as the server gives at once."""
+        """The earliest runs, up to the server's page size."""
         return self._client.read_flow_runs(
             flow_filter=FlowFilter.model_validate({"name": {"any_": [build_dataset.name]}}),
             deployment_filter=DeploymentFilter.model_validate({"name": {"any_": datasets}}),

@@ -20,27 +20,27 @@ _NOT_IN_A_DEPLOYMENT_NAME = re.compile(r"[/%&<>]|\.(?=py$)")
 
 
 class Dataset(NamedTuple):
-    name: str  # Of its deployment.
+    name: str  # The name of its Prefect deployment.
     config: str
     out: str
     cron: str
     timezone: str
 
     def next_run(self) -> datetime:
-        """Raises ValueError if the cron text is malformed, or names no date that will come."""
+        """Raises ValueError if the cron text is malformed, or matches no future date."""
         [date] = asyncio.run(CronSchedule(cron=self.cron, timezone=self.timezone).get_dates(1))
         return date
 
 
 def read_datasets(files: Sequence[str]) -> list[Dataset]:
-    """One error tells of all the faulty configs. A file that is named twice counts once."""
+    """Reports all invalid configs in one error. A file that is named twice counts once."""
     datasets: dict[str, Dataset] = {}
     faults = []
     for file in {storage.resolve(file): file for file in files}.values():
         try:
             dataset = _read(file)
             for other_file, other in datasets.items():
-                _check_apart(file, dataset, other_file, other)
+                _check_no_conflict(file, dataset, other_file, other)
             datasets[file] = dataset
         except ConfigError as error:
             faults.append(str(error))
@@ -72,7 +72,7 @@ def _read(file: str) -> Dataset:
     return dataset
 
 
-def _check_apart(file: str, dataset: Dataset, other_file: str, other: Dataset) -> None:
+def _check_no_conflict(file: str, dataset: Dataset, other_file: str, other: Dataset) -> None:
     if dataset.out == other.out:
         raise ConfigError(
             f"{file}: `out` is {dataset.out}, as in {other_file}, so each would replace the other's version. "

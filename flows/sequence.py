@@ -7,10 +7,10 @@ from collections.abc import Callable, Collection
 from datetime import UTC, datetime
 from typing import ParamSpec, TypeVar
 
-from beam_jobs.request import check_places
+from beam_jobs.request import check_locations
 from flows import stages
 from flows.attempt import Attempt, Tracker
-from flows.notify import notified
+from flows.notify import send_notification
 from shardsmith import storage
 from shardsmith.config.model import Config
 from shardsmith.errors import ShardsmithError, SourceChangedError, TransientStorageError, as_bug
@@ -26,9 +26,9 @@ RETRY_DELAYS = (1.0, 4.0, 16.0)  # seconds
 _FRESH_LISTINGS = 3
 
 
-def untracked(stage: Callable[P, R], /) -> Callable[P, R]:
+def with_retries(stage: Callable[P, R], /) -> Callable[P, R]:
     @functools.wraps(stage)
-    def with_retries(*arguments: P.args, **keywords: P.kwargs) -> R:
+    def retrying(*arguments: P.args, **keywords: P.kwargs) -> R:
         for delay in RETRY_DELAYS:
             try:
                 return stage(*arguments, **keywords)
@@ -37,44 +37,46 @@ def untracked(stage: Callable[P, R], /) -> Callable[P, R]:
                 time.sleep(delay)
         return stage(*arguments, **keywords)
 
-    return with_retries
+    return retrying
 
 
 def check_request(config: Config, allow: Collection[str]) -> None:
     """Rejects a request that cannot work, before anything starts. The webhook is told, as of any failed build."""
     try:
         gates.check_waivers(allow)
-        check_places(config)
-        untracked(storage.check_output)(config.out)
-        untracked(check_config)(config)
+        check_locations(config)
+        with_retries(storage.check_output)(config.out)
+        with_retries(check_config)(config)
     except ShardsmithError as error:
-        notified(config, summarize.ended(summarize.begun(config, datetime.now(UTC)), error))
+        send_notification(config, summarize.ended(summarize.begun(config, datetime.now(UTC)), error))
         raise
 
 
 def run_build(
-    config: Config, allow: Collection[str] = (), force: bool = False, full: bool = False, track: Tracker = untracked
+    config: Config, allow: Collection[str] = (), force: bool = False, full: bool = False, track: Tracker = with_retries
 ) -> Summary:
     """Publishes a version unless the current one is up to date or held. An attempt's error carries its summary."""
     check_request(config, allow)
-    listings, links, deadline = 0, not full, datetime.now(UTC) + config.runner.timeout
+    listings, reuse, deadline = 0, not full, datetime.now(UTC) + config.runner.timeout
     while True:
         attempt = Attempt(config, gates.NAMES if force else allow, track, deadline)
         try:
-            return notified(config, attempt.run(full=full, reuse=links))
+            return send_notification(config, attempt.run(full=full, reuse=reuse))
         except ShardsmithError as error:
             if isinstance(error, SourceChangedError) and listings < _FRESH_LISTINGS:
                 listings += 1
                 LOG.info("%s Listing the sources again.", error)
             elif isinstance(error, stages.VerificationError) and attempt.summary.work.shards_reused:
-                links = False
-                LOG.info("A shard of the current version may be damaged. Building again without them.")
+                reuse = False
+                LOG.info("A shard of the current version may be damaged. Building again without reusing any.")
             else:
-                error.summary = notified(config, attempt.give_up(error))
+                error.summary = send_notification(config, attempt.record_failure(error))
                 raise
             attempt.discard()
         except BaseException as error:
             attempt.discard()
             if isinstance(error, Exception):
-                notified(config, summarize.ended(attempt.summary.amended(version=None, path=None), as_bug(error)))
+                send_notification(
+                    config, summarize.ended(attempt.summary.amended(version=None, path=None), as_bug(error))
+                )
             raise

@@ -27,7 +27,7 @@ Kind = Literal["embedded", "full"]
 
 _HOST = "127.0.0.1"
 _FLUSH_SECONDS = 10
-_WAY_OUT = {"embedded": ", or build with --no-prefect", "full": ""}
+_ALTERNATIVE = {"embedded": ", or build with --no-prefect", "full": ""}
 
 
 class Server(NamedTuple):
@@ -38,10 +38,10 @@ class Server(NamedTuple):
 
 @contextmanager
 def prefect_server(kind: Kind) -> Iterator[Server]:
-    """A server that answers, and that Prefect uses in this context."""
+    """Yields a running server, which Prefect uses within this context."""
     settings = get_current_settings()
     if api := settings.api.url:
-        _greet(api, kind)
+        _check_reachable(api, kind)
         yield Server(api, settings.ui_url or api)
         return
     _bypass_proxies()
@@ -65,7 +65,7 @@ def prefect_server(kind: Kind) -> Iterator[Server]:
             if not child.wait_for_reply():
                 raise ShardsmithError(
                     f"Prefect's server did not start with its database in {settings.home}. Run again with --verbose "
-                    f"to see why, or name another folder in PREFECT_HOME{_WAY_OUT[kind]}."
+                    f"to see why, or name another folder in PREFECT_HOME{_ALTERNATIVE[kind]}."
                 )
             with temporary_settings({PREFECT_API_URL: f"{ui}/api"}):
                 try:
@@ -80,14 +80,14 @@ def flush_logs_and_events() -> None:
     EventsWorker.drain_all(_FLUSH_SECONDS)
 
 
-def _greet(api: str, kind: Kind) -> None:
+def _check_reachable(api: str, kind: Kind) -> None:
     try:
         with get_client(sync_client=True) as client:
             client.hello()
     except (httpx.HTTPError, httpx.InvalidURL, RuntimeError) as error:
         raise ShardsmithError(
             f"The Prefect server at {api} does not answer: {error}. "
-            f"Check PREFECT_API_URL and your Prefect profile{_WAY_OUT[kind]}."
+            f"Check PREFECT_API_URL and your Prefect profile{_ALTERNATIVE[kind]}."
         ) from error
 
 

@@ -1,4 +1,4 @@
-"""Keeps the datasets' schedules running, and tells how each run ends."""
+"""Keeps the datasets' schedules running, and reports how each run ends."""
 
 import fcntl
 import hashlib
@@ -30,7 +30,7 @@ def serve(datasets: Sequence[Dataset], on_ready: Callable[[str], None], on_end: 
     """Returns when it is interrupted. `on_ready` gets the address of Prefect's UI."""
     with ExitStack() as stack:
         for dataset in datasets:
-            stack.enter_context(_sole_claim(dataset))
+            stack.enter_context(_exclusive_lock(dataset))
         server = stack.enter_context(prefect_server("full"))
         runs = Runs(stack.enter_context(get_client(sync_client=True)), [dataset.name for dataset in datasets])
         runs.recover()
@@ -66,8 +66,8 @@ def _report(runs: Runs, on_end: Callable[[Outcome], None]) -> None:
 
 
 @contextmanager
-def _sole_claim(dataset: Dataset) -> Iterator[None]:
-    """A second `serve` would take over the deployment, and take the first one's run for an abandoned one."""
+def _exclusive_lock(dataset: Dataset) -> Iterator[None]:
+    """A second `serve` would take over the deployment, and treat the first one's run as abandoned."""
     folder = get_current_settings().home / "shardsmith"
     try:
         folder.mkdir(parents=True, exist_ok=True)

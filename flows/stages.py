@@ -1,4 +1,4 @@
-"""The stages of a build. Each takes and gives URIs and small summaries, and may be run again after a failure."""
+"""The stages of a build. Each takes and returns URIs and small summaries, and is safe to retry."""
 
 import tempfile
 from collections.abc import Callable, Iterator
@@ -10,7 +10,7 @@ from beam_jobs import progress
 from beam_jobs.launch import Job
 from beam_jobs.options import workers_for
 from beam_jobs.progress import Progress
-from beam_jobs.request import Order
+from beam_jobs.request import JobSettings
 from shardsmith import paths, storage
 from shardsmith.config.model import Config, Runner
 from shardsmith.errors import DamagedFileError, MissingFileError, ShardsmithError, StorageError
@@ -35,7 +35,7 @@ class VerificationError(ShardsmithError):
 
 @contextmanager
 def watching(watcher: Callable[[Progress], None]) -> Iterator[None]:
-    """Tells `watcher` how far the stages in this context have come."""
+    """Reports the progress of the stages in this context to `watcher`."""
     token = _watchers.set((*_watchers.get(), watcher))
     try:
         yield
@@ -44,7 +44,7 @@ def watching(watcher: Callable[[Progress], None]) -> Iterator[None]:
 
 
 def announce(stage: str) -> None:
-    _tell(Progress(stage))
+    _report_progress(Progress(stage))
 
 
 def read_catalog(out: str) -> tuple[Catalog, Summary | None]:
@@ -54,11 +54,11 @@ def read_catalog(out: str) -> tuple[Catalog, Summary | None]:
     return base, opening.summary_if_any(out, base.current)
 
 
-def check_runner(order: Order) -> None:
+def check_runner(settings: JobSettings) -> None:
     """Finds a wrong option or a missing program now, and not after an hour of listing."""
     announce("Checking the runner")
-    with Job("options", order) as job:
-        job.run(None, 1, _tell)
+    with Job("options", settings) as job:
+        job.run(None, 1, _report_progress)
 
 
 def list_sources(config: Config, version: str, deadline: datetime, full: bool) -> dict[str, Tree]:
@@ -70,17 +70,17 @@ def list_sources(config: Config, version: str, deadline: datetime, full: bool) -
 
 
 def compare_inputs(config: Config, trees: dict[str, Tree], current: Summary | None) -> tuple[str, bool]:
-    """The digest of this build's inputs, and whether the current version is whole and was made from the same."""
+    """The digest of this build's inputs, and whether the current version is intact and has the same inputs."""
     digest = baseline.inputs_digest(config, trees)
     return digest, current is not None and current.inputs_digest == digest and opening.has_its_shards(current)
 
 
 def run_build_job(job: Job, spec: BuildSpec) -> write.BuildResult:
     announce(progress.READ)
-    if not job.is_under_way():
-        storage.remove(spec.folder.uri)  # What a failed attempt left half done must not be published.
+    if not job.has_remote_job():
+        storage.remove(spec.folder.uri)  # A failed attempt's partial files must not be published.
     sources = spec.sources.values()
-    job.run(spec, workers_for(sum(one.files for one in sources), sum(one.size for one in sources)), _tell)
+    job.run(spec, workers_for(sum(one.files for one in sources), sum(one.size for one in sources)), _report_progress)
     return write.read_result(spec)
 
 
@@ -95,12 +95,12 @@ def sweep_cache(config: Config, spec: BuildSpec, version: str) -> None:
 def compare_versions(current: Summary, new: Summary) -> Changes | None:
     try:
         return diff.summed(str(current.version), diff.changes_between(current, new))
-    except (MissingFileError, DamagedFileError):  # A damaged version must not keep a sound one from replacing it.
+    except (MissingFileError, DamagedFileError):  # A damaged version must not block its own replacement.
         return None
 
 
 def run_verify_job(job: Job, summary: Summary, scratch: str) -> Report:
-    report = _verified(job, VerifySpec(summary, deep=False, scratch=scratch))
+    report = _verify(job, VerifySpec(summary, deep=False, scratch=scratch))
     if report.problem_count:
         causes_first = sorted(report.problems, key=lambda problem: not problem.record)
         first = "\n".join(f"  {problem}" for problem in causes_first[:5])
@@ -121,7 +121,7 @@ def publish(out: str, base: Catalog, summary: Summary, deadline: datetime) -> No
 
 
 def apply_retention(config: Config) -> list[str]:
-    """Returns the ids of what was removed."""
+    """Returns the ids of the builds that were removed."""
     cleanup.store_retention(config.out, config.retention)
     return list(cleanup.collect(config.out, config.retention, datetime.now(UTC)).removed) if config.retention else []
 
@@ -129,18 +129,21 @@ def apply_retention(config: Config) -> list[str]:
 def validate(summary: Summary, *, deep: bool) -> Report:
     """Verifies a published version on this machine, and writes nothing beside it."""
     never = datetime.max.replace(tzinfo=UTC)
-    with tempfile.TemporaryDirectory(prefix="shardsmith-") as scratch, Job("verify", Order(Runner(), never)) as job:
-        return _verified(job, VerifySpec(summary, deep, scratch))
+    with (
+        tempfile.TemporaryDirectory(prefix="shardsmith-") as scratch,
+        Job("verify", JobSettings(Runner(), never)) as job,
+    ):
+        return _verify(job, VerifySpec(summary, deep, scratch))
 
 
-def _verified(job: Job, spec: VerifySpec) -> Report:
+def _verify(job: Job, spec: VerifySpec) -> Report:
     announce(progress.VERIFY)
     records = sum(spec.summary.splits.values())
     workers = workers_for(records, sum(spec.summary.shard_bytes.values()))
-    job.run(spec, workers, lambda latest: _tell(latest._replace(total=records)))
+    job.run(spec, workers, lambda latest: _report_progress(latest._replace(total=records)))
     return read_report(spec)
 
 
-def _tell(latest: Progress) -> None:
+def _report_progress(latest: Progress) -> None:
     for watcher in _watchers.get():
         watcher(latest)

@@ -101,7 +101,7 @@ def read_ahead(
         stream = iter(items)
         while batch := list(itertools.islice(stream, _READS_AHEAD)):
             for path in filter(None, map(file, batch)):
-                disk.expect(path)
+                disk.prefetch(path)
             yield from map(fetch, batch)
         return
     with ThreadPoolExecutor(_READS_AHEAD) as pool:

@@ -1,4 +1,4 @@
-"""What a store provides. Its methods raise their client's own errors, and `explain` puts those into words."""
+"""What a store provides. Its methods raise their client's own errors, which `explain` turns into ours."""
 
 import errno
 from abc import ABC, abstractmethod
@@ -9,7 +9,7 @@ from shardsmith.errors import MissingFileError, StorageError, TransientStorageEr
 
 Skip = Callable[[str], bool]
 
-_LASTING_FAULTS = {
+_PERMANENT_FAULTS = {
     errno.ENOSPC: "Free some space",
     errno.EDQUOT: "Free some space",
     errno.EFBIG: "Lower output.shard_size",
@@ -54,28 +54,28 @@ class Store(ABC):
         if isinstance(error, FileNotFoundError):
             return MissingFileError(f"{fact} Check the path.")
         code = errno.EACCES if isinstance(error, PermissionError) else getattr(error, "errno", None)
-        if code in _LASTING_FAULTS:
-            return StorageError(f"{fact} {_LASTING_FAULTS[code]}, then try again.")
+        if code in _PERMANENT_FAULTS:
+            return StorageError(f"{fact} {_PERMANENT_FAULTS[code]}, then try again.")
         return TransientStorageError(f"{fact} Check the disk or the connection, then try again.")
 
 
 class OutputStore(Store):
-    """One that has conditional writes, without which nothing can be published safely."""
+    """A store that has conditional writes, which safe publishing needs."""
 
     @abstractmethod
     def folders(self, uri: str) -> list[str]: ...
 
     @abstractmethod
     def commit(self, draft: str, uri: str) -> None:
-        """Stores a finished local file, whole or not at all."""
+        """Stores a finished local file, atomically."""
 
     @abstractmethod
     def commit_new(self, draft: str, uri: str) -> bool:
-        """The same, unless a file is there already."""
+        """Like `commit`, but returns False if the file already exists."""
 
     @abstractmethod
     def commit_if(self, draft: str, uri: str, expected: bytes | None) -> bool:
-        """The same, and lastingly, only if the file now holds `expected`. None expects no file."""
+        """Commits durably, but only if the file now holds `expected`. None means that it must not exist."""
 
     @abstractmethod
     def link(self, uri: str, copy: str) -> None: ...

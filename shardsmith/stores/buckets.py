@@ -1,4 +1,4 @@
-"""What GCS and S3 share: flat keys that are listed page by page, and writes on the condition of a fingerprint."""
+"""What GCS and S3 share: flat keys that are listed page by page, and writes that are conditional on a fingerprint."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
@@ -10,10 +10,10 @@ from typing import Any, Literal, NamedTuple
 from shardsmith.errors import StorageError
 from shardsmith.stores.base import Entry, OutputStore, Skip
 
-PAGE_KEYS = 1000  # The most that either store gives.
+PAGE_KEYS = 1000  # The largest page that either store returns.
 _DELETES_AT_ONCE = 16
 
-Refusal = Literal["no credentials", "bad credentials", "denied", "no bucket"]
+AccessFault = Literal["no credentials", "bad credentials", "denied", "no bucket"]
 
 
 class Page(NamedTuple):
@@ -27,25 +27,25 @@ class NoBucketError(Exception):
 
 
 class Buckets(OutputStore):
-    client: Any  # fsspec's.
+    client: Any  # An fsspec file system.
     how_to_sign_in: str
     permissions: str
 
     @abstractmethod
     def page(
-        self, bucket: str, prefix: str, *, delimiter: str, token: str | None, start: str | None, most: int
+        self, bucket: str, prefix: str, *, delimiter: str, token: str | None, start: str | None, limit: int
     ) -> Page:
-        """`start` is a key below which nothing is wanted."""
+        """One page of a listing. Keys that sort before `start` are skipped."""
 
     @abstractmethod
     def upload_if(self, draft: str, uri: str, fingerprint: str | None) -> bool:
         """Uploads, if the object has that fingerprint. None expects no object."""
 
     @abstractmethod
-    def refusal(self, error: Exception) -> Refusal | None: ...
+    def access_fault(self, error: Exception) -> AccessFault | None: ...
 
     def is_folder(self, uri: str) -> bool:
-        return next(self._pages(uri, most=1), None) is not None or not split(uri)[1]
+        return next(self._pages(uri, limit=1), None) is not None or not split(uri)[1]
 
     def folders(self, uri: str) -> list[str]:
         pages = self._pages(uri, delimiter="/")
@@ -65,7 +65,7 @@ class Buckets(OutputStore):
 
         for page in self._pages(root, skipped_folder=skipped_folder):
             for key, size, fingerprint in page.objects:
-                # A key that ends in a slash is a console's mark for a folder.
+                # A key that ends in a slash is a folder marker, as the web consoles make.
                 if not key.endswith("/") and skipped_folder(key) is None and not skip(f"{top}/{key}"):
                     yield Entry(f"{top}/{key}", size, fingerprint)
 
@@ -91,7 +91,7 @@ class Buckets(OutputStore):
         self.client.cp_file(uri, copy)
 
     def remove(self, uri: str) -> None:
-        # fsspec's `rm` would take the [ or * of a name for a pattern.
+        # fsspec's `rm` would treat a [ or * in a name as a pattern.
         def delete(one: str) -> None:
             with suppress(FileNotFoundError):
                 self.client.rm_file(one)
@@ -105,7 +105,7 @@ class Buckets(OutputStore):
                 list(pool.map(delete, (top + key for key, _, _ in page.objects)))
 
     def explain(self, error: Exception, failure: str) -> StorageError:
-        match "no bucket" if isinstance(error, NoBucketError) else self.refusal(error):
+        match "no bucket" if isinstance(error, NoBucketError) else self.access_fault(error):
             case "no credentials":
                 return StorageError(f"{failure}: no credentials were found. {self.how_to_sign_in}.")
             case "bad credentials":
@@ -120,14 +120,14 @@ class Buckets(OutputStore):
         self,
         uri: str,
         delimiter: str = "",
-        most: int = PAGE_KEYS,
+        limit: int = PAGE_KEYS,
         skipped_folder: Callable[[str], str | None] = lambda _: None,
     ) -> Iterator[Page]:
-        """The pages that hold anything below a folder. Where one ends inside a skipped folder, the rest is jumped."""
+        """The non-empty pages of a folder's listing. If a page ends in a skipped folder, the next starts after it."""
         bucket, key = split(uri)
         token = start = None
         while True:
-            page = self.page(bucket, key and f"{key}/", delimiter=delimiter, token=token, start=start, most=most)
+            page = self.page(bucket, key and f"{key}/", delimiter=delimiter, token=token, start=start, limit=limit)
             if page.objects or page.folders:
                 yield page
             if not (token := page.token):

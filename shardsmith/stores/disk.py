@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from shardsmith.stores.base import Entry, OutputStore, Skip
 
-_EXPECTED_BYTES = 1 << 20
+_PREFETCH_BYTES = 1 << 20
 
 
 class Disk(OutputStore):
@@ -85,11 +85,11 @@ def draft_in(folder: str) -> str:
     return f"{folder}/.{uuid.uuid4().hex}.draft"
 
 
-def expect(path: str) -> None:
-    with suppress(OSError, AttributeError):  # macOS takes no such advice.
+def prefetch(path: str) -> None:
+    with suppress(OSError, AttributeError):  # macOS has no posix_fadvise.
         descriptor = os.open(path, os.O_RDONLY)
         try:
-            os.posix_fadvise(descriptor, 0, _EXPECTED_BYTES, os.POSIX_FADV_WILLNEED)
+            os.posix_fadvise(descriptor, 0, _PREFETCH_BYTES, os.POSIX_FADV_WILLNEED)
         finally:
             os.close(descriptor)
 
@@ -136,7 +136,7 @@ def _walk(folder: str, skip: Skip, above: frozenset[tuple[int, int]]) -> Iterato
 
 
 def _entry(path: str, status: os.stat_result) -> Entry:
-    # The inode tells apart two files that were written in one tick, when a link is turned from one to the other.
+    # The inode tells apart two files that were written in one tick, when a link is repointed from one to the other.
     return Entry(path, status.st_size, f"{_stamp(status)}{status.st_ino}")
 
 

@@ -1,4 +1,4 @@
-"""Google Cloud Storage, through gcsfs, which repeats a request with back-off. A fingerprint is a generation."""
+"""Google Cloud Storage, through gcsfs, which retries with back-off. A fingerprint is a generation."""
 
 import os
 from typing import Any
@@ -8,7 +8,7 @@ from gcsfs.retry import GenerationMismatchError, HttpError, NonRetryableError
 
 from shardsmith.errors import StorageError
 from shardsmith.stores.base import Entry
-from shardsmith.stores.buckets import Buckets, NoBucketError, Page, Refusal, split
+from shardsmith.stores.buckets import AccessFault, Buckets, NoBucketError, Page, split
 
 _FIELDS = "nextPageToken,prefixes,items(name,size,generation,contentEncoding)"
 _GZIPPED = "gzip"
@@ -27,20 +27,21 @@ class Gcs(Buckets):
     def find(self, uri: str) -> Entry | None:
         bucket, key = split(uri)
         try:
-            return Entry(uri, *_described(self._get("b/{}/o/{}", bucket, key))[1:]) if key else None
+            return Entry(uri, *_object_row(self._get("b/{}/o/{}", bucket, key))[1:]) if key else None
         except FileNotFoundError:
             return None
 
     def page(
-        self, bucket: str, prefix: str, *, delimiter: str, token: str | None, start: str | None, most: int
+        self, bucket: str, prefix: str, *, delimiter: str, token: str | None, start: str | None, limit: int
     ) -> Page:
-        query = {"prefix": prefix, "delimiter": delimiter, "pageToken": token, "startOffset": start, "maxResults": most}
+        query = {"prefix": prefix, "delimiter": delimiter, "pageToken": token, "startOffset": start}
+        given = {key: value for key, value in query.items() if value}
         try:
-            reply = self._get("b/{}/o", bucket, fields=_FIELDS, **{key: value for key, value in query.items() if value})
+            reply = self._get("b/{}/o", bucket, fields=_FIELDS, maxResults=limit, **given)
         except FileNotFoundError as error:
             raise NoBucketError from error
         return Page(
-            list(map(_described, reply.get("items") or ())), reply.get("prefixes") or [], reply.get("nextPageToken")
+            list(map(_object_row, reply.get("items") or ())), reply.get("prefixes") or [], reply.get("nextPageToken")
         )
 
     def read(self, uri: str, offset: int, size: int | None, fingerprint: str | None) -> bytes:
@@ -61,7 +62,7 @@ class Gcs(Buckets):
             return False
         return True
 
-    def refusal(self, error: Exception) -> Refusal | None:
+    def access_fault(self, error: Exception) -> AccessFault | None:
         # gcsfs goes on anonymously where it finds no credentials, which is right for a public bucket.
         is_anonymous = self.client.credentials.credentials is None
         if isinstance(error, NonRetryableError) or (isinstance(error, HttpError) and error.code == 401):
@@ -74,7 +75,7 @@ class Gcs(Buckets):
         return self.client.call("GET", path, *names, json_out=True, **query)
 
 
-def _described(item: dict[str, Any]) -> tuple[str, int, str]:
+def _object_row(item: dict[str, Any]) -> tuple[str, int, str]:
     return (
         item["name"],
         int(item.get("size", 0)),

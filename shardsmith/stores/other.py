@@ -51,5 +51,5 @@ def _files(uri: str) -> Any:
 
 def _entry(uri: str, info: dict[str, Any]) -> Entry:
     stamp = next((info[key] for key in ("etag", "ETag", "mtime", "last_modified", "created") if info.get(key)), None)
-    # With no sign of when it changed, a file must count as new each time.
+    # A file with no ETag or modification time must count as changed in every build.
     return Entry(uri, info["size"], f"{info['size']}-{stamp or uuid.uuid4().hex}")

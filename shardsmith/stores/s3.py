@@ -1,4 +1,4 @@
-"""Amazon S3 and its likes, through s3fs, which repeats a request with back-off. A fingerprint is an ETag."""
+"""Amazon S3 and compatible stores, through s3fs, which retries with back-off. A fingerprint is an ETag."""
 
 import errno
 import time
@@ -16,11 +16,11 @@ from fsspec.asyn import sync
 from s3fs.core import S3_RETRYABLE_ERRORS, S3FileSystem
 
 from shardsmith.stores.base import Entry
-from shardsmith.stores.buckets import Buckets, Page, Refusal, split
+from shardsmith.stores.buckets import AccessFault, Buckets, Page, split
 
 _CONNECTIONS = 64
 _BODY_DELAYS = (0.2, 1, 4)  # seconds
-_REFUSALS: dict[str, Refusal] = {
+_ACCESS_FAULTS: dict[str, AccessFault] = {
     **dict.fromkeys(("InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken"), "bad credentials"),
     **dict.fromkeys(("AccessDenied", "AllAccessDisabled", "403"), "denied"),
     "NoSuchBucket": "no bucket",
@@ -43,11 +43,11 @@ class S3(Buckets):
         return reply and Entry(uri, reply["ContentLength"], reply["ETag"])
 
     def page(
-        self, bucket: str, prefix: str, *, delimiter: str, token: str | None, start: str | None, most: int
+        self, bucket: str, prefix: str, *, delimiter: str, token: str | None, start: str | None, limit: int
     ) -> Page:
         query = {"Prefix": prefix, "Delimiter": delimiter, "ContinuationToken": token, "StartAfter": start}
         given = {key: value for key, value in query.items() if value}
-        reply = self.client.call_s3("list_objects_v2", Bucket=bucket, MaxKeys=most, **given)
+        reply = self.client.call_s3("list_objects_v2", Bucket=bucket, MaxKeys=limit, **given)
         objects = [(item["Key"], item["Size"], item["ETag"]) for item in reply.get("Contents", ())]
         return Page(
             objects, [item["Prefix"] for item in reply.get("CommonPrefixes", ())], reply.get("NextContinuationToken")
@@ -82,12 +82,12 @@ class S3(Buckets):
             raise
         return True
 
-    def refusal(self, error: Exception) -> Refusal | None:
+    def access_fault(self, error: Exception) -> AccessFault | None:
         if isinstance(error, NoCredentialsError | PartialCredentialsError):
             return "no credentials"
         if isinstance(error, CredentialRetrievalError | SSOError | TokenRetrievalError):
             return "bad credentials"
-        return _REFUSALS.get(_code(error))
+        return _ACCESS_FAULTS.get(_code(error))
 
     def _get_object(self, request: dict[str, str]) -> bytes:
         """s3fs has no conditional read, and does not retry a request whose response body breaks off."""

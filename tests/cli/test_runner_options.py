@@ -6,7 +6,7 @@ import pytest
 from harness import invoke
 
 from beam_jobs import dataflow, spark
-from beam_jobs.request import Order, Request
+from beam_jobs.request import JobSettings, Request
 from shardsmith.config.model import Runner
 from shardsmith.errors import ConfigError
 
@@ -15,8 +15,8 @@ DATAFLOW = {"project": "birds", "region": "europe-west1", "sdk_container_image":
 
 def check(module, options, out="gs://bucket/out"):
     runner = Runner(name=module.__name__.rpartition(".")[2], options=options)
-    order = Order(runner, datetime(2100, 1, 1, tzinfo=UTC), "鳥 Birds", out, "20260101-020000-abcdef")
-    module.check(Request("options", order, None, 1))
+    settings = JobSettings(runner, datetime(2100, 1, 1, tzinfo=UTC), "鳥 Birds", out, "20260101-020000-abcdef")
+    module.check(Request("options", settings, None, 1))
 
 
 @pytest.mark.parametrize(

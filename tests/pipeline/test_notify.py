@@ -9,7 +9,7 @@ import pytest
 from drawing import thing
 from harness import build, config_for, run, run_json
 
-from flows.notify import notified
+from flows.notify import send_notification
 from shardsmith.errors import ConfigError
 from shardsmith.versions.summary import Summary
 
@@ -77,6 +77,6 @@ def test_url_is_in_no_log_or_file_and_a_failing_webhook_fails_no_build(voc, out,
 def test_fault_is_a_note_that_does_not_repeat_the_url(voc, slack, monkeypatch, url, words):
     slack.status = 307
     monkeypatch.setenv("TEST_WEBHOOK", url.format(url=os.environ["TEST_WEBHOOK"]))
-    told = notified(config_for(voc.root, notify=NOTIFY), Summary(status="published"))
+    told = send_notification(config_for(voc.root, notify=NOTIFY), Summary(status="published"))
     assert (told.status, told.notes) == ("published", [f"No notification was sent: TEST_WEBHOOK {words}."])
     assert len(slack.messages) <= 1

@@ -62,7 +62,7 @@ class JobInThisProcess(Job):
     def run(self, spec, workers, on_progress):
         graph = importlib.import_module(f"beam_jobs.{self.name}").graph
         try:
-            direct.run(lambda pipeline: graph(pipeline, spec), Request(self.name, self._order, spec, 1))
+            direct.run(lambda pipeline: graph(pipeline, spec), Request(self.name, self._settings, spec, 1))
         except Exception as error:
             raise error_in(traceback.format_exc(), self.name) from error
 

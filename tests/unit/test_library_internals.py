@@ -23,7 +23,7 @@ from packaging.specifiers import SpecifierSet
 
 from beam_jobs import direct, spark
 from beam_jobs.flags import pipeline_options
-from beam_jobs.request import Order, Request
+from beam_jobs.request import JobSettings, Request
 from flows import server
 from shardsmith.config.model import Runner
 from shardsmith.errors import ConfigError
@@ -47,7 +47,7 @@ def test_patch_of_grpc_server_keeps_beams_servers_on_loopback(tmp_path):
     def note_addresses(_):
         seen.write_text(" ".join(address.ip for address in listening() - before))
 
-    settings = Order(Runner(options={"direct_running_mode": "multi_threading"}), datetime.max.replace(tzinfo=UTC))
+    settings = JobSettings(Runner(options={"direct_running_mode": "multi_threading"}), datetime.max.replace(tzinfo=UTC))
     direct.run(
         lambda pipeline: pipeline | beam.Create([0]) | beam.Map(note_addresses), Request("check", settings, None, 1)
     )
