@@ -178,7 +178,9 @@ def test_listing_jumps_over_a_large_skipped_folder(store, monkeypatch):
     root, page = store.bucket(), type(storage._store(f"{store.scheme}://")).page
     for name in ["a", *(f"out/versions/{number}" for number in range(40)), "z"]:
         store.put(f"{root}/{name}", b"x")
-    monkeypatch.setattr(type(storage._store(root)), "page", lambda *given, **query: page(*given, **query | {"most": 5}))
+    monkeypatch.setattr(
+        type(storage._store(root)), "page", lambda *given, **query: page(*given, **query | {"limit": 5})
+    )
     store.requests.clear()
     assert [one.uri for one in storage.walk(root, lambda uri: uri.endswith("/out"))] == [f"{root}/a", f"{root}/z"]
     assert len(store.requests) == 2
