@@ -4,7 +4,7 @@ import argparse
 import os
 import traceback
 
-from beam_jobs.child import ENVIRONMENT
+from beam_jobs.environment import ENVIRONMENT
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """The Prefect server of a command: the one that the user named, or else its own, on loopback."""
 
+import logging
 import os
 import socket
 import subprocess
@@ -16,15 +17,17 @@ from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker
 from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
 
-from flows import tether
+from shardsmith import processes
 from shardsmith.errors import ShardsmithError
+
+LOG = logging.getLogger(__name__)
 
 Kind = Literal["embedded", "full"]
 """An embedded server only records runs. A full one has the scheduler and the UI too."""
 
 _HOST = "127.0.0.1"
 _FLUSH_SECONDS = 10
-_WAY_OUT = {"embedded": ", or build with --no-prefect", "full": ""}
+_ALTERNATIVE = {"embedded": ", or build with --no-prefect", "full": ""}
 
 
 class Server(NamedTuple):
@@ -35,10 +38,10 @@ class Server(NamedTuple):
 
 @contextmanager
 def prefect_server(kind: Kind) -> Iterator[Server]:
-    """A server that answers, and that Prefect uses in this context."""
+    """Yields a running server, which Prefect uses within this context."""
     settings = get_current_settings()
     if api := settings.api.url:
-        _greet(api, kind)
+        _check_reachable(api, kind)
         yield Server(api, settings.ui_url or api)
         return
     _bypass_proxies()
@@ -52,32 +55,39 @@ def prefect_server(kind: Kind) -> Iterator[Server]:
             # Prefect would let any page that is open in a browser on this machine start runs.
             "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": ui,
         }
-        with tether.tethered(
-            "flows.server_process", str(descriptor), kind, environment=environment, descriptors=[descriptor]
-        ) as process:
+        with processes.start(
+            *("flows.server_process", str(descriptor), kind),
+            verbose=LOG.isEnabledFor(logging.DEBUG),
+            environment=environment,
+            descriptors=[descriptor],
+        ) as child:
             listener.close()
-            if not tether.became_ready(process):
+            if not child.wait_for_reply():
                 raise ShardsmithError(
                     f"Prefect's server did not start with its database in {settings.home}. Run again with --verbose "
-                    f"to see why, or name another folder in PREFECT_HOME{_WAY_OUT[kind]}."
+                    f"to see why, or name another folder in PREFECT_HOME{_ALTERNATIVE[kind]}."
                 )
             with temporary_settings({PREFECT_API_URL: f"{ui}/api"}):
                 try:
-                    yield Server(f"{ui}/api", ui, process)
+                    yield Server(f"{ui}/api", ui, child.process)
                 finally:
-                    # Logs and the states of tasks are sent in the background, and would find the server gone.
-                    APILogWorker.drain_all(_FLUSH_SECONDS)
-                    EventsWorker.drain_all(_FLUSH_SECONDS)
+                    flush_logs_and_events()
 
 
-def _greet(api: str, kind: Kind) -> None:
+def flush_logs_and_events() -> None:
+    """Prefect sends logs and task states in the background, and has no public way to wait for the states."""
+    APILogWorker.drain_all(_FLUSH_SECONDS)
+    EventsWorker.drain_all(_FLUSH_SECONDS)
+
+
+def _check_reachable(api: str, kind: Kind) -> None:
     try:
         with get_client(sync_client=True) as client:
             client.hello()
     except (httpx.HTTPError, httpx.InvalidURL, RuntimeError) as error:
         raise ShardsmithError(
             f"The Prefect server at {api} does not answer: {error}. "
-            f"Check PREFECT_API_URL and your Prefect profile{_WAY_OUT[kind]}."
+            f"Check PREFECT_API_URL and your Prefect profile{_ALTERNATIVE[kind]}."
         ) from error
 
 

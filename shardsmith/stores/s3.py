@@ -1,7 +1,7 @@
-"""Amazon S3 and its likes, through s3fs, which repeats a request with back-off. A fingerprint is an ETag."""
+"""Amazon S3 and compatible stores, through s3fs, which retries with back-off. A fingerprint is an ETag."""
 
-import asyncio
 import errno
+import time
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +16,11 @@ from fsspec.asyn import sync
 from s3fs.core import S3_RETRYABLE_ERRORS, S3FileSystem
 
 from shardsmith.stores.base import Entry
-from shardsmith.stores.buckets import Buckets, Page, Refusal, split
+from shardsmith.stores.buckets import AccessFault, Buckets, Page, split
 
 _CONNECTIONS = 64
 _BODY_DELAYS = (0.2, 1, 4)  # seconds
-_REFUSALS: dict[str, Refusal] = {
+_ACCESS_FAULTS: dict[str, AccessFault] = {
     **dict.fromkeys(("InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken"), "bad credentials"),
     **dict.fromkeys(("AccessDenied", "AllAccessDisabled", "403"), "denied"),
     "NoSuchBucket": "no bucket",
@@ -43,11 +43,11 @@ class S3(Buckets):
         return reply and Entry(uri, reply["ContentLength"], reply["ETag"])
 
     def page(
-        self, bucket: str, prefix: str, *, delimiter: str, token: str | None, start: str | None, most: int
+        self, bucket: str, prefix: str, *, delimiter: str, token: str | None, start: str | None, limit: int
     ) -> Page:
         query = {"Prefix": prefix, "Delimiter": delimiter, "ContinuationToken": token, "StartAfter": start}
         given = {key: value for key, value in query.items() if value}
-        reply = self.client.call_s3("list_objects_v2", Bucket=bucket, MaxKeys=most, **given)
+        reply = self.client.call_s3("list_objects_v2", Bucket=bucket, MaxKeys=limit, **given)
         objects = [(item["Key"], item["Size"], item["ETag"]) for item in reply.get("Contents", ())]
         return Page(
             objects, [item["Prefix"] for item in reply.get("CommonPrefixes", ())], reply.get("NextContinuationToken")
@@ -59,7 +59,7 @@ class S3(Buckets):
         if offset or size is not None:
             request["Range"] = f"bytes={offset}-{'' if size is None else offset + size - 1}"
         try:
-            return bytes(sync(self.client.loop, self._body, request))
+            return self._get_object(request)
         except OSError as error:
             if _code(error) == "InvalidRange":
                 return b""
@@ -82,26 +82,31 @@ class S3(Buckets):
             raise
         return True
 
-    def refusal(self, error: Exception) -> Refusal | None:
+    def access_fault(self, error: Exception) -> AccessFault | None:
         if isinstance(error, NoCredentialsError | PartialCredentialsError):
             return "no credentials"
         if isinstance(error, CredentialRetrievalError | SSOError | TokenRetrievalError):
             return "bad credentials"
-        return _REFUSALS.get(_code(error))
+        return _ACCESS_FAULTS.get(_code(error))
 
-    async def _body(self, request: dict[str, str]) -> Any:
-        """s3fs has no conditional read, and its retries end where a reply's body begins."""
-        for delay in (*_BODY_DELAYS, None):
-            body = (await self.client._call_s3("get_object", **request))["Body"]
+    def _get_object(self, request: dict[str, str]) -> bytes:
+        """s3fs has no conditional read, and does not retry a request whose response body breaks off."""
+        delays = iter(_BODY_DELAYS)
+        while True:
+            body = self.client.call_s3("get_object", **request)["Body"]
             try:
-                return await body.read()
+                return bytes(sync(self.client.loop, _read_and_close, body))
             except S3_RETRYABLE_ERRORS:
-                if delay is None:
+                if (delay := next(delays, None)) is None:
                     raise
-                await asyncio.sleep(delay)
-            finally:
-                body.close()
-        return None
+                time.sleep(delay)
+
+
+async def _read_and_close(body: Any) -> Any:
+    try:
+        return await body.read()
+    finally:
+        body.close()
 
 
 def _code(error: Exception) -> str:

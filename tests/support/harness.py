@@ -29,6 +29,7 @@ from beam_jobs.parcels import unpacked
 from beam_jobs.request import Request
 from flows import attempt, sequence, stages
 from shardsmith.config.model import Config
+from shardsmith.errors import ShardsmithError
 from shardsmith.pipeline.plan import fault_findings
 from shardsmith.pipeline.spec import check_config, list_sources, prepare
 from shardsmith.versions.catalog import read_catalog
@@ -61,7 +62,7 @@ class JobInThisProcess(Job):
     def run(self, spec, workers, on_progress):
         graph = importlib.import_module(f"beam_jobs.{self.name}").graph
         try:
-            direct.run(lambda pipeline: graph(pipeline, spec), Request(self.name, self._order, spec, 1))
+            direct.run(lambda pipeline: graph(pipeline, spec), Request(self.name, self._settings, spec, 1))
         except Exception as error:
             raise error_in(traceback.format_exc(), self.name) from error
 
@@ -76,7 +77,9 @@ def build(path, out=None, *, force=True, allow=(), full=False, **settings):
     with mock.patch.object(attempt, "Job", JobInThisProcess):
         try:
             summary = sequence.run_build(config_for(path, out, **settings), allow, force, full)
-        except sequence.NotPublishedError as error:
+        except ShardsmithError as error:
+            if error.summary is None:
+                raise
             summary = error.summary
     return Built(summary.model_dump(mode="json"))
 
