@@ -33,5 +33,9 @@ async def _serve(datasets: list[dict[str, str]]) -> None:
             concurrency_limit=ConcurrencyLimitConfig(limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW),
             entrypoint_type=EntrypointType.MODULE_PATH,
         )
-    processes.reply(b"ready")
-    await runner.start()
+    running = asyncio.create_task(runner.start())
+    while not (runner.started or running.done()):  # Until it has started, SIGTERM would not pause the schedules.
+        await asyncio.sleep(0.05)
+    if runner.started:
+        processes.reply(b"ready")
+    await running
