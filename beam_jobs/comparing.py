@@ -11,7 +11,7 @@ from beam_jobs.transforms import Step, tagged
 from shardsmith.pipeline import copies, near_duplicates
 from shardsmith.pipeline.counts import CheckCounts, CopyCounts
 from shardsmith.pipeline.spec import BuildSpec
-from shardsmith.rules.base import DatasetPart
+from shardsmith.rules.base import DatasetEvidence
 
 
 class Copies(NamedTuple):
@@ -75,4 +75,4 @@ def _compare(key: tuple[int, int], parcels: Iterable[bytes]) -> Iterator[tuple[s
 
 def _closest(bucket: Group, spec: BuildSpec) -> bytes:
     similar = [(sample, match.other) for sample, match in map(min, bucket.by_key().values())]
-    return packed(copies.late_findings(DatasetPart(similar=similar), spec.rules))
+    return packed(copies.late_findings(DatasetEvidence(similar=similar), spec.rules))

@@ -7,5 +7,6 @@ ENVIRONMENT = {
     # Beam does its work in many threads, and these allocators would keep each thread's freed memory.
     "MALLOC_ARENA_MAX": "2",
     "ARROW_DEFAULT_MEMORY_POOL": "system",
+    "GCSFS_NO_TELEMETRY": "1",
     "no_grpc_proxy": "localhost,127.0.0.1",
 }

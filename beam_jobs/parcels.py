@@ -39,7 +39,7 @@ class Group:
             yield from unpacked(parcel)
 
     def by_key(self) -> dict[str, list[Any]]:
-        """Sorts the values of a bucket from `bucketed` by their own keys."""
+        """Groups the values of a bucket from `bucketed` by their own keys."""
         groups = defaultdict(list)
         for key, value in self:
             groups[key].append(value)

@@ -26,7 +26,7 @@ class Read(NamedTuple):
 
 class Checked(NamedTuple):
     samples: tuple[beam.PCollection, ...]  # Parcels of `CheckedSample`s, from each round of pairing.
-    stubs: beam.PCollection  # The `Stub` of each sound sample, under the digest of its image.
+    stubs: beam.PCollection  # The `Stub` of each sample that is not withheld, under the digest of its image.
     counts: beam.PCollection  # One `CheckCounts`.
 
 
@@ -84,7 +84,7 @@ class CheckSamples(Step):
         return Checked(tuple(one.samples for one in checked), stubs, counts | beam.CombineGlobally(CheckCounts.merged))
 
 
-def _read(group: tuple[read.PartKey, Group], spec: BuildSpec) -> Iterator[Any]:
+def _read(group: tuple[read.CachePartKey, Group], spec: BuildSpec) -> Iterator[Any]:
     files, counts, faults = list(group[1]), ReadCounts(), []
     for entry in read.read_files(group[0], files, spec, counts):
         if isinstance(entry, SourceFault):
@@ -122,6 +122,6 @@ def _check(batch: _Batch, classes: read.Classes, spec: BuildSpec) -> Iterator[An
     progress.expect(progress.WRITE, len(samples))
 
 
-def _save_facts(group: tuple[read.PartKey, Group], spec: BuildSpec) -> None:
+def _save_facts(group: tuple[read.CachePartKey, Group], spec: BuildSpec) -> None:
     (source, part), entries = group
     cache.add_facts(spec.sources[source].cache, part, entries)

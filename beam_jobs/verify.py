@@ -10,7 +10,7 @@ from beam_jobs.parcels import bucketed
 from beam_jobs.transforms import spread, tagged
 from shardsmith.paths import Shard
 from shardsmith.verify import shard, version
-from shardsmith.verify.spec import Report, VerifySpec
+from shardsmith.verify.spec import VerifyResult, VerifySpec
 
 _IDS_PER_BUCKET = 250_000
 
@@ -32,7 +32,7 @@ def graph(pipeline: beam.Pipeline, spec: VerifySpec) -> None:
         | "CountManifest" >> beam.Map(version.count_manifest, spec)
     )
     reports = [shards.reports, repeats, accounts] | "Reports" >> beam.Flatten()
-    reports | "Total" >> beam.CombineGlobally(Report.merged) | "Conclude" >> beam.Map(version.conclude, spec)
+    reports | "Total" >> beam.CombineGlobally(VerifyResult.merged) | "Conclude" >> beam.Map(version.conclude, spec)
 
 
 def _check(item: Shard, spec: VerifySpec) -> Iterator[Any]:

@@ -18,6 +18,8 @@ from shardsmith.config.model import Config, Gates, Limits, Source
 from shardsmith.config.values import spelled
 from shardsmith.records import manifest
 from shardsmith.rules.reference import all_rules
+from shardsmith.tasks.base import IMAGE_FEATURES, Feature
+from shardsmith.tasks.registry import TASKS
 from shardsmith.versions.summary import Summary
 from shardsmith_cli.main import app
 
@@ -141,6 +143,21 @@ def _tables() -> str:
     return _table(("Table", "Type", "Columns"), rows)
 
 
+def _records() -> str:
+    def table(features: Iterable[Feature]) -> str:
+        needs = {"": "", "ssd": "With `profile: ssd`. "}
+        rows = (
+            (f"`{one.key}`", one.dtype, one.count.value, needs.get(one.option, f"With `{one.option}`. ") + one.doc)
+            for one in features
+        )
+        return _table(("Key", "Type", "Values", "Content"), rows)
+
+    own = ((task.name, [one for one in task.features if one not in IMAGE_FEATURES]) for task in TASKS)
+    return f"Every record has:\n\n{table(IMAGE_FEATURES)}" + "".join(
+        f"\nA record for {name} also has:\n\n{table(features)}" for name, features in own
+    )
+
+
 def _rules() -> str:
     rules = all_rules()
     index = _table(
@@ -162,6 +179,7 @@ PARTS: dict[str, Callable[[], str]] = {
     "python": _python,
     "summary": _summary,
     "tables": _tables,
+    "records": _records,
     "rules": _rules,
 }
 

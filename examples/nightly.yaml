@@ -8,7 +8,7 @@ sources:
 labels:
   classes: [circle, square, triangle]   # any other label is a fault
 
-# A night that breaks one of these is refused, and the last good version stays current.
+# A build that fails one of these is refused, and the last good version stays current.
 gates: {max_quarantined: 0.05, max_shrink: 0.1, max_class_drift: 0.2}
 
 schedule: {cron: "0 2 * * *", timezone: UTC}

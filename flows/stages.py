@@ -14,7 +14,7 @@ from beam_jobs.request import JobSettings
 from shardsmith import paths, storage
 from shardsmith.config.model import Config, Runner
 from shardsmith.errors import DamagedFileError, MissingFileError, ShardsmithError, StorageError
-from shardsmith.pipeline import baseline
+from shardsmith.pipeline import digests
 from shardsmith.pipeline import spec as build_spec
 from shardsmith.pipeline.counts import BuildResult
 from shardsmith.pipeline.spec import BuildSpec
@@ -24,7 +24,7 @@ from shardsmith.scratch import read_result
 from shardsmith.sources.gather import unpacked_folders
 from shardsmith.sources.tree import Tree
 from shardsmith.text import counted
-from shardsmith.verify.spec import Report, VerifySpec
+from shardsmith.verify.spec import VerifyResult, VerifySpec
 from shardsmith.versions import catalog, cleanup, diff, history, opening
 from shardsmith.versions.catalog import Catalog
 from shardsmith.versions.summary import Changes, Summary
@@ -74,7 +74,7 @@ def list_sources(config: Config, version: str, deadline: datetime, full: bool) -
 
 def compare_inputs(config: Config, trees: dict[str, Tree], current: Summary | None) -> tuple[str, bool]:
     """The digest of this build's inputs, and whether the current version is intact and has the same inputs."""
-    digest = baseline.inputs_digest(config, trees)
+    digest = digests.inputs_digest(config, trees)
     return digest, current is not None and current.inputs_digest == digest and opening.has_its_shards(current)
 
 
@@ -102,7 +102,7 @@ def compare_versions(current: Summary, new: Summary) -> Changes | None:
         return None
 
 
-def run_verify_job(job: Job, summary: Summary, scratch: str) -> Report:
+def run_verify_job(job: Job, summary: Summary, scratch: str) -> VerifyResult:
     report = _verify(job, VerifySpec(summary, deep=False, scratch=scratch))
     if report.problem_count:
         causes_first = sorted(report.problems, key=lambda problem: not problem.record)
@@ -129,7 +129,7 @@ def apply_retention(config: Config) -> list[str]:
     return list(cleanup.collect(config.out, config.retention, datetime.now(UTC)).removed) if config.retention else []
 
 
-def validate(summary: Summary, *, deep: bool) -> Report:
+def validate(summary: Summary, *, deep: bool) -> VerifyResult:
     """Verifies a published version on this machine, and writes nothing beside it."""
     never = datetime.max.replace(tzinfo=UTC)
     with (
@@ -139,12 +139,12 @@ def validate(summary: Summary, *, deep: bool) -> Report:
         return _verify(job, VerifySpec(summary, deep, scratch))
 
 
-def _verify(job: Job, spec: VerifySpec) -> Report:
+def _verify(job: Job, spec: VerifySpec) -> VerifyResult:
     announce(progress.VERIFY)
     records = sum(spec.summary.splits.values())
     workers = workers_for(records, sum(spec.summary.shard_bytes.values()))
     job.run(spec, workers, lambda latest: _report_progress(latest._replace(total=records)))
-    return read_result(Report, spec.scratch)
+    return read_result(VerifyResult, spec.scratch)
 
 
 def _report_progress(latest: Progress) -> None:

@@ -30,13 +30,13 @@ def recording_reads() -> Iterator[set[str]]:
 
 def read_file(file: File) -> bytes:
     """Reads a listed file. Raises SourceChangedError if it has changed since it was listed."""
-    content = read_part(file, 0, file.size)
+    content = read_range(file, 0, file.size)
     if file.offset is not None:
         _check_unpacked(file, xxhash.xxh3_128_hexdigest(content))
     return content
 
 
-def read_part(file: File, start: int, size: int) -> bytes:
+def read_range(file: File, start: int, size: int) -> bytes:
     """Reads a range of a listed file. The result is shorter if the file ends first."""
     size = max(0, min(size, file.size - start))
     if (opened := _opened.get()) is not None:
@@ -56,7 +56,7 @@ def read_blocks(file: File) -> Iterator[bytes]:
     """Streams a file that need not fit in memory."""
     hasher, start, size = xxhash.xxh3_128(), 0, _FIRST_BLOCK
     while start < file.size:
-        block = read_part(file, start, size)
+        block = read_range(file, start, size)
         hasher.update(block)
         start, size = start + size, min(size * 4, _LARGEST_BLOCK)
         yield block

@@ -53,7 +53,7 @@ def start(
     On leaving, the child is asked to stop, by SIGTERM or else by closing the socket. It has `stop_seconds` to do so,
     and then its process group is killed.
     """
-    variables = {**os.environ, **(environment or {})}
+    variables = {"GCSFS_NO_TELEMETRY": "1", **os.environ, **(environment or {})}
     # Beam's workers must import this copy of our packages too. But site-packages must stay behind the standard library.
     if _ROOT not in (*site.getsitepackages(), site.getusersitepackages()):
         variables["PYTHONPATH"] = os.pathsep.join(filter(None, [_ROOT, variables.get("PYTHONPATH")]))

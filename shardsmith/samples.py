@@ -318,7 +318,7 @@ class CheckedSample(Sample, frozen=True):
 
 
 class Stub(Sample, frozen=True):
-    """The few facts about a sound sample that are needed to compare it with the others and to plan the shards."""
+    """The few facts that are needed to compare a sample with the others. A withheld sample has no stub."""
 
     record_bytes: int  # An estimate.
     classes: tuple[str, ...]

@@ -1,6 +1,7 @@
 """The entry point of the `shardsmith` command."""
 
 import io
+import os
 import signal
 import sys
 from typing import Annotated
@@ -43,4 +44,5 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
         sys.stdout.reconfigure(errors="backslashreplace")  # A label may hold what the terminal cannot show.
+    os.environ.setdefault("GCSFS_NO_TELEMETRY", "1")
     app(prog_name="shardsmith")

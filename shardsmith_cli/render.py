@@ -15,7 +15,7 @@ from shardsmith.rules.base import Rule
 from shardsmith.samples import Action, File
 from shardsmith.tasks.registry import task_named
 from shardsmith.text import counted, file_size, place_of, some
-from shardsmith.verify.spec import Report
+from shardsmith.verify.spec import VerifyResult
 from shardsmith.versions.summary import RuleCount, Summary
 from shardsmith_cli.console import OUT, plain
 
@@ -154,7 +154,7 @@ def batches(summary: Summary, size: int) -> dict[str, dict[str, int]]:
     }
 
 
-def show_report(summary: Summary, report: Report) -> None:
+def show_report(summary: Summary, report: VerifyResult) -> None:
     for problem in report.problems:
         OUT.print(plain(str(problem)))
     if report.problem_count > len(report.problems):

@@ -14,7 +14,7 @@ from shardsmith.samples import File
 from shardsmith.text import counted
 from shardsmith.tfrecord import label_maps
 from shardsmith.verify import foreign
-from shardsmith.verify.spec import Report
+from shardsmith.verify.spec import VerifyResult
 from shardsmith.versions.opening import is_output, open_version
 from shardsmith.versions.summary import Summary
 from shardsmith_cli.console import OUT, plain, print_json
@@ -67,7 +67,7 @@ def _version(summary: Summary, label_map: str | None, deep: bool, as_json: bool)
     return None
 
 
-def _compare(summary: Summary, label_map: str, report: Report) -> None:
+def _compare(summary: Summary, label_map: str, report: VerifyResult) -> None:
     first = min((one.id for one in summary.classes), default=0)
     listed = label_maps.by_id(label_maps.read(label_map), first)
     for one in summary.classes:

@@ -11,10 +11,10 @@ from typing import Any
 from shardsmith import names
 from shardsmith.config.model import Source
 from shardsmith.errors import DataError
-from shardsmith.files import read_file, read_part
+from shardsmith.files import read_file, read_range
 from shardsmith.formats import values
 from shardsmith.formats.layout import Layout, ReaderContext, UnusableError
-from shardsmith.formats.whole_files import Survey, WholeFileLayout, other_splits_files, scan, shared_fields, survey
+from shardsmith.formats.whole_files import NamedImages, WholeFileLayout, other_splits_files, scan, shared_fields, survey
 from shardsmith.images import masks
 from shardsmith.parsing import load_json
 from shardsmith.samples import (
@@ -191,11 +191,11 @@ def _candidates(tree: Tree, folder: str) -> list[File]:
 
 
 def _is_coco(file: File, source: Source) -> bool:
-    head = decode_head(read_part(file, 0, 256 << 10), source.encoding)
+    head = decode_head(read_range(file, 0, 256 << 10), source.encoding)
     return bool(_HEAD.match(head) or _NAMED_AS_COCO.match(names.name_of(file.path)))
 
 
-def _survey(file: File, source: Source) -> tuple[Survey, set[str]]:
+def _survey(file: File, source: Source) -> tuple[NamedImages, set[str]]:
     keys = set()
 
     def file_names() -> Iterator[str]:

@@ -12,12 +12,12 @@ from shardsmith import names
 from shardsmith.config.model import Source
 from shardsmith.config.values import Column
 from shardsmith.errors import DataError
-from shardsmith.files import read_file, read_part
+from shardsmith.files import read_file, read_range
 from shardsmith.formats import values
 from shardsmith.formats.csv_columns import CENTRED, SIZED, Table, find_table, reader
 from shardsmith.formats.layout import Layout, ReaderContext, UnusableError
 from shardsmith.formats.whole_files import (
-    Survey,
+    NamedImages,
     WholeFileLayout,
     locate,
     other_splits_files,
@@ -113,7 +113,7 @@ class CsvLayout(WholeFileLayout):
 def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
     kinds = ("csv", "tsv", "txt") if source.annotations and source.format == "csv" else ("csv", "tsv")
     files = sorted(tree.files_of(*kinds), key=lambda file: file.path)
-    heads = ((file, decode_head(read_part(file, 0, 64 << 10), source.encoding)) for file in files)
+    heads = ((file, decode_head(read_range(file, 0, 64 << 10), source.encoding)) for file in files)
     tables = {file.path: table for file, head in heads if (table := find_table(head, source.columns))}
     has_named_class = any(not (table.is_class_guessed or table.fault) for table in tables.values())
     for path, table in tables.items():
@@ -160,7 +160,7 @@ def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
     )
 
 
-def _survey(file: File, table: Table, source: Source) -> Survey:
+def _survey(file: File, table: Table, source: Source) -> NamedImages:
     def lines() -> Iterator[str]:
         rest = ""
         for block in text_blocks(file, source.encoding):

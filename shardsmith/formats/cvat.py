@@ -10,7 +10,7 @@ import numpy as np
 from shardsmith import names
 from shardsmith.config.model import Source
 from shardsmith.errors import DataError
-from shardsmith.files import read_file, read_part
+from shardsmith.files import read_file, read_range
 from shardsmith.formats import values, xml
 from shardsmith.formats.layout import Layout, ReaderContext, UnusableError
 from shardsmith.formats.whole_files import WholeFileLayout, other_splits_files, scan, shared_fields, survey
@@ -162,5 +162,5 @@ def _candidates(tree: Tree, folder: str) -> list[File]:
 
 
 def _is_cvat(file: File, source: Source) -> bool:
-    root = xml.root_tag(decode_head(read_part(file, 0, 8192), source.encoding))
+    root = xml.root_tag(decode_head(read_range(file, 0, 8192), source.encoding))
     return root == "annotations" or (not root and names.name_of(file.path).lower() == "annotations.xml")

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from shardsmith import names
-from shardsmith.files import read_part
+from shardsmith.files import read_range
 from shardsmith.formats.layout import UnusableError
 from shardsmith.samples import File
 from shardsmith.sources.tree import Tree
@@ -23,9 +23,9 @@ class FileKind(NamedTuple):
 
     title: str
     extension: str
-    # Takes a file's first bytes. Returns its image's name, "", or None for another format.
+    # Takes a file's first bytes. Returns None for another format; else the image's name, or "" if the file gives none.
     sniff: Callable[[bytes], str | None]
-    usual: tuple[str, str] | None = None  # The names of two sibling folders that are always read.
+    usual: tuple[str, str] | None = None  # The usual names of the sibling folders of annotations and of images.
     usual_is_enough: bool = True  # If false, those names count only when the format was seen in another folder.
     embeds_images: bool = False
 
@@ -39,12 +39,12 @@ class FolderPairs(NamedTuple):
 
 def find_pairs(tree: Tree, kind: FileKind) -> FolderPairs | None:
     search = _Search(tree, kind)
-    if not search.probes:
+    if not search.named_stems:
         return None
     folders: dict[str, str] = {}
     mirrors: dict[str, str] = {}  # Folders whose subfolders correspond one to one.
     scope: set[str] = set()
-    for folder in search.probes:
+    for folder in search.named_stems:
         mirrored = _mirrored(folder, mirrors)
         if mirrored is not None and search.has_images(folder, mirrored):
             folders[folder] = mirrored
@@ -56,10 +56,10 @@ def find_pairs(tree: Tree, kind: FileKind) -> FolderPairs | None:
     for folder in tree.having(kind.extension):
         # A folder whose images are all missing, or whose probes are all broken or empty, is part of the layout too.
         mirrored = None if folder in folders else _mirrored(folder, mirrors)
-        is_ours = folder in search.probes or mirrored != folder or search.has_images(folder, folder)
+        is_ours = folder in search.named_stems or mirrored != folder or search.has_images(folder, folder)
         if mirrored is not None and is_ours:
             folders[folder] = mirrored
-    alone = [folder for folder in search.probes if folder not in folders]
+    alone = [folder for folder in search.named_stems if folder not in folders]
     if kind.embeds_images:
         folders, alone = folders | dict(zip(alone, alone, strict=True)), []
     fact = f"the {kind.title} annotations in {some(map(names.shown, alone))} have no images here"
@@ -75,21 +75,23 @@ class _Search:
         self.tree, self.kind = tree, kind
         self.children = tree.image_subfolders()
         self.stems: dict[str, set[str]] = {}
-        self.probes: dict[str, set[str]] = {}  # For each folder in this format, an image name found inside a file.
+        self.named_stems: dict[str, set[str]] = {}  # For each folder in this format, an image name found inside a file.
         for folder in tree.having(kind.extension):
             files = tree.folders[folder].examples[kind.extension]
             self.stems[folder] = set(map(_stem, files))
-            sniffed = (kind.sniff(read_part(file, 0, _HEAD_BYTES)) for file in files)
+            sniffed = (kind.sniff(read_range(file, 0, _HEAD_BYTES)) for file in files)
             if (named := next((name for name in sniffed if name is not None), None)) is not None:
-                self.probes[folder] = {names.stem_of(names.name_of(named)).casefold()} - {""}
-        if self.probes or kind.usual_is_enough:
-            self.probes = {
-                name: self.probes.get(name, set()) for name in self.stems if name in self.probes or self._usual(name)
+                self.named_stems[folder] = {names.stem_of(names.name_of(named)).casefold()} - {""}
+        if self.named_stems or kind.usual_is_enough:
+            self.named_stems = {
+                name: self.named_stems.get(name, set())
+                for name in self.stems
+                if name in self.named_stems or self._usual(name)
             }
-        wanted = set().union(*self.stems.values(), *self.probes.values())
+        wanted = set().union(*self.stems.values(), *self.named_stems.values())
         self.annotated: dict[str, set[str]] = defaultdict(set)  # By stem: the folders with such an annotation.
         self.below: dict[tuple[str, str], set[str]] = defaultdict(set)  # By folder and stem: where such images are.
-        for file in tree.listing.files() if self.probes else ():
+        for file in tree.listing.files() if self.named_stems else ():
             if (stem := _stem(file)) in wanted:
                 folder = names.folder_of(file.path)
                 if names.kind_of(file.path) == kind.extension:
@@ -111,7 +113,7 @@ class _Search:
         """Finds the folder with the images for a folder of annotations, and the folders whose images become inputs."""
         if usual := self._usual(folder):
             return usual, {usual}
-        for stems in (self.stems[folder], self.probes[folder]):
+        for stems in (self.stems[folder], self.named_stems[folder]):
             anywhere = sum(("", stem) in self.below for stem in stems)
             for level in names.lineage(folder):
                 hits = self._hits(folder, level, stems)

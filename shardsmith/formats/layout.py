@@ -89,5 +89,5 @@ class Layout(ABC):
         return ListedSample(self.source.name, file.path, image=file)
 
     def count_labelled(self) -> int:
-        """`labelled`, for a format in which counting is too slow to do unless another format is there too."""
+        """How many images it labels. Override this if counting is slow: it is called only when formats compete."""
         return self.labelled

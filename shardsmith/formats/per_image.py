@@ -28,10 +28,10 @@ class ForeignFileError(DataError):
 class PerImageLayout(Layout):
     extension: str
     folders: dict[str, str]  # Each folder of annotations, and the folder in which their images are expected.
-    scope: frozenset[str]
+    scope: frozenset[str]  # The folders whose images are inputs.
     lists: dict[str, SplitList]  # By path.
-    listed: dict[str, set[str]]  # Each folder that has lists, and their splits.
-    trainval_is_split: bool
+    list_splits: dict[str, set[str]]  # Each folder that has lists, and their splits.
+    trainval_is_split: bool  # No folder is called train or val, so `trainval` stays a split.
 
     @abstractmethod
     def annotation(self, content: bytes, file: File) -> Annotation:
@@ -47,7 +47,7 @@ class PerImageLayout(Layout):
         if file.path in self.lists:
             yield from list_entries(file, self.lists[file.path], self.source)
             return
-        folder, sample = names.folder_of(file.path), self._expected(file.path)
+        folder, sample = names.folder_of(file.path), self._at_expected_image(file.path)
         # A file called classes.txt or test.txt is the labels of an image only if there is such an image.
         is_stray = self.extension == "txt" and names.is_side_file(file.path)
         if file.size > self.context.limits.annotation_bytes:
@@ -67,25 +67,25 @@ class PerImageLayout(Layout):
         yield replace(sample, filename=filename, annotation=annotation, is_stray=is_stray)
 
     def cache_key_parts(self, path: str) -> object:
-        return self.lists.get(path) or self._expected(path)
+        return self.lists.get(path) or self._at_expected_image(path)
 
-    def _expected(self, path: str) -> ListedSample:
+    def _at_expected_image(self, path: str) -> ListedSample:
         images, stem = self.folders[names.folder_of(path)], names.name_of(path).rpartition(".")[0]
-        return self.placed(
+        return self.with_folder_split(
             ListedSample(self.source.name, names.join(images, f"{stem}.jpg"), annotation=Annotation(path))
         )
 
-    def placed(self, sample: ListedSample) -> ListedSample:
+    def with_folder_split(self, sample: ListedSample) -> ListedSample:
         """Gives the sample the split that its folders are named after, unless a list decides on that split."""
         annotation_file = sample.annotation.file if sample.annotation else ""
         folders = [names.folder_of(path) for path in (annotation_file, sample.filename)]
         split = next(filter(None, map(names.split_of_folder, folders)), None)
         if split == "trainval" and not self.trainval_is_split:
             split = "train"
-        above = (up for folder in folders for up in names.lineage(folder)) if self.listed else ()
-        listed = next((self.listed[up] for up in above if up in self.listed), None)
-        is_free = split and (not listed or all(names.splits_differ(split, other) for other in listed))
-        return replace(sample, splits=(split,) if split and is_free else (), needs_list=listed is not None)
+        above = (up for folder in folders for up in names.lineage(folder)) if self.list_splits else ()
+        listed = next((self.list_splits[up] for up in above if up in self.list_splits), None)
+        no_list_decides = split and (not listed or all(names.splits_differ(split, other) for other in listed))
+        return replace(sample, splits=(split,) if split and no_list_decides else (), needs_list=listed is not None)
 
 
 def shared_fields(
@@ -114,7 +114,7 @@ def shared_fields(
         "folders": pairs.folders,
         "scope": pairs.scope,
         "lists": lists.by_path,
-        "listed": dict(listed),
+        "list_splits": dict(listed),
         "trainval_is_split": {"train", "val"}.isdisjoint(map(names.split_of_folder, pairs.folders)),
     }
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from shardsmith import names
 from shardsmith.config.model import Source
-from shardsmith.files import read_file, read_part
+from shardsmith.files import read_file, read_range
 from shardsmith.samples import File, ListEntry
 from shardsmith.sources.tree import Tree
 from shardsmith.text import decode, decode_head, normal_path, some
@@ -74,7 +74,7 @@ def _lists_in(tree: Tree, folder: str, root: str, source: Source) -> tuple[dict[
         and (is_main or names.is_list_name(title))
         and not names.is_side_file(f"{title}.txt", lists=False)
     }
-    heads = {file: decode_head(read_part(file, 0, 512), source.encoding).strip().splitlines()[:2] for file in titles}
+    heads = {file: decode_head(read_range(file, 0, 512), source.encoding).strip().splitlines()[:2] for file in titles}
     files = sorted(
         (
             file

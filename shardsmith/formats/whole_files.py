@@ -28,7 +28,7 @@ from shardsmith.text import counted, normal_path, some
 _LONGEST_MATCH = 8192
 
 
-class Survey(NamedTuple):
+class NamedImages(NamedTuple):
     """The images that a file names, as sorted hashes."""
 
     file: File
@@ -106,7 +106,7 @@ def scan(file: File, encoding: str, pattern: re.Pattern[str]) -> Iterator[re.Mat
         rest = text[max(position, len(text) - _LONGEST_MATCH) :]
 
 
-def survey(file: File, image_names: Iterable[str]) -> Survey:
+def survey(file: File, image_names: Iterable[str]) -> NamedImages:
     hashes, previous, is_garbled = [array("Q") for _ in range(3)], None, False
     folders: Counter[str] = Counter()
     for name in image_names:
@@ -117,13 +117,13 @@ def survey(file: File, image_names: Iterable[str]) -> Survey:
             is_garbled |= "\ufffd" in path
         previous = name
     paths, file_names, stems = (np.unique(np.array(column, np.uint64)) for column in hashes)
-    return Survey(file, paths, file_names, stems, folders, is_garbled)
+    return NamedImages(file, paths, file_names, stems, folders, is_garbled)
 
 
 def shared_fields(
     title: str,
     label_kind: LabelKind,
-    surveys: Sequence[Survey],
+    surveys: Sequence[NamedImages],
     tree: Tree,
     source: Source,
     context: ReaderContext,
@@ -155,7 +155,7 @@ def shared_fields(
     }
 
 
-def locate(surveys: Sequence[Survey], tree: Tree) -> dict[str, ImageLocation]:
+def locate(surveys: Sequence[NamedImages], tree: Tree) -> dict[str, ImageLocation]:
     """For each file, finds the nearest folder that holds most of the images that it names."""
     hits: dict[str, Counter[str]] = {one.file.path: Counter() for one in surveys}
     for page in range(tree.listing.pages) if surveys else ():
@@ -166,10 +166,10 @@ def locate(surveys: Sequence[Survey], tree: Tree) -> dict[str, ImageLocation]:
             weights = _among(keys[:, 0], one.names).astype(int) + _among(keys[:, 1], one.stems)
             for at in np.flatnonzero(weights):
                 hits[one.file.path][names.folder_of(paths[at])] += int(weights[at])
-    return {one.file.path: _place(one, hits[one.file.path]) for one in surveys}
+    return {one.file.path: _location_of(one, hits[one.file.path]) for one in surveys}
 
 
-def _place(one: Survey, hits: Counter[str]) -> ImageLocation:
+def _location_of(one: NamedImages, hits: Counter[str]) -> ImageLocation:
     split, home = names.split_of_file(one.file.path), names.folder_of(one.file.path)
     fitting = Counter(
         {name: count for name, count in hits.items() if not names.splits_differ(split, names.split_of_folder(name))}
@@ -217,7 +217,7 @@ def _place(one: Survey, hits: Counter[str]) -> ImageLocation:
     return ImageLocation(best[0], frozenset(scope), min(one.paths.size, -(-found // per_image)))
 
 
-def _repeats(surveys: Sequence[Survey], places: dict[str, ImageLocation]) -> list[str]:
+def _repeats(surveys: Sequence[NamedImages], places: dict[str, ImageLocation]) -> list[str]:
     """Finds the files that only repeat the splits' files. Refuses two files of one split that label one image."""
     splits = {one.file.path: names.split_of_file(one.file.path) for one in surveys}
     parts = [one for one in surveys if splits[one.file.path] not in (None, "trainval")]
@@ -227,7 +227,7 @@ def _repeats(surveys: Sequence[Survey], places: dict[str, ImageLocation]) -> lis
         beside = [part.stems for part in parts if _overlap(scope, places[part.file.path].scope)]
         if beside and _among(one.stems, np.unique(np.concatenate(beside))).all():
             repeats.append(one.file.path)
-    by_base: dict[str | None, list[Survey]] = {}
+    by_base: dict[str | None, list[NamedImages]] = {}
     for one in surveys:
         if one.file.path not in repeats and places[one.file.path].base is not None:
             for other in by_base.setdefault(places[one.file.path].base, []):

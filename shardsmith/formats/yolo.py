@@ -27,16 +27,16 @@ class YoloLayout(PerImageLayout):
     labelled_folders: frozenset[str]
 
     def image(self, file: File) -> ListedSample:
-        sample = self.placed(super().image(file))
+        sample = self.with_folder_split(super().image(file))
         is_described = bool(sample.splits) and sample.needs_list
         return replace(sample, is_background=is_described or names.folder_of(file.path) in self.labelled_folders)
 
-    def placed(self, sample: ListedSample) -> ListedSample:
+    def with_folder_split(self, sample: ListedSample) -> ListedSample:
         above = names.lineage(names.folder_of(sample.filename))
         splits = next((self.split_folders[folder] for folder in above if folder in self.split_folders), ())
         if splits:
             return replace(sample, splits=splits, needs_list=True)
-        sample = super().placed(sample)
+        sample = super().with_folder_split(sample)
         # A `test` folder that data.yaml forgot is still the test split, but no other folder joins the training data.
         is_left_out = bool(self.split_folders) and sample.split in (None, *chain(*self.split_folders.values()))
         return replace(sample, splits=(), needs_list=True) if is_left_out else sample

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from shardsmith import names
 from shardsmith.config.model import Source
 from shardsmith.errors import DataError
-from shardsmith.files import read_file, read_part
+from shardsmith.files import read_file, read_range
 from shardsmith.formats import values
 from shardsmith.formats.folder_pairs import FolderPairs
 from shardsmith.formats.layout import ReaderContext, UnusableError
@@ -63,7 +63,7 @@ def describe(tree: Tree, source: Source, context: ReaderContext, pairs: FolderPa
     used = {classes.file for classes in classes_for.values()}
     described = {path: fields for path, fields in settings.items() if path in used}
     for file in tree.files_of("data") if not described else ():
-        text = decode(read_part(file, 0, _MAX_BYTES), source.encoding, file.path) if _is_darknet_data(file) else ""
+        text = decode(read_range(file, 0, _MAX_BYTES), source.encoding, file.path) if _is_darknet_data(file) else ""
         described[file.path] = dict(
             re.findall(r"^\s*(\w+)\s*=\s*(.*?)\s*$", "\n".join(text.splitlines()), re.MULTILINE)
         )
@@ -78,7 +78,7 @@ def _is_yaml(file: File) -> bool:
 
 
 def _is_darknet_data(file: File) -> bool:
-    return re.search(r"classes\s*=", decode_head(read_part(file, 0, 4096), "utf-8")) is not None
+    return re.search(r"classes\s*=", decode_head(read_range(file, 0, 4096), "utf-8")) is not None
 
 
 def _names_classes(file: File) -> bool:

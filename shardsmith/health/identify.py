@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from shardsmith import names
 from shardsmith.config.model import Limits
 from shardsmith.errors import DataError
-from shardsmith.files import read_file, read_part
+from shardsmith.files import read_file, read_range
 from shardsmith.formats import xml
 from shardsmith.images.inspect import probe
 from shardsmith.samples import File
@@ -43,7 +43,7 @@ class Identity(NamedTuple):
 
 
 def identify(file: File, records_shown: int) -> Identity:
-    head, limits = read_part(file, 0, _HEAD_BYTES), Limits()
+    head, limits = read_range(file, 0, _HEAD_BYTES), Limits()
     if not head:
         return Identity("empty file", [])
     if reading.begins_as_records(head):

@@ -4,7 +4,7 @@ import base64
 
 from shardsmith.config.model import Limits
 from shardsmith.errors import DataError
-from shardsmith.files import changed, read_file, read_part
+from shardsmith.files import changed, read_file, read_range
 from shardsmith.parsing import load_json
 from shardsmith.samples import Embedded, File
 from shardsmith.tfrecord.reading import image_in, values_of
@@ -14,7 +14,7 @@ def read_image(image: File | Embedded, encoding: str, limits: Limits) -> bytes:
     if isinstance(image, File):
         return read_file(image)
     if image.span:
-        content = image_in(values_of(read_part(image.container, *image.span)) or {})
+        content = image_in(values_of(read_range(image.container, *image.span)) or {})
         if len(content) != image.size:
             raise changed(image.container)
         return content

@@ -48,8 +48,8 @@ def dataset(epoch: Epoch) -> Any:
 
 def _records(epoch: Epoch) -> Any:
     folder = epoch.form.summary.folder
-    counts = tfds.shard_lengths(folder)[epoch.split]
-    shard_ranges = epoch.shard_ranges(counts)
+    shard_lengths = tfds.shard_lengths(folder)[epoch.split]
+    shard_ranges = epoch.shard_ranges(shard_lengths)
     columns = [(folder.shard(one.shard), one.first, one.length) for one in shard_ranges]
     names, firsts, lengths = (
         tf.constant([row[at] for row in columns], kind) for at, kind in enumerate((tf.string, tf.int64, tf.int64))
@@ -61,7 +61,7 @@ def _records(epoch: Epoch) -> Any:
     def from_store(at: Any) -> Any:
         # TensorFlow cannot read S3, and for gs:// it would use other credentials than the rest of Shardsmith.
         return tf.data.Dataset.from_generator(
-            lambda number: _fetched(folder, shard_ranges[number], counts),
+            lambda number: _fetched(folder, shard_ranges[number], shard_lengths),
             output_signature=tf.TensorSpec([None], tf.string),
             args=(at,),
         ).unbatch()
@@ -74,11 +74,9 @@ def _records(epoch: Epoch) -> Any:
     return records.apply(tf.data.experimental.assert_cardinality(len(epoch.records)))
 
 
-def _fetched(folder: VersionFolder, shard_range: ShardRange, counts: list[int]) -> Iterator[np.ndarray]:
-    uri, index = (
-        folder.shard(shard_range.shard),
-        read_index(folder, shard_range.shard, counts[shard_range.shard.number]),
-    )
+def _fetched(folder: VersionFolder, shard_range: ShardRange, shard_lengths: list[int]) -> Iterator[np.ndarray]:
+    uri = folder.shard(shard_range.shard)
+    index = read_index(folder, shard_range.shard, shard_lengths[shard_range.shard.number])
     start, end = int(index[shard_range.first, 0]), int(index[shard_range.first + shard_range.length - 1].sum())
     blocks = (storage.read(uri, at, min(_BLOCK_BYTES, end - at)) for at in range(start, end, _BLOCK_BYTES))
     records = records_in(blocks, uri, end)

@@ -11,7 +11,7 @@ from shardsmith.names import by_precedence
 from shardsmith.pipeline.counts import CopyCounts
 from shardsmith.records import order
 from shardsmith.rules.apply import check_dataset
-from shardsmith.rules.base import DatasetPart, RuleSettings
+from shardsmith.rules.base import DatasetEvidence, RuleSettings
 from shardsmith.samples import Action, CheckedSample, Finding, Status, Stub
 from shardsmith.text import quoted
 
@@ -44,7 +44,7 @@ def check_copies(
     if len(stubs) > 1:
         best = by_precedence(stub.splits[0] for stub in stubs)[0]
         first = min((stub for stub in stubs if stub.split == best), key=lambda stub: stub.id)
-        findings = late_findings(DatasetPart(copies=[(one, first) for one in stubs if one is not first]), settings)
+        findings = late_findings(DatasetEvidence(copies=[(one, first) for one in stubs if one is not first]), settings)
     actions = {one.sample_id: one.finding.action for one in findings}
     is_leak = len({split for stub in stubs for split in stub.splits}) > 1
     written = []
@@ -62,8 +62,8 @@ def check_copies(
     return written, findings
 
 
-def late_findings(part: DatasetPart, settings: RuleSettings) -> list[LateFinding]:
-    return [LateFinding(one.id, one.splits[0], finding) for one, finding in check_dataset(part, settings) if one]
+def late_findings(evidence: DatasetEvidence, settings: RuleSettings) -> list[LateFinding]:
+    return [LateFinding(one.id, one.splits[0], finding) for one, finding in check_dataset(evidence, settings) if one]
 
 
 def check_native_id(native_id: str, holders: Iterable[str]) -> None:

@@ -103,7 +103,7 @@ def _vanished(records: Counter[str], before: Objects, new: Summary, now: Objects
     if splits := [split for split in records if split not in new.splits]:
         return Measurement(1, f"No record is left in {some(splits)}", "Check that the split's list or folder is there")
     if classes := [name for name in before if name not in now]:
-        advice = "If that is meant, say so in labels.rename or labels.ignore"
+        advice = "If that is intended, say so in labels.rename or labels.ignore"
         return Measurement(1, f"No object is left of {some(map(quoted, classes))}", advice)
     return None
 

@@ -1,7 +1,8 @@
 """Pairs annotations with images and split lists, in two rounds.
 
-The first round pairs an annotation with the image that has the same path. The second pairs what is left over by the
-name that each annotation gives for its image. Nothing is judged here: what was irregular is noted for the rules.
+The first round pairs an annotation with the image at the path where its reader expects one, whatever the extension.
+The second pairs what is left over by the name that each annotation gives for its image. Nothing is judged here: what
+was irregular is noted for the rules.
 """
 
 from collections import defaultdict

@@ -14,7 +14,7 @@ from shardsmith.pipeline.read import Classes
 from shardsmith.pipeline.spec import BuildSpec
 from shardsmith.records import order
 from shardsmith.rules.apply import check_dataset, with_findings
-from shardsmith.rules.base import DatasetPart
+from shardsmith.rules.base import DatasetEvidence
 from shardsmith.samples import CheckedSample, Finding, MissingSplit, SourceFault, Status
 from shardsmith.text import counted
 from shardsmith.versions import classes
@@ -47,7 +47,7 @@ PartItem = CheckedSample | LateFinding | Finding
 
 
 def fault_findings(faults: Sequence[SourceFault], spec: BuildSpec) -> list[Finding]:
-    return [finding for _, finding in check_dataset(DatasetPart(faults=faults), spec.rules)]
+    return [finding for _, finding in check_dataset(DatasetEvidence(faults=faults), spec.rules)]
 
 
 def make_plan(known: Classes, read: ReadCounts, checked: CheckCounts, copies: CopyCounts, spec: BuildSpec) -> Plan:

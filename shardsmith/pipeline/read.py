@@ -14,7 +14,7 @@ from shardsmith.samples import ClassTable, Entry, File, ListedSample, ListEntry,
 from shardsmith.versions.classes import with_tables
 from shardsmith.vocabulary import Vocabulary, settle_spellings
 
-PartKey = tuple[str, int]
+CachePartKey = tuple[str, int]
 """A source, and the number of a part of its cache. One worker reads all the files that belong to that part."""
 
 
@@ -27,7 +27,7 @@ def pages(spec: BuildSpec) -> Iterator[tuple[str, int]]:
     return ((name, number) for name, source in spec.sources.items() for number in range(source.listing.pages))
 
 
-def files_by_cache_part(page: tuple[str, int], spec: BuildSpec) -> Iterator[tuple[PartKey, File]]:
+def files_by_cache_part(page: tuple[str, int], spec: BuildSpec) -> Iterator[tuple[CachePartKey, File]]:
     """The files of one page of a listing that the source's layout has a use for."""
     source = spec.sources[page[0]]
     for file in source.listing.page(page[1]):
@@ -36,7 +36,7 @@ def files_by_cache_part(page: tuple[str, int], spec: BuildSpec) -> Iterator[tupl
 
 
 def read_files(
-    key: PartKey, files: Iterable[File], spec: BuildSpec, counts: ReadCounts
+    key: CachePartKey, files: Iterable[File], spec: BuildSpec, counts: ReadCounts
 ) -> Iterator[ListedSample | ListEntry | SourceFault]:
     """Streams the entries in the files of one cache part, and adds to `counts` on the way."""
     check_worker(spec)

@@ -10,8 +10,8 @@ from shardsmith.files import recording_reads
 from shardsmith.formats.detect import detect
 from shardsmith.formats.layout import Layout, ReaderContext, Role
 from shardsmith.paths import VersionFolder
-from shardsmith.pipeline.baseline import code_digest
 from shardsmith.pipeline.cache import Cache
+from shardsmith.pipeline.digests import code_digest
 from shardsmith.pipeline.reuse import ReusableVersion
 from shardsmith.pipeline.splits import Splitter
 from shardsmith.rules.base import RuleSettings

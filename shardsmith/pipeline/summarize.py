@@ -9,8 +9,8 @@ from importlib import metadata
 from shardsmith.config.model import Config
 from shardsmith.errors import DataError, ShardsmithError
 from shardsmith.names import by_precedence, is_evaluation
-from shardsmith.pipeline.baseline import code_digest
 from shardsmith.pipeline.counts import BuildResult, WriteCounts
+from shardsmith.pipeline.digests import code_digest
 from shardsmith.pipeline.spec import BuildSpec
 from shardsmith.samples import Status
 from shardsmith.text import quoted, some

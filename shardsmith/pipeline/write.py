@@ -147,7 +147,7 @@ def _images(shard: Shard, samples: list[CheckedSample], spec: BuildSpec, counts:
 
 
 def _is_first_read(sample: CheckedSample) -> bool:
-    """Whether this is the first step to open the image's file. Format detection opens every file of records."""
+    """True if the image's facts came from the cache. Format detection has already opened any file of records."""
     image = sample.image
     return (
         isinstance(image, File | Embedded) and bool(image.cached_facts) and (isinstance(image, File) or not image.span)

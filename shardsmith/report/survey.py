@@ -85,7 +85,7 @@ def _findings(findings: Iterable[Finding]) -> list[Finding]:
 
 
 def _pictured(pictured: Iterable[PicturedFinding]) -> list[PicturedFinding]:
-    """Chooses the findings to picture. A sample, or a pair of other_splits_files, is shown once for each rule."""
+    """Chooses the findings to picture. A sample, or a pair of copies, is shown once for each rule."""
     distinct: dict[Any, PicturedFinding] = {}
     for one in sorted(pictured, key=lambda one: (one.finding, one.sample.id)):
         distinct.setdefault((one.finding.rule, frozenset((one.sample.id, one.finding.twin))), one)

@@ -6,7 +6,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from shardsmith.rules import registry
-from shardsmith.rules.base import DatasetPart, Outcome, Rule, RuleContext, RuleSettings, SampleCheck
+from shardsmith.rules.base import DatasetEvidence, Outcome, Rule, RuleContext, RuleSettings, SampleCheck
 from shardsmith.samples import Action, CheckedSample, Finding, Sample, Size, Status, Units
 from shardsmith.units import from_fractions
 
@@ -26,7 +26,7 @@ def check_annotation(sample: CheckedSample, context: RuleContext) -> CheckedSamp
 
 
 def check_image(sample: CheckedSample, context: RuleContext) -> CheckedSample:
-    """Applies the rules that need `sample.facts`. Each group runs only if the one before has withheld nothing."""
+    """Applies the rules that need `sample.facts`. The rules on objects run only if no earlier one has withheld it."""
     sample = _apply(registry.DECODING, sample, context)
     if sample.status is not Status.WRITTEN:
         return sample
@@ -37,12 +37,12 @@ def check_image(sample: CheckedSample, context: RuleContext) -> CheckedSample:
     return _apply(registry.OBJECTS, sample, context) if sample.status is Status.WRITTEN else sample
 
 
-def check_dataset(part: DatasetPart, settings: RuleSettings) -> Iterator[tuple[Sample | None, Finding]]:
+def check_dataset(evidence: DatasetEvidence, settings: RuleSettings) -> Iterator[tuple[Sample | None, Finding]]:
     """Yields each finding, with the sample that it is about."""
     for rule, function in registry.DATASET:
         choice = settings.overrides.get(rule.name, "")
         action = {"keep": Action.NOTED, "quarantine": Action.QUARANTINED}.get(choice, rule.action)
-        for found in function(part):
+        for found in function(evidence):
             yield found.sample, Finding(found.file, found.location, rule.name, action, found.message, found.twin)
 
 
@@ -68,12 +68,14 @@ def _apply(checks: registry.Checks, sample: CheckedSample, context: RuleContext)
         findings: list[Finding] = []
         if isinstance(check, SampleCheck):
             for outcome in check.function(sample, context):
-                sample = _record(outcome, check.rule, context, findings, sample.filename, "") or sample
+                sample = _apply_outcome(outcome, check.rule, context, findings, sample.filename, "") or sample
         else:
             repaired = {}
             for index, item in enumerate(sample.objects):
                 for found in () if item.dropped else check.function(item, sample, context):
-                    if new := _record(found, check.rule, context, findings, sample.annotation_file, item.location):
+                    if new := _apply_outcome(
+                        found, check.rule, context, findings, sample.annotation_file, item.location
+                    ):
                         repaired[index] = new
             if repaired:
                 sample = replace(sample, objects=tuple(repaired.get(*one) for one in enumerate(sample.objects)))
@@ -82,15 +84,15 @@ def _apply(checks: registry.Checks, sample: CheckedSample, context: RuleContext)
     return sample
 
 
-def _record(
+def _apply_outcome(
     outcome: Outcome[T], rule: Rule, context: RuleContext, findings: list[Finding], file: str, location: str
 ) -> T | None:
     """Appends the outcome's finding to `findings`, and returns its repair unless the config says `keep`."""
-    is_kept = outcome.action is None and context.settings.overrides.get(rule.name) == "keep"
+    is_set_to_keep = outcome.action is None and context.settings.overrides.get(rule.name) == "keep"
     if outcome.message:
-        action = Action.NOTED if is_kept else outcome.action or rule.action
+        action = Action.NOTED if is_set_to_keep else outcome.action or rule.action
         findings.append(Finding(outcome.file or file, outcome.location or location, rule.name, action, outcome.message))
-    return None if is_kept else outcome.repaired
+    return None if is_set_to_keep else outcome.repaired
 
 
 def _in_pixels(sample: CheckedSample, declared: Size | None) -> CheckedSample:

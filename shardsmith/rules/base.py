@@ -50,10 +50,10 @@ class RuleContext(NamedTuple):
     vocabulary: Vocabulary
 
 
-class DatasetPart(NamedTuple):
+class DatasetEvidence(NamedTuple):
     """What a rule on the dataset looks at. No worker sees all of it, so each step fills in what it has found."""
 
-    copies: Sequence[tuple[Stub, Stub]] = ()  # A copy of an image, and the sample that has the first right to it.
+    copies: Sequence[tuple[Stub, Stub]] = ()  # A copy of an image, and the sample that is kept.
     similar: Sequence[tuple[Sample, Sample]] = ()  # A sample, and the most similar picture in another split.
     faults: Sequence[SourceFault] = ()
 
@@ -92,7 +92,7 @@ class SampleCheck(NamedTuple):
 
 class DatasetCheck(NamedTuple):
     rule: Rule
-    function: Callable[[DatasetPart], Iterator[DatasetOutcome]]
+    function: Callable[[DatasetEvidence], Iterator[DatasetOutcome]]
 
 
 class _Decorator(Generic[T, F]):

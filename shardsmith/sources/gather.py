@@ -97,9 +97,9 @@ def _annotations_only(parent: str, roots: list[str], source: Source) -> Callable
 
     def skip(uri: str) -> bool:
         is_beside = posixpath.dirname(uri) == parent and uri not in roots
-        is_described = names.is_side_file(names.name_of(uri)) or names.name_of(uri).lower() == "imagesets"
+        is_class_or_split_list = names.is_side_file(names.name_of(uri)) or names.name_of(uri).lower() == "imagesets"
         is_other_image = source.images is not None and names.kind_of(uri) == names.IMAGE
-        return (is_beside and not is_described) or is_other_image or uri == source.path
+        return (is_beside and not is_class_or_split_list) or is_other_image or uri == source.path
 
     return skip
 

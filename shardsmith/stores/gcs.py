@@ -19,7 +19,6 @@ class Gcs(Buckets):
     permissions = "roles/storage.objectViewer on a source's bucket, and roles/storage.objectUser on the output's"
 
     def __init__(self) -> None:
-        os.environ.setdefault("GCSFS_NO_TELEMETRY", "1")
         self._is_emulated = os.environ.get("STORAGE_EMULATOR_HOST", "") not in ("", "default")
         # The user's credentials are not for an emulator.
         self.client = GCSFileSystem(use_listings_cache=False, **({"token": "anon"} if self._is_emulated else {}))

@@ -57,7 +57,9 @@ def _shape(data: RecordData) -> list[int]:
     return [data.image.height, data.image.width, 3]
 
 
-_ID = Feature("image/object/class/label", Kind.CLASS_ID, Count.PER_OBJECT, RecordData.class_ids, "From 1", "labels")
+_ID = Feature(
+    "image/object/class/label", Kind.CLASS_ID, Count.PER_OBJECT, RecordData.class_ids, "The class id, from 1", "labels"
+)
 _NAME = Feature("image/object/class/text", Kind.CLASS_NAME, Count.PER_OBJECT, RecordData.class_names, "The class name")
 _DIFFICULT, _TRUNCATED = _flag("difficult", "difficult"), _flag("truncated")
 _SSD_COPIES = {"label": _ID, "label_text": _NAME, "difficult": _DIFFICULT, "truncated": _TRUNCATED}
@@ -76,12 +78,20 @@ class Detection(Task):
         _edge(3, Kind.Y, "The bottom edge, which is greater than `ymin`"),
         _ID,
         _NAME,
-        Feature("image/object/area", Kind.FLOAT, Count.PER_OBJECT, _areas, "In pixels: COCO's `area`, else the box's"),
+        Feature("image/object/area", Kind.FLOAT, Count.PER_OBJECT, _areas, "COCO's `area`, else the box's, in pixels"),
         _flag("is_crowd", "is_crowd"),
         _DIFFICULT,
         _TRUNCATED,
         _flag("group_of"),
-        Feature(MASK, Kind.MASK, Count.PER_OBJECT, _masks, "A PNG of 0 and 1, as large as the image", "masks", "masks"),
+        Feature(
+            MASK,
+            Kind.MASK,
+            Count.PER_OBJECT,
+            _masks,
+            "A one-channel PNG of 0 and 1, as large as the image",
+            "masks",
+            "masks",
+        ),
         _keypoint(0, Kind.X, "A fraction in [0, 1]. Every object has the same number of keypoints"),
         _keypoint(1, Kind.Y, "A fraction in [0, 1]"),
         _keypoint(2, Kind.INTEGER, "0 is unlabelled, 1 hidden and 2 visible"),

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from google.protobuf.message import DecodeError
 
 from shardsmith.errors import DataError
-from shardsmith.files import check_expansion, read_blocks, read_part
+from shardsmith.files import check_expansion, read_blocks, read_range
 from shardsmith.names import extension_of
 from shardsmith.samples import File, Values
 from shardsmith.tfrecord.framing import HEAD_BYTES, TAIL_BYTES, masked_crc
@@ -38,7 +38,7 @@ def begins_as_records(head: bytes) -> bool:
 
 
 def holds_records(file: File) -> bool:
-    return begins_as_records(read_part(file, 0, _SNIFF_BYTES))
+    return begins_as_records(read_range(file, 0, _SNIFF_BYTES))
 
 
 def is_named_as_records(path: str) -> bool:
@@ -46,7 +46,7 @@ def is_named_as_records(path: str) -> bool:
 
 
 def is_gzipped(file: File) -> bool:
-    return _begins_as_gzip(read_part(file, 0, HEAD_BYTES))
+    return _begins_as_gzip(read_range(file, 0, HEAD_BYTES))
 
 
 def plain_blocks(file: File, max_expansion: int) -> Iterator[bytes]:

@@ -12,7 +12,7 @@ from shardsmith.samples import Status
 from shardsmith.tfrecord import framing
 from shardsmith.verify import records
 from shardsmith.verify.decoding import decoding_faults
-from shardsmith.verify.spec import Report, VerifySpec
+from shardsmith.verify.spec import VerifyResult, VerifySpec
 from shardsmith.verify.version import RecordId, manifest_rows
 
 _DECODE_ONE_IN = 50
@@ -28,8 +28,8 @@ class _Found(NamedTuple):
     record_ids: list[RecordId]
 
 
-def check_shard(shard: Shard, spec: VerifySpec) -> tuple[Report, list[RecordId]]:
-    split, part, report = shard.split, shard.name, Report()
+def check_shard(shard: Shard, spec: VerifySpec) -> tuple[VerifyResult, list[RecordId]]:
+    split, part, report = shard.split, shard.name, VerifyResult()
     name = spec.folder.shard_name(shard)
     if (file := storage.find(spec.folder.file(name))) is None:
         report.add_problem(name, "the shard is missing")
@@ -63,7 +63,9 @@ def check_shard(shard: Shard, spec: VerifySpec) -> tuple[Report, list[RecordId]]
     return report, found.record_ids
 
 
-def _read_back(path: str, name: str, rows: list[Row], spec: VerifySpec, report: Report, record_bytes: int) -> _Found:
+def _read_back(
+    path: str, name: str, rows: list[Row], spec: VerifySpec, report: VerifyResult, record_bytes: int
+) -> _Found:
     schema, hasher, record_ids = spec.summary.record_schema, xxhash.xxh3_128(), []
     class_names = {number: name for name, number in schema.class_ids.items()}
     count = offset = objects = 0

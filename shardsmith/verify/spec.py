@@ -35,7 +35,7 @@ class Problem(msgspec.Struct, frozen=True, order=True):
         return f"{self.file}{record}{f' ({self.sample_id})' if self.sample_id else ''}: {self.message}"
 
 
-class Report(Counts):
+class VerifyResult(Counts):
     """What the verifier counted and found. It counts every problem, and keeps the first few."""
 
     problems: list[Problem] = msgspec.field(default_factory=list)

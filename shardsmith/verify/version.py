@@ -10,7 +10,7 @@ from shardsmith.paths import SHARD_EXTENSION, Shard, shards_of
 from shardsmith.records import manifest, tfds
 from shardsmith.scratch import save_result
 from shardsmith.tfrecord import label_maps
-from shardsmith.verify.spec import Report, VerifySpec
+from shardsmith.verify.spec import VerifyResult, VerifySpec
 
 RecordId = tuple[str, tuple[str, int]]
 """A record's `image/source_id`, its shard and its number there."""
@@ -28,7 +28,7 @@ def manifest_parts(spec: VerifySpec) -> Iterator[tuple[str, str]]:
 
 
 def manifest_rows(
-    spec: VerifySpec, table: str, part: str, columns: list[str], report: Report
+    spec: VerifySpec, table: str, part: str, columns: list[str], report: VerifyResult
 ) -> list[dict[str, Any]] | None:
     uri = spec.folder.table_part(table, part)
     try:
@@ -39,8 +39,8 @@ def manifest_rows(
         return None
 
 
-def count_manifest(item: tuple[str, str], spec: VerifySpec) -> Report:
-    (table, part), report = item, Report()
+def count_manifest(item: tuple[str, str], spec: VerifySpec) -> VerifyResult:
+    (table, part), report = item, VerifyResult()
     if table == "findings":
         report.findings = Counter(row["rule"] for row in manifest_rows(spec, table, part, ["rule"], report) or ())
     elif rows := manifest_rows(spec, table, part, ["status", "source_bytes"], report):
@@ -49,18 +49,18 @@ def count_manifest(item: tuple[str, str], spec: VerifySpec) -> Report:
     return report
 
 
-def find_repeats(places_by_id: Mapping[str, list[tuple[str, int]]]) -> Report:
+def find_repeats(places_by_id: Mapping[str, list[tuple[str, int]]]) -> VerifyResult:
     """Takes the shard and the number of each record, by its `image/source_id`."""
-    report = Report()
+    report = VerifyResult()
     for first, *others in map(sorted, places_by_id.values()):
         for shard, number in others:
             report.add_problem(shard, f"it repeats the image/source_id of {first[0]}, record {first[1]}", number)
     return report
 
 
-def conclude(found: Report, spec: VerifySpec) -> None:
+def conclude(found: VerifyResult, spec: VerifySpec) -> None:
     """Checks the totals against the summary, checks the version's other files and saves the report."""
-    report, summary = Report.merged([found]), spec.summary
+    report, summary = VerifyResult.merged([found]), spec.summary
     objects: Counter[str] = Counter()
     for one in summary.classes:
         objects.update(one.objects)
@@ -91,7 +91,7 @@ def conclude(found: Report, spec: VerifySpec) -> None:
     save_result(report, spec.scratch)
 
 
-def _check_label_maps(spec: VerifySpec, report: Report) -> None:
+def _check_label_maps(spec: VerifySpec, report: VerifyResult) -> None:
     """The records are checked against the summary's classes, so each label map must have the same ones."""
     classes = [(one.id, one.name) for one in spec.summary.classes]
     for name in label_maps.FILES:
@@ -106,7 +106,7 @@ def _check_label_maps(spec: VerifySpec, report: Report) -> None:
             report.add_problem(name, "the label map has classes that the version does not")
 
 
-def _check_shard_lengths(spec: VerifySpec, report: Report) -> None:
+def _check_shard_lengths(spec: VerifySpec, report: VerifyResult) -> None:
     """TFDS and the loaders slice a split by these lengths, and wrong ones could still add up to the right total."""
     try:
         lengths = tfds.shard_lengths(spec.folder)

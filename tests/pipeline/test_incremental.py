@@ -14,7 +14,7 @@ from harness import JobInThisProcess, build, judged, once_before, validate
 from msgspec.structs import replace
 
 from flows import stages
-from shardsmith.pipeline import baseline, spec, summarize
+from shardsmith.pipeline import digests, spec, summarize
 from shardsmith.stores import disk
 
 SEEDS = range(int(os.environ.get("SHARDSMITH_EDIT_SEEDS", "1")))
@@ -139,7 +139,7 @@ def test_incremental_build_equals_clean_build(tmp_path, seed):
 @pytest.mark.parametrize("name", DETECTION | CLASSIFICATION)
 def test_every_format_reads_the_same_from_the_cache(tmp_path, name):
     def verdicts(found):
-        bare = [replace(one, image=None, embedded=None) for one in found.samples]
+        bare = [replace(one, image=None) for one in found.samples]
         return sorted(bare, key=lambda one: one.id), found.findings, found.class_ids
 
     raw, shots = Folder(tmp_path / "raw"), random_shots(name, 0)
@@ -200,7 +200,7 @@ def test_unchanged_night_starts_no_job_and_opens_no_file(voc, out, opened, monke
 def test_new_code_trusts_nothing_of_the_old_and_sweeps_its_cache(voc, out, monkeypatch):
     build(voc.add("a").root)
     [old] = (out / "cache/results").iterdir()
-    for module in (baseline, spec, summarize):
+    for module in (digests, spec, summarize):
         monkeypatch.setattr(module, "code_digest", lambda: "another")
     assert build(voc.root).summary["work"] == {"source_files_opened": 2, "shards_written": 1, "shards_reused": 0}
     assert not old.exists()

@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import fsspec
@@ -9,8 +11,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import versions
+from drawing import saved, scene
 from harness import boxes_of, build, invoke, invoke_json, pixels_of, run, validate
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 import shardsmith
 from shardsmith import storage
@@ -203,3 +206,31 @@ def test_only_the_verifier_loads_tensorflow(voc, tmp_path):
     result = run("build", voc.root, *flags, env=environment)
     assert ("The verify job failed" in result.stderr, "2 written" in result.stdout) == (True, True)
     assert ["beam_jobs.child verify" in line for line in (tmp_path / "loaders").read_text().splitlines()] == [True]
+
+
+def test_loaders_change_no_global_of_the_callers(voc):
+    history = PngImagePlugin.PngInfo()
+    history.add_text("history", "x" * 3_000_000, zip=True)  # More than Pillow takes by default.
+    voc.add("a", image=saved(scene("a"), "PNG", pnginfo=history), extension="png")
+    script = """
+import os, sys, warnings
+import tensorflow
+from PIL import Image, ImageFile, PngImagePlugin
+
+def settings():
+    limits = {(one.__name__, name): value for one in (Image, ImageFile, PngImagePlugin)
+              for name, value in vars(one).items() if name.startswith(("MAX_", "LOAD_"))}
+    return limits | dict(os.environ)
+
+before = settings()
+import shardsmith
+dataset = shardsmith.open(sys.argv[1])
+assert dataset.get("main/JPEGImages/a.png")["image"].shape == (64, 96, 3)
+assert len(list(dataset.tf_dataset("train", 1))) == 1
+assert settings() == before, set(settings().items()) ^ set(before.items())
+"""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
+    result = subprocess.run(
+        [sys.executable, "-c", script, build(voc.root).folder], env=environment, capture_output=True
+    )
+    assert result.returncode == 0, result.stderr.decode()
