@@ -18,6 +18,7 @@ from shardsmith.sources.tree import Tree
 from shardsmith.text import counted, some
 from shardsmith.versions import catalog
 from shardsmith.versions.catalog import Catalog, HeldError
+from shardsmith.versions.integrity import files_digest
 from shardsmith.versions.summary import Summary
 
 P = ParamSpec("P")
@@ -55,8 +56,10 @@ class Attempt:
         else:
             self._update(inputs_digest=digest)
             self._build(trees, base, current, reuse)
+            if current and current.inputs_digest == digest and not is_unchanged:
+                self._note(f"Files of version {current.version} were lost or changed, so it was built again.")
             try:
-                self._update(status="published")
+                self._update(status="published", files_digest=track(files_digest)(self.folder))
                 track(stages.write_report)(self.summary, self.scratch)
                 track(stages.publish)(config.out, base, self.summary, self.deadline)
             except HeldError:
@@ -93,13 +96,13 @@ class Attempt:
         # Both start now, so that TensorFlow loads while the build job runs.
         with Job("build", self.job_settings) as builder, Job("verify", self.job_settings) as verifier:
             spec = track(prepare)(config, trees, base, config.out, self.version, current if reuse else None)
-            self.summary = summarize.with_sources(self.summary, spec, base, current)
+            self.summary = summarize.with_sources(self.summary, spec, current)
             result = track(stages.run_build_job)(builder, spec)
             stages.sweep_cache(config, spec, self.version)
             self.summary = summarize.with_result(self.summary, spec, result)
             built = self.summary.amended(version=self.version, path=self.folder.uri)
             self.summary = built.amended(
-                gates=track(gates.check_gates)(built, result, current, spec, config, self.waived),
+                gates=track(gates.check_gates)(built, result, base, current, spec, config, self.waived),
                 changes=current and track(stages.compare_versions)(current, built),
             )
             if reason := gates.refusal(self.summary, config.rules):

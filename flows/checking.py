@@ -34,10 +34,10 @@ def run_check(config: Config, waived: Collection[str]) -> Iterator[tuple[Summary
                 config, with_retries(list_sources)(config, work, "check"), catalog, work, "check"
             )
             result = with_retries(stages.run_build_job)(job, spec)
-        summary = summarize.with_sources(summarize.begun(config, started), spec, catalog, current)
+        summary = summarize.with_sources(summarize.begun(config, started), spec, current)
         summary = summarize.with_result(summary, spec, result)
         summary = summary.amended(
-            status="passed", gates=gates.check_gates(summary, result, current, spec, config, waived)
+            status="passed", gates=gates.check_gates(summary, result, catalog, current, spec, config, waived)
         )
         reason = gates.refusal(summary, config.rules)
         yield summarize.ended(summary, DataError(reason)) if reason else summary, spec.folder

@@ -25,7 +25,7 @@ from shardsmith.sources.gather import unpacked_folders
 from shardsmith.sources.tree import Tree
 from shardsmith.text import counted
 from shardsmith.verify.spec import VerifyResult, VerifySpec
-from shardsmith.versions import catalog, cleanup, diff, history, opening
+from shardsmith.versions import catalog, cleanup, diff, history, integrity
 from shardsmith.versions.catalog import Catalog
 from shardsmith.versions.summary import Changes, Summary
 
@@ -54,7 +54,10 @@ def read_catalog(out: str) -> tuple[Catalog, Summary | None]:
     """The catalog, and the summary of its current version."""
     history.check_catalog_is_kept(out)
     base = catalog.read_catalog(out)
-    return base, opening.summary_if_any(out, base.current)
+    current = integrity.current_summary(out, base)
+    if current and (fault := integrity.catalog_disagreement(current)):
+        raise StorageError(f"{paths.catalog_file(out)}: {fault}. A build would change ids. {integrity.CATALOG_CURE}")
+    return base, current
 
 
 def check_runner(settings: JobSettings) -> None:
@@ -75,7 +78,7 @@ def list_sources(config: Config, version: str, deadline: datetime, full: bool) -
 def compare_inputs(config: Config, trees: dict[str, Tree], current: Summary | None) -> tuple[str, bool]:
     """The digest of this build's inputs, and whether the current version is intact and has the same inputs."""
     digest = digests.inputs_digest(config, trees)
-    return digest, current is not None and current.inputs_digest == digest and opening.has_its_shards(current)
+    return digest, current is not None and current.inputs_digest == digest and integrity.is_intact(current)
 
 
 def run_build_job(job: Job, spec: BuildSpec) -> BuildResult:

@@ -3,8 +3,13 @@
 import re
 from typing import Any
 
-# Within a sentence, a URL ends at the first space.
-_PASSWORD_IN_URL = re.compile(r"(?<=://)[^/@:\s]*:[^/@\s]*@")
+# A password may hold spaces or slashes. What follows a host's colon, in an address with an @ further on, is a port.
+_PASSWORD_IN_URL = re.compile(r"(?<=://)[^/:\s]*:(?! |\d+/)(?:[^/\n]*@|[^\n@]*?/[^\s@]*@)")
+
+
+def without_password(text: str) -> str:
+    """Removes the user and the password from each URL in a text."""
+    return _PASSWORD_IN_URL.sub("", text)
 
 
 class ShardsmithError(Exception):
@@ -15,7 +20,7 @@ class ShardsmithError(Exception):
 
     def __str__(self) -> str:
         # A message goes to summaries, to Prefect and to the webhook.
-        return _PASSWORD_IN_URL.sub("", super().__str__())
+        return without_password(super().__str__())
 
 
 class DataError(ShardsmithError):

@@ -30,6 +30,8 @@ def recording_reads() -> Iterator[set[str]]:
 
 def read_file(file: File) -> bytes:
     """Reads a listed file. Raises SourceChangedError if it has changed since it was listed."""
+    if file.link_fault:
+        raise DataError(f"{file.path}: it {file.link_fault}. Restore its target, or remove the link.")
     content = read_range(file, 0, file.size)
     if file.offset is not None:
         _check_unpacked(file, xxhash.xxh3_128_hexdigest(content))

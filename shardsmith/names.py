@@ -1,6 +1,7 @@
 """What the name of a file or a folder tells. Paths are relative to the source, whose root is ""."""
 
 import functools
+import itertools
 import re
 from collections.abc import Iterable, Iterator
 
@@ -22,7 +23,7 @@ _SPLITS = {
     "trainval": "trainval",
 }
 # Masks and renderings share their images' names, so only the folder's name tells them apart.
-_DERIVED_FOLDER = re.compile(r"segmentation|^(mask|trimaps?|instance|semantic|depth)$|(?<![a-z])masks$", re.IGNORECASE)
+_DERIVED_FOLDER = re.compile(r"segmentation|^(mask|trimaps?|instance|semantic|depth)$|(?<![a-z])masks?$", re.IGNORECASE)
 _IMAGE_FOLDERS = ("jpegimages", "images", "image_2", "image", "imgs", "img")
 CLASS_LISTS = ("classes.txt", "_classes.txt", "labels.txt", "predefined_classes.txt")
 _SIDE_FILE = re.compile(
@@ -31,6 +32,59 @@ _SIDE_FILE = re.compile(
 )
 _AROUND_SPLIT = re.compile(
     r"(jpeg)?im(age|g)s?|jpeg|ann(otation)?s?|labels?|xmls?|txt|json|obj|data|set|list|files?|seg"
+)
+# Words that may follow a split's name in a file's name, as in `train_solution.csv` and `val_v2.json`.
+_AFTER_SPLIT = re.compile(
+    rf"{_AROUND_SPLIT.pattern}|b?box(es)?|coco|split|subset|fold|part|shard|of|v|dev|gt|final|clean|new|small|full|all"
+    r"|solution|instances|classes|metadata|examples|samples|(tf)?rec(ord)?s?|csv|tsv|jsonl|parquet|gz"
+)
+# A second download is saved as `a.jpg.1`, and one with a query as `a.jpg?w=640`.
+_AFTER_IMAGE = re.compile(rf"\.(?:{'|'.join(IMAGE_FORMATS)})(?:\.\d{{1,3}}|\?[^/]*)$", re.IGNORECASE)
+# A camera's raw file begins like a TIFF, and a decoder would find only its preview.
+_OTHER_FILES = frozenset(
+    [
+        "xml",
+        "json",
+        "jsonl",
+        "txt",
+        "csv",
+        "tsv",
+        "yaml",
+        "yml",
+        "names",
+        "labels",
+        "pbtxt",
+        "md",
+        "pdf",
+        "py",
+        "ipynb",
+        "sh",
+        "npy",
+        "npz",
+        "mat",
+        "pkl",
+        "pt",
+        "pth",
+        "h5",
+        "cache",
+        "parquet",
+        "record",
+        "tfrecord",
+        "zip",
+        "tar",
+        "tgz",
+        "gz",
+        "mp4",
+        "avi",
+        "mov",
+        "cr2",
+        "nef",
+        "dng",
+        "arw",
+        "pef",
+        "srw",
+        "thm",
+    ]
 )
 _YEAR = re.compile(r"[-_ ]?(19|20)\d\d$")
 
@@ -49,7 +103,7 @@ def name_of(path: str) -> str:
 
 def extension_of(path: str) -> str:
     _, dot, extension = name_of(path).rpartition(".")
-    return extension.lower() if dot else ""
+    return extension.lower().rstrip() if dot else ""
 
 
 def kind_of(path: str) -> str:
@@ -60,7 +114,17 @@ def kind_of(path: str) -> str:
 
 def stem_of(path: str) -> str:
     """The path without the extension of an image or an XML file. Any other dot is part of the name."""
-    return path.rpartition(".")[0] if kind_of(path) in (IMAGE, "xml") else path
+    return path.rpartition(".")[0] if kind_of(path) in (IMAGE, "xml") else _AFTER_IMAGE.sub("", path)
+
+
+def may_be_image(path: str) -> bool:
+    """Whether only the content can tell if a file is an image, since its extension is missing or unknown."""
+    return (kind := kind_of(path)) != IMAGE and kind not in _OTHER_FILES
+
+
+def may_be_folder(path: str) -> bool:
+    """Whether a name could be a folder's, since it has no extension that is known."""
+    return may_be_image(path) and stem_of(path) == path
 
 
 def join(*parts: str) -> str:
@@ -119,7 +183,22 @@ def split_in_name(name: str) -> str | None:
 
 
 def split_of_file(path: str) -> str | None:
-    return split_in_name(name_of(path)) or split_of_folder(folder_of(path))
+    """The split that a file's name or folder stands for. In `test_tubes.json`, `test` only describes the next word."""
+    name = name_of(path)
+    words = re.findall(r"t10k|[a-z]+|\d+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    ends = (
+        word
+        for word, after in itertools.pairwise([*words, "0"])
+        if after.isdigit() or after in _SPLITS or after == extension_of(name) or _AFTER_SPLIT.fullmatch(after)
+    )
+    return split_in_name(" ".join(ends)) or split_of_folder(folder_of(path))
+
+
+def splits_of_files(paths: Iterable[str]) -> dict[str, str | None]:
+    """The split of each file. Any word counts among files of several splits, such as `train_cars` and `test_cars`."""
+    certain = {path: split_of_file(path) for path in paths}
+    likely = {path: split or split_in_name(name_of(path)) for path, split in certain.items()}
+    return likely if len(set(likely.values()) - {None}) > 1 else certain
 
 
 def word_in_place_of_split(path: str, other: str) -> str | None:
@@ -152,6 +231,10 @@ def image_folder_rank(folder: str) -> int:
     """Ranks a folder's name among the usual names for image folders. It is 0 for any other name."""
     name = name_of(folder).lower()
     return len(_IMAGE_FOLDERS) - _IMAGE_FOLDERS.index(name) if name in _IMAGE_FOLDERS else 0
+
+
+def has_image_word(folder: str) -> bool:
+    return not {"image", "images", "img", "imgs"}.isdisjoint(_words(name_of(folder)))
 
 
 def is_side_file(path: str, *, lists: bool = True) -> bool:

@@ -12,6 +12,8 @@ from shardsmith.errors import DataError
 from shardsmith.text import decode
 
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
+_ESCAPES = re.compile(rb"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|\\u(d[89a-f][0-9a-f]{2})", re.IGNORECASE)
 _BLOCK = 1 << 22
 
 
@@ -60,7 +62,9 @@ def load_json(content: bytes, encoding: str, file: str, nesting: int) -> Any:
     if _json_depth(content) > nesting:
         raise too_deep(file, nesting)
     try:
-        return pydantic_core.from_json(content)
+        return pydantic_core.from_json(
+            _ESCAPES.sub(_without_lone_surrogate, content) if _SURROGATE.search(content) else content
+        )
     except ValueError as error:
         cause = "the file is empty" if not content.strip() else str(error).replace("EOF", "it is cut short")
         raise DataError(f"{file}: not valid JSON: {cause}. Export it again.") from error
@@ -68,6 +72,14 @@ def load_json(content: bytes, encoding: str, file: str, nesting: int) -> Any:
 
 def too_deep(file: str, nesting: int) -> DataError:
     return DataError(f"{file}: nested more than {nesting} deep, which passes limits.nesting.")
+
+
+def _without_lone_surrogate(escape: re.Match[bytes]) -> bytes:
+    """Python writes a byte of a file name that is not UTF-8 as a lone surrogate. This spells it as a listing does."""
+    if not escape[1]:
+        return escape[0]
+    code = int(escape[1], 16)
+    return b"%%%02x" % (code & 0xFF) if 0xDC80 <= code <= 0xDCFF else rb"\ufffd"
 
 
 def _json_depth(content: bytes) -> int:

@@ -24,6 +24,9 @@ FLAGS = ("is_crowd", "difficult", "truncated", "group_of")
 
 SIZE_TOLERANCE = 2  # pixels
 
+BROKEN_LINK = "broken link to "
+"""The start of the fingerprint of a symbolic link that leads nowhere. Such a link is listed as an empty file."""
+
 
 def size_difference(one: Size, other: Size) -> float:
     return max(abs(one[0] - other[0]), abs(one[1] - other[1]))
@@ -115,6 +118,11 @@ class File(Struct, frozen=True, gc=False, tag=True):
     offset: int | None = None
     cached_facts: ImageFacts | None = None
 
+    @property
+    def link_fault(self) -> str:
+        """If it is a link that leads nowhere, a phrase that says so."""
+        return f"is a {self.fingerprint}" if not self.size and self.fingerprint.startswith(BROKEN_LINK) else ""
+
 
 class Pixels(Struct, frozen=True, tag=True):
     """A tiny image from a packed file such as CIFAR's. It travels with its sample, as one plane for each channel."""
@@ -194,7 +202,7 @@ class Object(Struct, frozen=True, gc=False, omit_defaults=True):
     box: Box | None = None  # As the rules have left it.
     fault: str = ""  # What the reader could not read.
     undeclared: bool = False  # The source has a table of classes, and this one is not in it.
-    no_area: str = ""  # The kind of shape, if it is a point or a line.
+    no_area: str = ""  # The kind of shape, if it is a point, a line or a blank mask.
     from_polygon: bool = False
     mask: tuple[Polygon | RleMask, ...] = ()  # The mask is the union of these. It is read only with `output.masks`.
     keypoints: tuple[float, ...] = ()  # The x, y and visibility of each. Read only with `output.keypoints`.
@@ -227,6 +235,7 @@ class Annotation(Struct, frozen=True, omit_defaults=True):
     declared_size: Size | None = None
     must_declare_size: bool = False  # Its format requires a size.
     fault: str = ""  # Why the reader could not read it.
+    is_own_file: bool = False  # The file labels no other image.
     image_name: str = ""  # The file name that it gives for its image.
     embedded: Embedded | None = None  # A copy of the image, which is used if the source has no file of it.
     native_id: str = ""  # COCO's image id.
@@ -275,6 +284,7 @@ class ListedSample(Sample, frozen=True, tag=True):
     needs_list: bool = False  # Its source has split lists, so it is in no split unless one of them names it.
     is_background: bool = False  # In its format, an image without an annotation has no objects.
     is_stray: bool = False  # The file may not be an annotation, so it counts only if an image has its name.
+    has_bare_name: bool = False  # A whole-dataset file names the image without a folder, so `filename` is a guess.
     has_class_folder: bool = False  # A folder called `train` in its path may then be a class and not a split.
 
 
@@ -289,6 +299,7 @@ class PairedSample(Sample, frozen=True):
     ambiguities: tuple[str, ...] = ()  # Why it is not certain that the two belong together.
     expected_filename: str = ""  # Where the annotation expected the image, if it was found elsewhere.
     conflicting_splits: tuple[str, ...] = ()  # The splits that claim it, if there are several.
+    name_conflict: str = ""  # Set if another file's name gives the same sample id.
     list_entry: ListEntry | None = None  # The line that names it, if it has neither an image nor an annotation.
 
 
@@ -346,9 +357,13 @@ class OrphanAnnotation(SourceFault, frozen=True):
     """An annotation that names no image."""
 
 
+class BrokenLink(SourceFault, frozen=True):
+    """A link that leads nowhere, and that is neither an image nor an annotation of the source's layout."""
+
+
 class MissingSplit(SourceFault, frozen=True):
     """A split that the source names, but has no images for."""
 
 
-Entry = ListedSample | ListEntry | ClassTable | OrphanAnnotation | MissingSplit
+Entry = ListedSample | ListEntry | ClassTable | OrphanAnnotation | BrokenLink | MissingSplit
 """What a reader yields."""

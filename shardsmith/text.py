@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import webencodings
 
-from shardsmith.errors import DataError
+from shardsmith.errors import DataError, without_password
 
 
 def decode(content: bytes, encoding: str, file: str) -> str:
@@ -45,6 +45,7 @@ def nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | Non
 
 def quoted(value: str) -> str:
     """A user's value for a message: in quotes, and cut if it is long."""
+    value = without_password(value)  # Cutting it could hide from a later look that it is a password.
     return repr(value if len(value) <= 80 else value[:77] + "...")
 
 
@@ -64,8 +65,8 @@ def decode_head(head: bytes, encoding: str) -> str:
 
 
 def printable(text: str) -> str:
-    """Escapes control characters and the bytes of a file name that are not UTF-8. Line ends stay."""
-    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
+    """Escapes control characters and the bytes of a file name that are not UTF-8."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def place_of(file: str, location: str) -> str:

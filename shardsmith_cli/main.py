@@ -42,7 +42,7 @@ for commands in (building, looking, serving, history, examining):
 def main() -> None:
     # Turning SIGTERM into an exception lets a build remove its files and end its processes.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+    if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A label may hold what the terminal cannot show.
     os.environ.setdefault("GCSFS_NO_TELEMETRY", "1")
     app(prog_name="shardsmith")

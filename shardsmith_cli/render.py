@@ -99,7 +99,7 @@ def show_identity(file: File, identity: "Identity") -> None:
     for fact in identity.facts:
         OUT.print(plain(f"  {fact}"))
     for number, record in enumerate(identity.records or (), 1):
-        OUT.print(plain(f"\nRecord {number}", "bold"))
+        OUT.print(f"\nRecord {number}", style="bold")
         width = max(map(len, record), default=0)
         for key, values in record.items():
             OUT.print(plain(f"  {key:<{width}}  ", "dim") + plain(", ".join(map(str, values))))

@@ -2,12 +2,16 @@
 
 import shlex
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
+import typer
+
+from shardsmith.text import counted
 from shardsmith.versions.catalog import Catalog
 from shardsmith.versions.history import Build
 from shardsmith.versions.summary import Changes
-from shardsmith_cli.console import OUT, plain
+from shardsmith_cli.console import ERR, OUT, plain
 from shardsmith_cli.render import near
 
 _STYLES = {"added": "green", "removed": "red", "moved": "yellow", "changed": "cyan"}
@@ -19,14 +23,20 @@ def hold_advice(out: str) -> str:
 
 def show_versions(out: str, catalog: Catalog, builds: Sequence[Build]) -> None:
     rows = [
-        (build, "current" if build.id == catalog.current else build.status, f"{sum(build.splits.values()):,}")
+        (
+            build,
+            "current" if build.id == catalog.current else "rolled back" if build.rolled_back else build.status,
+            f"{sum(build.splits.values()):,}",
+        )
         for build in builds
     ]
     width = max((len(records) for _, _, records in rows), default=0)
-    OUT.print(f"{'version':<22}  {'status':<9}  {'records':>{width}}  what happened", style="dim")
+    OUT.print(f"{'version':<22}  {'status':<11}  {'records':>{width}}  what happened", style="dim")
     for build, status, records in rows:
         style = {"current": "bold green", "published": ""}.get(status, "red")
-        OUT.print(plain(f"{build.id:<22}  {status:<9}", style) + plain(f"  {records:>{max(width, 7)}}  {_news(build)}"))
+        OUT.print(
+            plain(f"{build.id:<22}  {status:<11}", style) + plain(f"  {records:>{max(width, 7)}}  {_news(build)}")
+        )
     if catalog.hold:
         OUT.print()
         OUT.print(
@@ -40,6 +50,7 @@ def versions_document(catalog: Catalog, builds: Sequence[Build]) -> dict[str, An
         return {
             "id": build.id,
             "status": build.status,
+            "rolled_back": build.rolled_back,
             "time": build.time.isoformat(),
             "splits": build.splits,
             "pins": build.pins,
@@ -74,12 +85,21 @@ def show_removal(removed: Mapping[str, str], closing: str, *, dry_run: bool) -> 
         OUT.print(plain(f"Nothing to remove. {closing}".strip()))
 
 
+def confirm_removal(removed: Mapping[str, str]) -> bool:
+    for name, why in removed.items():
+        ERR.print(plain("Will remove ", "bold") + plain(f"{name}: {why}"))
+    question = f"Remove {counted(len(removed), 'whole build')}, with all samples? This cannot be undone."
+    with suppress(typer.Abort):
+        return typer.confirm(question, err=True)
+    return False
+
+
 def erasure_refusal(kept: Mapping[str, str]) -> str | None:
     if not kept:
         return None
     lines = "".join(f"\n  {name}: {why}" for name, why in kept.items())
     return (
-        f"the sample is, or may be, still in:{lines}\n"
+        f"nothing was removed, since the sample is, or may be, still in:{lines}\n"
         "Remove it from the source or name it in `exclude`, build, unpin what is pinned, and run this again. "
         "A damaged version goes by retention: see --keep-last."
     )

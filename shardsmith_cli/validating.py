@@ -15,6 +15,7 @@ from shardsmith.text import counted
 from shardsmith.tfrecord import label_maps
 from shardsmith.verify import foreign
 from shardsmith.verify.spec import VerifyResult
+from shardsmith.versions.integrity import CATALOG_CURE, catalog_disagreement
 from shardsmith.versions.opening import is_output, open_version
 from shardsmith.versions.summary import Summary
 from shardsmith_cli.console import OUT, plain, print_json
@@ -22,6 +23,7 @@ from shardsmith_cli.progress import progress_display
 from shardsmith_cli.render import near, show_report
 
 _SHOWN_PER_RULE = 100
+_CATALOG = "catalog.json"
 
 
 def validate_and_show(path: str, label_map: str | None, *, deep: bool, as_json: bool) -> str | None:
@@ -46,6 +48,8 @@ def validate_and_show(path: str, label_map: str | None, *, deep: bool, as_json: 
 def _version(summary: Summary, label_map: str | None, deep: bool, as_json: bool) -> str | None:
     with progress_display() as watcher, stages.watching(watcher):
         report = stages.validate(summary, deep=deep)
+    if fault := catalog_disagreement(summary):
+        report.add_problem(_CATALOG, fault)
     if label_map:
         _compare(summary, label_map, report)
     if as_json:
@@ -63,8 +67,22 @@ def _version(summary: Summary, label_map: str | None, deep: bool, as_json: bool)
     else:
         show_report(summary, report)
     if report.problem_count:
-        return f"version {summary.version} has {counted(report.problem_count, 'problem')}. Do not train on it as it is."
+        return f"version {summary.version} has {counted(report.problem_count, 'problem')}. {_cure(report, label_map)}"
     return None
+
+
+def _cure(report: VerifyResult, label_map: str | None) -> str:
+    files = {problem.file for problem in report.problems}
+    cures = ["Do not train on it as it is."]
+    if _CATALOG in files:
+        cures.append(CATALOG_CURE)
+    if label_map and near(label_map) in files:
+        cures.append("Give the trainer the version's own label_map.pbtxt.")
+    if files - {_CATALOG, near(label_map or "")}:
+        cures.append(
+            "Run `shardsmith build` with --full to replace it, or `shardsmith rollback` to go back to another."
+        )
+    return " ".join(cures)
 
 
 def _compare(summary: Summary, label_map: str, report: VerifyResult) -> None:
@@ -126,7 +144,5 @@ def _show(audit: foreign.Audit, command: str | None) -> None:
     read = f"{counted(audit.records, 'record')} in {counted(len(audit.files), 'file')}, with {against}."
     OUT.print(plain(f"Read {read}") if command else plain("Valid ", "bold green") + plain(read))
     if command:
-        OUT.print(
-            plain("This writes a copy with the boxes and ids mended, and without what cannot be:\n  ")
-            + plain(command, "bold")
-        )
+        OUT.print("This writes a copy with the boxes and ids mended, and without what cannot be:")
+        OUT.print(plain(f"  {command}", "bold"))

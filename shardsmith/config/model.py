@@ -8,10 +8,10 @@ from pydantic import BaseModel, ByteSize, ConfigDict, Field, model_validator
 
 from shardsmith.config import values
 from shardsmith.config.values import Bytes, ClassName, Duration, Share, Text, about
+from shardsmith.errors import without_password
 from shardsmith.text import normal_path
 
 _SECRET_OPTION = re.compile("token|secret|password|credential|key", re.IGNORECASE)
-_SECRET_IN_URL = re.compile(r"(?<=://)[^/@]*:[^/@]*@|\?.*")
 
 
 class Section(BaseModel):
@@ -68,9 +68,12 @@ class Gates(Section):
     max_far_outside: Annotated[Share, about("The share of a source's boxes that lose over a fifth to clipping")] = 0.25
     max_leaked: Annotated[Share, about("The share of an evaluation split that is also in another split")] = 0.05
     max_shrink: Annotated[
-        Share, about("The share by which a split's records fell. It is 1 if a split or a class has vanished")
+        Share,
+        about("The share by which the records of a split or a source fell. It is 1 if a split or a class has vanished"),
     ] = 0.1
-    max_object_loss: Annotated[Share, about("The share by which a split's objects fell, in detection")] = 0.1
+    max_object_loss: Annotated[
+        Share, about("The share by which the objects of a split or a source fell, in detection")
+    ] = 0.1
     max_new_classes: Annotated[
         int, Field(ge=0), about("How many new classes neither the config nor a source's own list declares")
     ] = 0
@@ -137,7 +140,9 @@ class Config(Section):
     out: Annotated[Text, about("The output folder, on a disk or in a bucket. It may lie inside a source")]
     sources: Annotated[list[Source], Field(min_length=1)]
     labels: Labels = Labels()
-    exclude: Annotated[list[values.SampleKey], about("Sample ids, or SHA-256 digests of source images, to skip")] = []
+    exclude: Annotated[
+        list[values.SampleKey], about("Samples to skip: ids, places as findings print them, or the SHA-256 of images")
+    ] = []
     splits: Annotated[
         values.Shares, about("The share of each split. It assigns a split to each sample that has none")
     ] = {}
@@ -190,5 +195,5 @@ def _scrubbed(value: Any) -> Any:
     if isinstance(value, list):
         return [_scrubbed(item) for item in value]
     if isinstance(value, str):
-        return _SECRET_IN_URL.sub("", value) if "://" in value else value.encode(errors="replace").decode()
+        return without_password(value).partition("?")[0] if "://" in value else value.encode(errors="replace").decode()
     return value

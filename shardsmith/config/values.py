@@ -87,8 +87,8 @@ def _pattern(pattern: str) -> str:
 
 
 def sample_key(entry: str) -> str:
-    """A sample id or a SHA-256 digest, as the manifests spell it."""
-    return entry.lower() if re.fullmatch("[0-9a-fA-F]{64}", entry) else normal_path(entry)
+    """A sample id, a path or a SHA-256 digest, as the manifests spell it."""
+    return entry.lower() if re.fullmatch("[0-9a-fA-F]{64}", entry) else normal_path(entry).removeprefix("./")
 
 
 Text = Annotated[str, Field(min_length=1)]
@@ -107,7 +107,9 @@ Variable = Annotated[str, AfterValidator(_variable)]
 RunnerName = Annotated[Literal["direct", "spark", "dataflow"], BeforeValidator(_runner_name)]
 SplitName = Annotated[str, AfterValidator(_split)]
 # Each is a module in `formats`. If two label equally many images of a source, the earlier one is chosen.
-Format = Literal["voc", "coco", "yolo", "csv", "labelme", "cvat", "kitti", "folders", "cifar", "idx", "tfrecord"]
+Format = Literal[
+    "voc", "coco", "yolo", "csv", "labelme", "cvat", "kitti", "folders", "imagenet", "cifar", "idx", "tfrecord"
+]
 Column = Literal[
     "filename", "label", "split", "confidence", "width", "height",
     "xmin", "ymin", "xmax", "ymax", "x_center", "y_center", "box_width", "box_height",

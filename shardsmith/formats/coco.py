@@ -1,6 +1,5 @@
 """COCO JSON: boxes, polygons, both forms of RLE, crowds and keypoints."""
 
-import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -33,12 +32,17 @@ from shardsmith.sources.tree import Tree
 from shardsmith.text import decode_head, quoted, some
 from shardsmith.tfrecord.label_maps import is_background
 
-_HEAD = re.compile(r'[^[{]{0,200}\{.*?"(images|annotations|categories|licenses)"\s*:\s*\[', re.DOTALL)
+_HEAD = re.compile(
+    r'[^[{]{0,200}\{.*?"(images|annotations|categories|licenses)"\s*:\s*(\[|\{\s*"[^"]*"\s*:\s*\{)', re.DOTALL
+)
 _NAMED_AS_COCO = re.compile(r"^(instances|person_keypoints)_.*|.*\.coco\.json", re.IGNORECASE)
 _KEYS = re.compile(
     r'"(?:file_name"\s*:\s*("(?:[^"\\]|\\.){0,4000}")|(category_id|caption|segments_info|bbox|segmentation)"\s*:)'
 )
 _MANY_FILES = 50
+
+_Section = dict[int | str, dict[str, Any]]
+"""The items of `images`, `annotations` or `categories`, by their index or their quoted key."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,8 +57,11 @@ class CocoLayout(WholeFileLayout):
         classes = _classes(categories, file)
         objects: dict[str, list[Object]] = defaultdict(list)
         used = set()
-        for index, annotation in enumerate(annotations):
+        del document
+        for index, annotation in annotations.items():
             annotations[index] = {}  # Freed as it is read, so that a large file is not held twice.
+            if "caption" in annotation and not any(map(annotation.get, self._label_keys)):
+                continue
             used.add(category := _id(annotation.get("category_id")))
             item = self._object(annotation, f"annotations[{index}]", classes, category)
             objects[_id(annotation.get("image_id"))].append(item)
@@ -62,7 +69,7 @@ class CocoLayout(WholeFileLayout):
         yield ClassTable(file.path, _table(classes, categories, used))
 
         seen: dict[str, str] = {}
-        for index, image in enumerate(images):
+        for index, image in images.items():
             number, name = _id(image.get("id")), values.name(image.get("file_name"))
             if not number or not name:
                 raise DataError(f"{file.path}: images[{index}] needs an `id` and a `file_name`. Export the file again.")
@@ -84,6 +91,10 @@ class CocoLayout(WholeFileLayout):
                 OrphanAnnotation(f"no image has the id {quoted(number)}", file.path, one.location) for one in orphans
             )
 
+    @property
+    def _label_keys(self) -> tuple[str, ...]:
+        return ("category_id",) if self.label_kind is LabelKind.TAGS else ("bbox", "segmentation")
+
     def _object(self, annotation: dict[str, Any], location: str, classes: dict[str, str], category: str) -> Object:
         label, undeclared = classes.get(category, category), bool(category) and category not in classes
         if self.label_kind is LabelKind.TAGS:
@@ -96,8 +107,10 @@ class CocoLayout(WholeFileLayout):
             box = values.envelope(
                 values.corners(masks.envelope_of(one)) if isinstance(one, RleMask) else one for one in parts
             )
+            if box and not box.area and isinstance(parts[0], RleMask):
+                return Object(label, location, no_area="blank mask")
         elif bbox and len(bbox) == 4:
-            box = Box(bbox[0], bbox[1], bbox[0] + bbox[2], bbox[1] + bbox[3])
+            box = values.turned(Box(bbox[0], bbox[1], bbox[0] + bbox[2], bbox[1] + bbox[3]), _rotation(annotation))
         else:
             fault = "it has no `bbox`" if is_empty else f"its `bbox` is {quoted(str(given))}, not four numbers"
         keypoints = values.numbers(annotation.get("keypoints") or []) if output.keypoints else []
@@ -149,9 +162,10 @@ def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
         and names.name_of(file.path).startswith(kinds)
     ]  # fmt: skip
     surveys, unsupported, label_kinds = [], [], {}
+    captioned: list[str] = []
     for file in (file for file in files if file.path not in others):
         found, keys = _survey(file, source)
-        if "caption" in keys and "bbox" not in keys:
+        if "caption" in keys and not keys & {"bbox", "segmentation"}:
             unsupported.append(f"{file.path} (captions)")
         elif "segments_info" in keys or names.name_of(file.path).startswith("stuff_"):
             unsupported.append(f"{file.path} ({'panoptic' if 'segments_info' in keys else 'semantic'} masks)")
@@ -161,6 +175,7 @@ def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
             or "category_id" in keys
             or _NAMED_AS_COCO.match(names.name_of(file.path))
         ):
+            captioned += [file.path] * ("caption" in keys)
             surveys.append(found._replace(is_labelled="category_id" in keys or not found.paths.size))
             if "category_id" in keys:
                 label_kinds[file.path] = LabelKind.SHAPES if keys & {"bbox", "segmentation"} else LabelKind.TAGS
@@ -176,6 +191,7 @@ def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
     surveys = [one for one in surveys if one.file.path not in others]
     notes = [f"Left unused: {refusal}"] if unsupported else []
     notes += [f"Left unused: {some(others)}. To read one, name it with --annotations."] if others else []
+    notes += [f"Left unused: the captions in {some(captioned)}."] if captioned else []
     return CocoLayout(**shared_fields("COCO", label_kind, surveys, tree, source, context, notes))
 
 
@@ -203,41 +219,55 @@ def _survey(file: File, source: Source) -> tuple[NamedImages, set[str]]:
             if match[2]:
                 keys.add(match[2])
                 continue
-            with suppress(ValueError):  # The reader says what is wrong with it.
-                yield json.loads(match[1]).encode().decode() if "\\" in match[1] else match[1][1:-1]
+            with suppress(DataError):  # The reader says what is wrong with it.
+                yield load_json(match[1].encode(), "utf-8", "", 1) if "\\" in match[1] else match[1][1:-1]
 
     return survey(file, file_names()), keys
 
 
-def _section(document: Any, key: str, file: File) -> list[dict[str, Any]]:
+def _section(document: Any, key: str, file: File) -> _Section:
+    """A section is a list or, as pycocotools holds it, an object that is keyed by id."""
     if not isinstance(document, dict) or "images" not in document:
         raise DataError(f"{file.path} has no list of `images`, so it is not a COCO dataset. Export it again.")
-    items = document.get(key)
-    if items is not None and not isinstance(items, list):
+    given = document.get(key)
+    if not isinstance(given, list | dict | None):
         raise DataError(f"{file.path}: `{key}` is not a list. Export the file again.")
-    for index, item in enumerate(items or ()):
+    items: _Section = {}
+    for index, item in given.items() if isinstance(given, dict) else enumerate(given or ()):
+        place = index if isinstance(index, int) else f'"{index}"'
         if not isinstance(item, dict):
-            raise DataError(f"{file.path}: {key}[{index}] is not an object. Export the file again.")
-    return items or []
+            raise DataError(f"{file.path}: {key}[{place}] is not an object. Export the file again.")
+        items[place] = item if isinstance(index, int) or "id" in item else item | {"id": index}
+    return items
+
+
+def _rotation(annotation: dict[str, Any]) -> float | None:
+    """CVAT exports a turned box upright, with its angle among the attributes. An outline is already turned."""
+    attributes = annotation.get("attributes")
+    if not isinstance(attributes, dict) or not (degrees := values.number(attributes.get("rotation"))):
+        return None
+    parts = _segmentation(annotation.get("segmentation"))
+    is_upright = all(isinstance(one, tuple) and len({*one[::2]}) == len({*one[1::2]}) == 2 for one in parts)
+    return degrees if is_upright else None
 
 
 def _id(value: object) -> str:
     return str(value) if type(value) is int else values.name(value)
 
 
-def _classes(categories: list[dict[str, Any]], file: File) -> dict[str, str]:
+def _classes(categories: _Section, file: File) -> dict[str, str]:
     classes: dict[str, str] = {}
-    for index, category in enumerate(categories):
+    for index, category in categories.items():
         number, name = _id(category.get("id")), values.name(category.get("name"))
         if not number or not name or classes.setdefault(number, name) != name:
             raise DataError(f"{file.path}: categories[{index}] needs a `name`, and an `id` of its own. Mend it there.")
     return classes
 
 
-def _table(classes: dict[str, str], categories: list[dict[str, Any]], used: set[str]) -> dict[int, str]:
+def _table(classes: dict[str, str], categories: _Section, used: set[str]) -> dict[int, str]:
     """The categories by id, without the unused root category 0 that Roboflow adds."""
     root = classes.get("0") if "0" not in used else None
-    parents = {values.name(category.get("supercategory")) for category in categories}
+    parents = {values.name(category.get("supercategory")) for category in categories.values()}
     if root and (root in parents or is_background(root) or "none" in parents):
         classes = {number: name for number, name in classes.items() if number != "0"}
     if all(re.fullmatch("[0-9]{1,9}", number) for number in classes):

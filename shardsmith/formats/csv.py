@@ -14,7 +14,7 @@ from shardsmith.config.values import Column
 from shardsmith.errors import DataError
 from shardsmith.files import read_file, read_range
 from shardsmith.formats import values
-from shardsmith.formats.csv_columns import CENTRED, SIZED, Table, find_table, reader
+from shardsmith.formats.csv_columns import CENTRED, SIZED, Table, find_table, is_imagenet_solution, reader
 from shardsmith.formats.layout import Layout, ReaderContext, UnusableError
 from shardsmith.formats.whole_files import (
     NamedImages,
@@ -23,7 +23,7 @@ from shardsmith.formats.whole_files import (
     other_splits_files,
     shared_fields,
     survey,
-    text_blocks,
+    text_lines,
 )
 from shardsmith.samples import (
     Annotation,
@@ -60,13 +60,13 @@ class CsvLayout(WholeFileLayout):
 
     def entries(self, file: File) -> Iterator[Entry]:
         table, text = self.files[file.path], decode(read_file(file), self.source.encoding, file.path)
-        mark = _decimal_mark(_rows(io.StringIO(text, newline=None), table, file), table) if table.box else "."
+        mark = _decimal_mark(data_rows(io.StringIO(text, newline=None), table, file), table) if table.box else "."
         spelled = self._class_names() if table.is_open_images else {}
         objects: dict[tuple[str, str | None], list[Object]] = defaultdict(list)
         first_rows: dict[tuple[str, str | None], str] = {}  # The image's name, as its first row spells it.
         sizes: dict[tuple[str, str | None], Size | None] = {}
         first_split: dict[str, str | None] = {}  # People fill in a split on an image's first row only.
-        for line, cells in _rows(io.StringIO(text, newline=None), table, file):
+        for line, cells in data_rows(io.StringIO(text, newline=None), table, file):
             row = {role: cells[index].strip() for role, index in table.columns.items()}
             if not row["filename"]:
                 yield OrphanAnnotation("the row names no image", file.path, str(line))
@@ -104,7 +104,7 @@ class CsvLayout(WholeFileLayout):
         if self.descriptions is None:
             return {}
         text = decode(read_file(self.descriptions), self.source.encoding, self.descriptions.path)
-        rows = _rows(io.StringIO(text, newline=None), Table(",", 0, ("", ""), {}), self.descriptions)
+        rows = data_rows(io.StringIO(text, newline=None), Table(",", 0, ("", ""), {}), self.descriptions)
         spelled = {cells[0]: cells[1] for _, cells in rows if cells[1].strip()}
         repeats = Counter(name.lower() for name in spelled.values())  # A bat is an animal, and also a club.
         return {code: name if repeats[name.lower()] == 1 else f"{name} ({code})" for code, name in spelled.items()}
@@ -115,6 +115,7 @@ def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
     files = sorted(tree.files_of(*kinds), key=lambda file: file.path)
     heads = ((file, decode_head(read_range(file, 0, 64 << 10), source.encoding)) for file in files)
     tables = {file.path: table for file, head in heads if (table := find_table(head, source.columns))}
+    tables = {path: table for path, table in tables.items() if not is_imagenet_solution(path, table)}
     has_named_class = any(not (table.is_class_guessed or table.fault) for table in tables.values())
     for path, table in tables.items():
         if _NOT_LABELS.search(names.name_of(path)) and not source.annotations:
@@ -161,21 +162,17 @@ def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
 
 
 def _survey(file: File, table: Table, source: Source) -> NamedImages:
-    def lines() -> Iterator[str]:
-        rest = ""
-        for block in text_blocks(file, source.encoding):
-            *whole, rest = re.split(r"(?<=\n)|(?<=\r)(?=[^\n])", rest + block)
-            yield from whole
-        yield rest
-
     def image_names() -> Iterator[str]:
         with suppress(DataError):  # The reader reports it.
-            yield from (cells[table.columns["filename"]] for _, cells in _rows(lines(), table, file, strict=False))
+            yield from (
+                cells[table.columns["filename"]]
+                for _, cells in data_rows(text_lines(file, source.encoding), table, file, strict=False)
+            )
 
     return survey(file, image_names())
 
 
-def _rows(lines: Iterable[str], table: Table, file: File, *, strict: bool = True) -> Iterator[_Row]:
+def data_rows(lines: Iterable[str], table: Table, file: File, *, strict: bool = True) -> Iterator[_Row]:
     """The rows of data with their line numbers, each at least as long as the header."""
     rows, width, line = reader(lines, table.delimiter), len(table.header), 1
     try:

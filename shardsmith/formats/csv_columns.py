@@ -81,6 +81,11 @@ def reader(lines: Iterable[str], delimiter: str) -> Any:
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != "\t")
 
 
+def is_imagenet_solution(path: str, table: Table) -> bool:
+    """Whether a table is like Kaggle's `LOC_val_solution.csv`, with each object's class and box in one cell."""
+    return "solution" in path.lower() and list(map(_key, table.header)) == ["imageid", "predictionstring"]
+
+
 def _table_at(rows: list[list[str]], at: int, delimiter: str, chosen: Mapping[Column, str]) -> Table | None:
     header, keys = tuple(rows[at]), [_key(cell) for cell in rows[at]]
     data = [cells for cells in rows[at + 1 :] if len(cells) >= len(header) and any(cells)]

@@ -70,6 +70,8 @@ class CvatLayout(WholeFileLayout):
         if shape.tag in _NO_AREA:
             return Object(label, line, no_area=str(shape.tag))
         box, mask, fault = (None, None, "") if shape.tag == "tag" else self._shape(shape)
+        if isinstance(mask, RleMask) and box and not box.area:
+            return Object(label, line, no_area="blank mask")
         flags = {attribute.get("name", "").lower(): values.flag(attribute.text) for attribute in shape}
         return values.boxed(
             label,
@@ -89,10 +91,7 @@ class CvatLayout(WholeFileLayout):
         match shape.tag:
             case "box":
                 found, fault = read("xtl", "ytl", "xbr", "ybr", "rotation")
-                if fault or not found[4] % 360:
-                    return Box(*found[:4]) if found else None, None, fault
-                centre = (found[0] + found[2]) / 2, (found[1] + found[3]) / 2
-                return values.envelope([values.rotated(values.corners(Box(*found[:4])), *centre, found[4])]), None, ""
+                return (None, None, fault) if fault else (values.turned(Box(*found[:4]), found[4]), None, "")
             case "ellipse":
                 found, fault = read("cx", "cy", "rx", "ry", "rotation")
                 return (None, None, fault) if fault else (*values.ellipse(*found), "")

@@ -8,8 +8,12 @@ from typing import get_args
 from shardsmith import names
 from shardsmith.config.model import Source
 from shardsmith.config.values import Format
-from shardsmith.errors import ConfigError
+from shardsmith.errors import ConfigError, DataError
+from shardsmith.formats import links
+from shardsmith.formats.folders import FoldersLayout
+from shardsmith.formats.imagenet import ImageNetLayout
 from shardsmith.formats.layout import Layout, ReaderContext, Role, UnusableError
+from shardsmith.formats.whole_files import WholeFileLayout
 from shardsmith.names import IMAGE, shown
 from shardsmith.sources import archives
 from shardsmith.sources.tree import Tree
@@ -23,6 +27,15 @@ _UNSUPPORTED = {"createml": "CreateML JSON", "labeltxt/": "DOTA's oriented boxes
 
 def detect(tree: Tree, source: Source, context: ReaderContext) -> Layout:
     """The layout that labels the most images. Its source names the format, and its notes say what was left unused."""
+    try:
+        layout = _best_layout(tree, source, context)
+    except (ConfigError, DataError) as error:
+        raise links.blamed(error, tree, source) from None
+    links.check_folders(tree, layout)
+    return layout
+
+
+def _best_layout(tree: Tree, source: Source, context: ReaderContext) -> Layout:
     found: dict[Format, Layout | UnusableError] = {}
     for name in [source.format] if source.format else FORMATS:
         try:
@@ -30,7 +43,7 @@ def detect(tree: Tree, source: Source, context: ReaderContext) -> Layout:
                 found[name] = replace(layout, source=source.model_copy(update={"format": name}))
         except UnusableError as error:
             found[name] = error
-    if len(found) > 1:
+    if found.keys() - {"folders", "imagenet"}:
         found.pop("folders", None)  # Beside annotations, folders are not classes.
     if not found:
         raise ConfigError(f"{source.path}: found no {source.format or 'labelled'} dataset. {_seen(tree)}")
@@ -44,7 +57,7 @@ def detect(tree: Tree, source: Source, context: ReaderContext) -> Layout:
         if isinstance(other, Layout)
         else f"Left unused: {other}"
         for name, other in found.items()
-        if other is not chosen
+        if other is not chosen and not _is_part_of(other, chosen)
     ]
     unused = [
         name for name in tree.having(IMAGE) if chosen.role(tree.folders[name].examples[IMAGE][0].path) != Role.IMAGE
@@ -53,6 +66,12 @@ def detect(tree: Tree, source: Source, context: ReaderContext) -> Layout:
         images = counted(sum(tree.count(name, IMAGE) for name in unused), "image")
         notes.append(f"Left unused: {images} outside the layout, in {some(map(shown, unused))}.")
     return replace(chosen, notes=(*chosen.notes, *notes))
+
+
+def _is_part_of(other: Layout | UnusableError, chosen: Layout) -> bool:
+    if isinstance(other, FoldersLayout):
+        return isinstance(chosen, ImageNetLayout) and bool(chosen.class_folders)
+    return isinstance(other, WholeFileLayout) and all(map(chosen.role, other.bases))
 
 
 def _weight(candidate: Layout | UnusableError) -> int:

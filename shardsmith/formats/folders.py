@@ -1,7 +1,10 @@
 """A folder for each class, perhaps inside a folder for each split."""
 
 import re
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
+
+from msgspec.structs import replace
 
 from shardsmith import names
 from shardsmith.config.model import Source
@@ -14,6 +17,8 @@ _NOT_A_CLASS = re.compile(
     r"annotations?|labels?|ground.?truths?|gt\w*|image_\d|\w*segmentation\w*|masks", re.IGNORECASE
 )
 
+_OF_IMAGENET = re.compile(r"(wnids|words|synsets|synset_words|LOC_synset_mapping|n\d+_boxes)\.txt")
+
 
 @dataclass(frozen=True, kw_only=True)
 class FoldersLayout(Layout):
@@ -23,34 +28,48 @@ class FoldersLayout(Layout):
         return Role.IMAGE if names.kind_of(path) == names.IMAGE else None
 
     def image(self, file: File) -> ListedSample:
-        folder = next((above for above in names.lineage(names.folder_of(file.path)) if above in self.splits), None)
-        if folder is None:
-            return super().image(file)
-        label, split = Object(normal_name(names.name_of(folder)) or "_", ""), self.splits[folder]
-        splits, annotation = (split,) if split else (), Annotation(f"{folder}/", (label,))
-        return ListedSample(self.source.name, file.path, splits, file, annotation, has_class_folder=True)
+        return in_class_folder(super().image(file), self.splits)
 
 
 def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
-    children = tree.image_subfolders()
-    root = ""
-    while len(children[root]) == 1 and children[only := next(iter(children[root]))]:
-        root = only
-    splits = _class_folders(root, children, tree)
+    root, splits = find_class_folders(tree)
     classes = set(map(names.name_of, splits))
     if not classes or (source.format is None and not _is_unambiguous(tree, classes)):
         return None
-    labelled = sum(
-        tree.count(name, names.IMAGE) for name in tree.folders if not splits.keys().isdisjoint(names.lineage(name))
-    )
     return FoldersLayout(
         source=source,
         context=context,
         label_kind=LabelKind.TAGS,
         description=f"class folders, {counted(len(classes), 'class', 'classes')} in {names.shown(root)}",
-        labelled=labelled,
+        labelled=count_images(tree, splits.keys()),
         splits=splits,
     )
+
+
+def find_class_folders(tree: Tree) -> tuple[str, dict[str, str | None]]:
+    """The folder that holds all the images, and the split of each folder below it that could be a class."""
+    children = tree.image_subfolders()
+    root = ""
+    while len(children[root]) == 1 and children[only := next(iter(children[root]))]:
+        root = only
+    return root, _class_folders(root, children, tree)
+
+
+def in_class_folder(sample: ListedSample, splits: Mapping[str, str | None]) -> ListedSample:
+    """The sample with the class and the split of the class folder that its image lies in, if there is one."""
+    folder = next((above for above in names.lineage(names.folder_of(sample.filename)) if above in splits), None)
+    if folder is None:
+        return sample
+    annotation = Annotation(f"{folder}/", (Object(class_of_folder(folder), ""),))
+    return replace(sample, splits=tuple(filter(None, [splits[folder]])), annotation=annotation, has_class_folder=True)
+
+
+def class_of_folder(folder: str) -> str:
+    return normal_name(names.name_of(folder)) or "_"
+
+
+def count_images(tree: Tree, folders: Set[str]) -> int:
+    return sum(tree.count(name, names.IMAGE) for name in tree.folders if not folders.isdisjoint(names.lineage(name)))
 
 
 def _class_folders(root: str, children: dict[str, set[str]], tree: Tree) -> dict[str, str | None]:
@@ -66,7 +85,10 @@ def _class_folders(root: str, children: dict[str, set[str]], tree: Tree) -> dict
             folder
         ):
             folder = inner
-        splits |= dict.fromkeys(children[folder], split)
+        if len(children[folder]) > 1 or not any(
+            map(names.image_folder_rank, children[folder])
+        ):  # `val/images` is flat.
+            splits |= dict.fromkeys(children[folder], split)
     known = set(map(names.name_of, splits))
     for folder in (other for other in others if not known.isdisjoint(map(names.name_of, children[other]))):
         splits |= dict.fromkeys(children[folder], names.split_called(names.name_of(folder)))
@@ -79,4 +101,4 @@ def _is_unambiguous(tree: Tree, classes: set[str]) -> bool:
         return False
     kinds = ("xml", "json", "csv", "tsv", "txt", "mat", "xlsx")
     examples = (file for folder in tree.folders.values() for kind in kinds for file in folder.examples.get(kind, ()))
-    return all(names.is_side_file(file.path) for file in examples)
+    return all(names.is_side_file(file.path) or _OF_IMAGENET.fullmatch(names.name_of(file.path)) for file in examples)

@@ -70,7 +70,8 @@ class LabelMeLayout(PerImageLayout):
             )
             if mask is None:
                 return values.boxed(label, location, None, "its `mask` is not a picture")
-            box = masks.envelope_of(mask)
+            if not (box := masks.envelope_of(mask)).area:
+                return Object(label, location, no_area="blank mask")
         elif kind == "rectangle" or kind in _POLYGONS:
             box, mask = values.envelope([points]), tuple(points) if kind in _POLYGONS else None
         else:

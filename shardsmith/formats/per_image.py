@@ -53,9 +53,8 @@ class PerImageLayout(Layout):
         if file.size > self.context.limits.annotation_bytes:
             annotation = Annotation(file.path, fault=f"its {file.size:,} bytes pass limits.annotation_bytes")
         else:
-            content = read_file(file)
             try:
-                annotation = self.annotation(content, file)
+                annotation = self.annotation(read_file(file), file)
             except DataError as error:
                 fault = re.sub(r"^:(\d+)", r"line \1", str(error).removeprefix(file.path)).lstrip(": ").rstrip(".")
                 annotation = Annotation(file.path, fault=fault)
@@ -64,7 +63,7 @@ class PerImageLayout(Layout):
         # The name in the annotation tells which extension to expect.
         if names.kind_of(name) == names.IMAGE and names.stem_of(name) == names.name_of(names.stem_of(filename)):
             filename = names.join(names.folder_of(filename), name)
-        yield replace(sample, filename=filename, annotation=annotation, is_stray=is_stray)
+        yield replace(sample, filename=filename, annotation=replace(annotation, is_own_file=True), is_stray=is_stray)
 
     def cache_key_parts(self, path: str) -> object:
         return self.lists.get(path) or self._at_expected_image(path)

@@ -15,7 +15,7 @@ _HOMES = ("imagesets/main", "imagesets", "", "imagesets/segmentation")
 _PER_CLASS_LINE = re.compile(r"\S.*\s(-1|0|1)\s*")
 _LABEL_LINE = re.compile(r"[^\s/]+(?:\s+[-+.,\deE]+){4,}\s*")  # An image may be called `test`.
 # Lists made for Darknet or PaddleDetection give the image's path, and then more columns.
-_IMAGE_PATH = re.compile(rf".*?\.(?:{'|'.join(names.IMAGE_FORMATS)})(?=\s|$)", re.IGNORECASE)
+IMAGE_PATH = re.compile(rf".*?\.(?:{'|'.join(names.IMAGE_FORMATS)})(?=\s|$)", re.IGNORECASE)
 
 
 class SplitList(NamedTuple):
@@ -52,7 +52,7 @@ def list_entries(file: File, listed: SplitList, source: Source) -> Iterator[List
     for number, line in enumerate(decode(read_file(file), source.encoding, file.path).splitlines(), 1):
         if not (line := normal_path(line.strip())):
             continue
-        path = names.stem_of(match[0] if (match := _IMAGE_PATH.match(line)) else line)
+        path = names.stem_of(match[0] if (match := IMAGE_PATH.match(line)) else line)
         # Numbers at the end may be columns, or part of the name.
         bare = path if match or len(path.split()) == 1 else re.sub(r"(?:\s-?\d{1,9}|\s){1,40}$", "", path)
         is_optional = listed.secondary or line.startswith("#") or bare != path
@@ -79,9 +79,12 @@ def _lists_in(tree: Tree, folder: str, root: str, source: Source) -> tuple[dict[
         (
             file
             for file in titles
-            if heads[file]
-            and not _LABEL_LINE.fullmatch(heads[file][0])
-            and not _is_per_class(titles[file], heads[file])
+            if file.link_fault
+            or (
+                heads[file]
+                and not _LABEL_LINE.fullmatch(heads[file][0])
+                and not _is_per_class(titles[file], heads[file])
+            )
         ),
         key=lambda file: file.path,
     )

@@ -63,7 +63,7 @@ class TfRecordLayout(WholeFileLayout):
         learned: dict[int, str] = {}
         split = self.splits[file.path]
         if not file.size:
-            yield MissingSplit("the file is empty", file.path)
+            yield MissingSplit(f"the file {file.link_fault or 'is empty'}", file.path)
         for index, record in enumerate(_records(replace(container, path=file.path), self.context)):
             sample = ListedSample(self.source.name, f"{file.path}#{index}", (split,) if split else ())
             features = reading.values_of(record.payload) if record.is_intact else None
@@ -182,7 +182,7 @@ def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
         notes=tuple(notes),
         bases={file.path: (places[file.path].base if file.path in places else None) or "" for file in files},
         scope=frozenset().union(*(place.scope for place in places.values())),
-        splits={file.path: names.split_of_file(file.path) for file in files},
+        splits=names.splits_of_files(file.path for file in files),
         files=tuple(files),
         maps=maps,
     )

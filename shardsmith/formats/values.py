@@ -88,6 +88,13 @@ def rotated(polygon: Polygon, x: float, y: float, degrees: float) -> Polygon:
     return tuple(round(value, 9) for dx, dy in offsets for value in (x + dx * cos - dy * sin, y + dx * sin + dy * cos))
 
 
+def turned(box: Box, degrees: float | None) -> Box | None:
+    """The envelope of a box that is turned clockwise about its centre, as in CVAT."""
+    if not degrees or not degrees % 360:
+        return box
+    return envelope([rotated(corners(box), (box.x_min + box.x_max) / 2, (box.y_min + box.y_max) / 2, degrees)])
+
+
 def ellipse(x: float, y: float, across: float, down: float, degrees: float = 0) -> tuple[Box, Polygon]:
     """The exact envelope of an ellipse with these radii, and its outline."""
     angles = [2 * math.pi * step / _ELLIPSE_CORNERS for step in range(_ELLIPSE_CORNERS)]

@@ -68,8 +68,16 @@ def _object(element: xml.Element, bndbox: xml.Element | None) -> Object:
     return values.boxed(
         normal_name(xml.text_of(fields.get("name"))),
         str(element.sourceline),
-        Box(*corners) if corners else None,
+        values.turned(Box(*corners), _rotation(fields.get("attributes"))) if corners else None,
         "the object has no <bndbox>" if bndbox is None else fault,
         difficult=values.flag(xml.text_of(fields.get("difficult"))),
         truncated=values.flag(xml.text_of(fields.get("truncated"))),
     )
+
+
+def _rotation(attributes: xml.Element | None) -> float | None:
+    """CVAT exports a turned box upright, with its angle among the attributes."""
+    for fields in map(xml.children_of, () if attributes is None else attributes):
+        if "name" in fields and fields["name"].text == "rotation":
+            return values.number(xml.text_of(fields.get("value")))
+    return None

@@ -76,7 +76,8 @@ class WholeFileLayout(Layout):
         filename = posixpath.normpath(names.join(self.bases[annotation.file] or "", path) or ".")
         split = split or self.splits[annotation.file]
         annotation = replace(annotation, image_name=names.name_of(path))
-        return ListedSample(self.source.name, filename, (split,) if split else (), annotation=annotation)
+        splits = (split,) if split else ()
+        return ListedSample(self.source.name, filename, splits, annotation=annotation, has_bare_name="/" not in path)
 
 
 def other_splits_files(files: Iterable[File], paths: Collection[str]) -> list[File]:
@@ -93,6 +94,14 @@ def other_splits_files(files: Iterable[File], paths: Collection[str]) -> list[Fi
 def text_blocks(file: File, encoding: str) -> Iterator[str]:
     """Streams a file as text, for a survey. Bytes that do not decode are for the reader to report."""
     yield from map(str, webencodings.iter_decode(read_blocks(file), encoding, "replace")[0])
+
+
+def text_lines(file: File, encoding: str) -> Iterator[str]:
+    rest = ""
+    for block in text_blocks(file, encoding):
+        *whole, rest = re.split(r"(?<=\n)|(?<=\r)(?=[^\n])", rest + block)
+        yield from whole
+    yield rest
 
 
 def scan(file: File, encoding: str, pattern: re.Pattern[str]) -> Iterator[re.Match[str]]:
@@ -150,7 +159,7 @@ def shared_fields(
         "labelled": sum(places[one.file.path].found for one in used if one.is_labelled),
         "notes": (*notes, *(f"Left unused: {path}, which repeats the files of the splits." for path in repeats)),
         "bases": {one.file.path: places[one.file.path].base for one in used},
-        "splits": {one.file.path: _split_of(one.file.path, [other.file.path for other in used]) for one in used},
+        "splits": _splits_of([one.file.path for one in used]),
         "scope": frozenset().union(*(places[one.file.path].scope for one in used)),
     }
 
@@ -166,11 +175,12 @@ def locate(surveys: Sequence[NamedImages], tree: Tree) -> dict[str, ImageLocatio
             weights = _among(keys[:, 0], one.names).astype(int) + _among(keys[:, 1], one.stems)
             for at in np.flatnonzero(weights):
                 hits[one.file.path][names.folder_of(paths[at])] += int(weights[at])
-    return {one.file.path: _location_of(one, hits[one.file.path]) for one in surveys}
+    splits = names.splits_of_files(hits)
+    return {one.file.path: _location_of(one, splits[one.file.path], hits[one.file.path], tree) for one in surveys}
 
 
-def _location_of(one: NamedImages, hits: Counter[str]) -> ImageLocation:
-    split, home = names.split_of_file(one.file.path), names.folder_of(one.file.path)
+def _location_of(one: NamedImages, split: str | None, hits: Counter[str], tree: Tree) -> ImageLocation:
+    home = names.folder_of(one.file.path)
     fitting = Counter(
         {name: count for name, count in hits.items() if not names.splits_differ(split, names.split_of_folder(name))}
     )
@@ -178,6 +188,9 @@ def _location_of(one: NamedImages, hits: Counter[str]) -> ImageLocation:
     # with them.
     is_cut_out = not fitting and hits and names.split_of_folder(home) is None and max(hits.values()) >= one.paths.size
     hits = hits if is_cut_out else fitting
+    has_copies = hits.total() > 2 * one.paths.size
+    photographs = Counter({name: hits[name] for name in hits if not names.is_derived_folder(names.name_of(name))})
+    hits = photographs if 2 * photographs.total() > max(hits.values(), default=0) else hits
     scores: Counter[str] = Counter()
     for folder, count in hits.items():
         starts = [above for above in names.lineage(folder) if names.below(above, folder) in one.folders]
@@ -186,7 +199,7 @@ def _location_of(one: NamedImages, hits: Counter[str]) -> ImageLocation:
     if not scores:
         return ImageLocation(None)
 
-    def rank(base: str) -> tuple[bool, int, bool, int, int]:
+    def rank(base: str) -> tuple[bool, int, bool, int, int, bool]:
         nearness = names.nearness(base, home)
         is_same_split = split is not None and names.split_of_folder(base) == split
         return (
@@ -195,31 +208,46 @@ def _location_of(one: NamedImages, hits: Counter[str]) -> ImageLocation:
             is_same_split,
             scores[base],
             names.image_folder_rank(base),
+            names.has_image_word(base),
         )
 
     most = max(scores.values())
     ranks = {base: rank(base) for base, score in scores.items() if score * 2 > most}
     top = max(ranks.values())
     best = sorted(base for base in ranks if ranks[base] == top)
-    has_copies = hits.total() > 2 * one.paths.size
-    if len(best) > 1 and has_copies:
+    if len(best) > 1 and has_copies and len(_with_further_images(one, best[0], best, tree)) < len(best) - 1:
         places = some(map(names.shown, best))
         raise UnusableError(
             f"{one.file.path} fits the images in each of {places}. Choose one with --images.", one.paths.size
         )
     per_image = 2 if _among(one.names, one.stems).sum() < one.names.size else 1  # Its names have extensions.
-    scope = (
-        {best[0]}
-        if has_copies
-        else {best[0], *(name for name in hits if not names.is_derived_folder(names.name_of(name)))}
-    )
-    found = scores[best[0]] if has_copies else hits.total()
-    return ImageLocation(best[0], frozenset(scope), min(one.paths.size, -(-found // per_image)))
+    others, found = list(photographs), hits.total()
+    if has_copies:
+        is_whole = scores[best[0]] >= per_image * one.paths.size
+        others = (
+            [] if is_whole else _with_further_images(one, best[0], sorted(sorted(others), key=rank, reverse=True), tree)
+        )
+        found = scores[best[0]] + sum(hits[name] for name in others)
+    return ImageLocation(best[0], frozenset({best[0], *others}), min(one.paths.size, -(-found // per_image)))
+
+
+def _with_further_images(one: NamedImages, base: str, folders: Sequence[str], tree: Tree) -> list[str]:
+    """The folders outside `base` in which most of the named images are ones that no earlier folder has."""
+    is_found, further = np.zeros(one.names.size, bool), []
+    for folder in sorted(folders, key=lambda folder: base not in names.lineage(folder)):
+        files = tree.files_in(folder, names.IMAGE)
+        keys = np.array([xxhash.xxh3_64_intdigest(_keys(file.path)[0].encode()) for file in files], np.uint64)
+        indexes = np.searchsorted(one.names, keys[_among(keys, one.names)])
+        is_inside = base in names.lineage(folder)
+        if is_inside or 2 * is_found[indexes].sum() < indexes.size:
+            is_found[indexes] = True
+            further += [] if is_inside else [folder]
+    return further
 
 
 def _repeats(surveys: Sequence[NamedImages], places: dict[str, ImageLocation]) -> list[str]:
     """Finds the files that only repeat the splits' files. Refuses two files of one split that label one image."""
-    splits = {one.file.path: names.split_of_file(one.file.path) for one in surveys}
+    splits = names.splits_of_files(one.file.path for one in surveys)
     parts = [one for one in surveys if splits[one.file.path] not in (None, "trainval")]
     repeats = []
     for one in (one for one in surveys if splits[one.file.path] in (None, "trainval") and one.stems.size):
@@ -241,10 +269,14 @@ def _repeats(surveys: Sequence[NamedImages], places: dict[str, ImageLocation]) -
     return repeats
 
 
-def _split_of(path: str, paths: Sequence[str]) -> str | None:
+def _splits_of(paths: Sequence[str]) -> dict[str, str | None]:
     """Beside `instances_train.json`, `instances_holdout.json` is a split too."""
-    parts = (names.word_in_place_of_split(path, other) for other in paths if names.split_in_name(names.name_of(other)))
-    return names.split_of_file(path) or names.split_called(next(filter(None, parts), ""))
+    splits = names.splits_of_files(paths)
+    for path in (path for path in paths if not splits[path]):
+        named = (other for other in paths if names.split_in_name(names.name_of(other)) and names.split_of_file(other))
+        words = (names.word_in_place_of_split(path, other) for other in named)
+        splits[path] = names.split_called(next(filter(None, words), ""))
+    return splits
 
 
 def _overlap(scope: frozenset[str], other: frozenset[str]) -> bool:

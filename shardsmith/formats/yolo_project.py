@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import Any, NamedTuple
 
 from shardsmith import names
@@ -19,6 +19,7 @@ from shardsmith.sources.tree import Tree
 from shardsmith.text import decode, decode_head, normal_path, some
 
 _MAX_BYTES = 4 << 20
+_SAME_SIZE = 4
 
 
 class ClassFile(NamedTuple):
@@ -60,6 +61,7 @@ def describe(tree: Tree, source: Source, context: ReaderContext, pairs: FolderPa
             raise UnusableError(f"{files} name different classes for {names.shown(folder)}. Keep one.", pairs.labelled)
         fallback = ClassFile("", dict(enumerate(context.class_names.values())))
         classes_for[folder] = read[choices[0].path] if choices else fallback
+    _refuse_rival_projects(tree, pairs, classes_for)
     used = {classes.file for classes in classes_for.values()}
     described = {path: fields for path, fields in settings.items() if path in used}
     for file in tree.files_of("data") if not described else ():
@@ -71,6 +73,36 @@ def describe(tree: Tree, source: Source, context: ReaderContext, pairs: FolderPa
     notes = ("No file names the classes, so they are named by number. List their names in labels.classes.",)
     splits = _splits(tree, {} if source.split else described, pairs)
     return Project(classes_for, *splits, notes if unnamed else ())
+
+
+def _refuse_rival_projects(tree: Tree, pairs: FolderPairs, classes_for: dict[str, ClassFile]) -> None:
+    """Stops if two files of classes have copies of the same images. A few images of each folder are compared."""
+    if len({classes.file for classes in classes_for.values()}) < 2:
+        return
+    owners = {images: classes_for[labels] for labels, images in pairs.folders.items() if images in tree.folders}
+    probes: dict[int, list[File]] = defaultdict(list)
+    for file in (file for images in owners for file in tree.folders[images].examples[names.IMAGE] if file.size):
+        probes[file.size].append(file)
+    shared: Counter[tuple[str, str]] = Counter()
+    for file in tree.listing.files():
+        theirs = names.folder_of(file.path)
+        for probe in probes.get(file.size, ()) if theirs in owners else ():
+            ours = names.folder_of(probe.path)
+            # Uncompressed images all have one size, so among many of a size only those of one name are read.
+            is_likely = len(probes[file.size]) < _SAME_SIZE or names.name_of(probe.path) == names.name_of(file.path)
+            if owners[ours].file == owners[theirs].file or not is_likely or read_file(probe) != read_file(file):
+                continue
+            shared[ours, theirs] += 1
+            is_leak = names.splits_differ(*map(names.split_of_folder, (ours, theirs)))
+            is_leak &= not owners[ours].file.lower().endswith((".yaml", ".yml"))
+            is_most = 2 * shared[ours, theirs] > len(tree.folders[ours].examples[names.IMAGE])
+            if not is_leak and (is_most or owners[ours].names != owners[theirs].names):
+                first, second = sorted((owners[ours].file, owners[theirs].file))
+                raise UnusableError(
+                    f"{first} and {second} are two YOLO projects that label the same images, such as {probe.path} and "
+                    f"{file.path}. Name the folder of one of them, or choose its labels with --annotations.",
+                    pairs.labelled,
+                )
 
 
 def _is_yaml(file: File) -> bool:
@@ -85,7 +117,9 @@ def _names_classes(file: File) -> bool:
     if file.size > _MAX_BYTES:
         return False
     if _is_yaml(file):
-        has_names = re.search(r"""(?:^|[\r\n{,])\s*["']?(names|nc)["']?\s*:""", decode_head(read_file(file), "utf-8"))
+        has_names = re.search(
+            r"""(?:^|[\r\n{,])\s*["']?(names|nc)["']?\s*:""", decode_head(read_range(file, 0, file.size), "utf-8")
+        )
         return has_names is not None or names.name_of(file.path).lower() == "data.yaml"
     return names.extension_of(file.path) != "txt" or names.name_of(file.path).lower() in names.CLASS_LISTS
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 from shardsmith import storage
 from shardsmith.config.model import Config
-from shardsmith.errors import ConfigError, ShardsmithError, StorageError
+from shardsmith.errors import ConfigError, ShardsmithError, StorageError, without_password
 from shardsmith.health.libraries import Check
 from shardsmith.versions.catalog import read_catalog
 
@@ -19,9 +19,9 @@ def check_stores(config: Config) -> Iterator[Check]:
 
 def _tried(name: str, use: Callable[[str], str], uri: str) -> Check:
     try:
-        return Check(name, "ok", f"{uri} {use(uri)}")
+        return Check(name, "ok", f"{without_password(uri)} {use(uri)}")
     except ShardsmithError as error:
-        return Check(name, "fault", uri, str(error))
+        return Check(name, "fault", without_password(uri), str(error))
 
 
 def _read(uri: str) -> str:

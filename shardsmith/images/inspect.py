@@ -1,6 +1,7 @@
 """Reads an image once, and finds its format, its size, its digests and any damage."""
 
 import hashlib
+import re
 
 import numpy as np
 import xxhash
@@ -15,6 +16,15 @@ from shardsmith.samples import ImageFacts, ImageRef, Pixels
 # TensorFlow refuses a JPEG of this many values in three channels, and libpng a longer side.
 _TENSORFLOW_VALUES = 1 << 29
 _TENSORFLOW_SIDE = 1_000_000
+_SIGNATURE = re.compile(
+    rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF.{4}WEBP|BM.{4}\0{4}|II\*\0|MM\0\*|"
+    rb".{4}(ftyp(avif|heic|mif1)|jP  )|P[56]\s+[\d#]",
+    re.DOTALL,
+)
+
+
+def begins_as_image(head: bytes) -> bool:
+    return _SIGNATURE.match(head) is not None
 
 
 def inspect(image: ImageRef, encoding: str, limits: Limits) -> ImageFacts:

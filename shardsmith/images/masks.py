@@ -75,11 +75,7 @@ def as_png(parts: Sequence[Polygon | RleMask], width: int, height: int) -> bytes
     from pycocotools import mask as coco  # Only datasets with masks need its import time.
 
     canvas = np.zeros((height, width), np.uint8)
-    # pycocotools walks each edge pixel by pixel, so a wild coordinate would take all memory.
-    reach = 2 * max(width, height)
-    polygons = [
-        np.clip(part, -reach, reach).tolist() for part in parts if not isinstance(part, RleMask) and len(part) >= 6
-    ]
+    polygons = [list(part) for part in parts if not isinstance(part, RleMask) and len(part) >= 6]
     if polygons:
         canvas |= coco.decode(coco.merge(coco.frPyObjects(polygons, height, width)))
     for part in parts:

@@ -17,8 +17,10 @@ from msgspec.structs import replace
 from shardsmith import paths, storage
 from shardsmith.config.model import Limits
 from shardsmith.errors import StorageError
+from shardsmith.files import read_range
 from shardsmith.formats.layout import Layout
 from shardsmith.images.fetch import file_of
+from shardsmith.images.inspect import begins_as_image
 from shardsmith.parquet import read_table, table_bytes
 from shardsmith.records import order
 from shardsmith.samples import CheckedSample, Embedded, Entry, File, ImageFacts, ListedSample
@@ -122,6 +124,12 @@ class CachePart:
             result = msgspec.msgpack.encode([_with_container(entry, _NO_FILE) for entry in entries])
             if len(result) < _MAX_RESULT_BYTES:
                 self._parsed.kept[self._parse_key(file)] = result
+
+    def is_image(self, file: File) -> bool:
+        """Whether a file begins as an image does. It is opened only on a cache miss."""
+        if self._parsed.take(key := _key(file.path, file.size, file.fingerprint)) is None:
+            self._parsed.kept[key] = bytes([begins_as_image(read_range(file, 0, 32))])
+        return any(self._parsed.kept[key])
 
     def with_facts(self, sample: ListedSample) -> ListedSample:
         """The sample, with the cached facts about its image."""

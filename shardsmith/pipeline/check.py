@@ -12,7 +12,7 @@ from shardsmith.pipeline.spec import BuildSpec
 from shardsmith.pipeline.splits import Splitter
 from shardsmith.rules.apply import check_annotation, check_image, enforce_quarantine
 from shardsmith.rules.base import RuleContext
-from shardsmith.rules.selection import exclusion_of
+from shardsmith.rules.selection import exclusions_of
 from shardsmith.samples import (
     NO_ANNOTATION,
     NOT_INSPECTED,
@@ -67,10 +67,10 @@ def _choose_image(paired: PairedSample, spec: BuildSpec) -> list[tuple[PairedSam
     if not paired.rivals:
         return [(paired, NOT_INSPECTED)]
     every = [paired, *(replace(paired, filename=file.path, image=file) for file in paired.rivals)]
-    wanted = [one for one in every if one.id not in spec.rules.exclude]
+    wanted = [one for one in every if spec.rules.exclude.isdisjoint((one.id, one.filename))]
     if len(wanted) < 2 or (paired.needs_list and not paired.splits):
         return [(one, NOT_INSPECTED) for one in every]
-    results = [(one, NOT_INSPECTED) for one in every if one.id in spec.rules.exclude]
+    results = [(one, NOT_INSPECTED) for one in every if one not in wanted]
     facts = [_facts(one.source, one.image, spec) for one in wanted]
     fits = [one.has_size((paired.annotation or NO_ANNOTATION).declared_size) for one in facts]
     reason = f"it may mean {' or '.join(one.filename for one in wanted)}"
@@ -102,6 +102,7 @@ def _with_annotation_checked(
     sample = check_annotation(sample, context)
     # A damaged record has an empty image, which needs no finding of its own.
     has_image = paired.image is not None and (paired.image.size > 0 or not annotation.fault)
+    has_image &= not (isinstance(paired.image, File) and paired.image.link_fault)
     return _Candidate(sample, context, has_image and sample.status is not Status.SKIPPED)
 
 
@@ -114,7 +115,9 @@ def _inspected(candidate: _Candidate, spec: BuildSpec) -> CheckedSample:
 
 
 def _facts(source: str, image: ImageRef | None, spec: BuildSpec) -> ImageFacts:
-    return inspect(image, spec.sources[source].layout.source.encoding, spec.rules.limits) if image else NOT_INSPECTED
+    if image is None or (isinstance(image, File) and image.link_fault):
+        return NOT_INSPECTED
+    return inspect(image, spec.sources[source].layout.source.encoding, spec.rules.limits)
 
 
 def _file_to_open(candidate: _Candidate, spec: BuildSpec) -> str | None:
@@ -149,7 +152,7 @@ def _count(sample: CheckedSample, context: RuleContext, counts: CheckCounts) -> 
     elif sample.status is Status.QUARANTINED:
         counts.unmatched_lines[source, sample.splits[0], line.file] += 1
     if sample.status is Status.SKIPPED:
-        counts.exclusions.update(filter(None, [exclusion_of(sample, context.settings.exclude)]))
+        counts.exclusions.update((entry, source) for entry in exclusions_of(sample, context))
     elif not line:
         boxes = [item for item in sample.objects if item.box and not item.ignored]
         counts.labelled[source] += 1

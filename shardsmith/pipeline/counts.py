@@ -39,7 +39,7 @@ class CheckCounts(Counts):
     hashed_splits: set[str] = field(default_factory=set)  # The splits that have a sample with a perceptual hash.
     hashed: int = 0
     keypoints: set[int] = field(default_factory=set)  # The numbers of keypoints that objects have.
-    exclusions: set[str] = field(default_factory=set)  # The entries of `exclude` that matched.
+    exclusions: set[tuple[str, str]] = field(default_factory=set)  # Each entry of `exclude` that matched, and where.
     present_splits: set[tuple[str, str]] = field(default_factory=set)  # Source and split, where any file exists.
     unmatched_lines: Counter[tuple[str, str, str]] = counter()  # By source, split and list file.
 
@@ -61,6 +61,8 @@ class WriteCounts(Counts):
     shard_records: Counter[tuple[str, int]] = counter()  # By split and shard number.
     statuses: Counter[str] = counter()
     objects: Counter[tuple[str, str]] = counter()  # By class and split.
+    source_records: Counter[str] = counter()
+    source_objects: Counter[tuple[str, str]] = counter()  # By source and class.
     most_objects: set[int] = field(default_factory=set)  # The most objects in one record, for each shard.
     image_sizes: set[tuple[str, int, int]] = field(default_factory=set)  # Split, height and width; two for each shard.
     findings: Counter[tuple[str, str]] = counter()  # By rule and action.

@@ -1,5 +1,6 @@
 """Gates: limits on a whole dataset, beyond which a build is refused."""
 
+import itertools
 from collections.abc import Collection, Mapping
 
 from shardsmith.config.model import Config, Gates
@@ -8,6 +9,7 @@ from shardsmith.pipeline import measures
 from shardsmith.pipeline.counts import BuildResult, ReadCounts
 from shardsmith.pipeline.spec import BuildSpec
 from shardsmith.text import counted, nearest
+from shardsmith.versions.catalog import Catalog
 from shardsmith.versions.summary import Gate, Summary
 
 NAMES = tuple(Gates.model_fields)
@@ -23,6 +25,7 @@ def check_waivers(allow: Collection[str]) -> None:
 def check_gates(
     summary: Summary,
     result: BuildResult,
+    catalog: Catalog,
     current: Summary | None,
     spec: BuildSpec,
     config: Config,
@@ -39,6 +42,12 @@ def check_gates(
             gate = gate.amended(measured=found.measured, passed=passed, waived=not passed and name in waived)
             advice = f" {found.advice}; or raise gates.{name}, or waive it once with --allow {name}."
             gate = gate.amended(message=f"{found.fact}: {gate.figures}.{'' if passed or gate.waived else advice}")
+        elif catalog.current and not current and name in measures.COMPARING:
+            fact = f"The summary of version {catalog.current} is lost or damaged, so there is nothing to compare with."
+            advice = " Restore it or roll back; or check this build's counts, and publish it once with --force."
+            gate = gate.amended(
+                passed=False, waived=name in waived, measurable=False, message=fact + advice * (name not in waived)
+            )
         gates.append(gate)
     return gates
 
@@ -55,7 +64,10 @@ def _declared(read: ReadCounts, spec: BuildSpec) -> set[str]:
 
 def refusal(summary: Summary, overrides: Mapping[str, str]) -> str | None:
     """Why the data may not be published, if it may not. Only gates can be waived."""
-    reasons = [f"{gate.name}: {gate.message}" for gate in summary.gates if not gate.passed and not gate.waived]
+    failed = itertools.groupby(
+        (one for one in summary.gates if not one.passed and not one.waived), lambda one: one.message
+    )
+    reasons = [f"{', '.join(gate.name for gate in gates)}: {message}" for message, gates in failed]
     for rule in summary.rules:
         if overrides.get(rule.rule) == "fail":
             first = f"{rule.examples[0].file}: {rule.examples[0].message}"

@@ -3,17 +3,25 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 from shardsmith.config.model import Labels
+from shardsmith.errors import DamagedFileError, MissingFileError
 from shardsmith.names import is_evaluation
 from shardsmith.pipeline.counts import BuildResult
+from shardsmith.samples import Status
 from shardsmith.tasks.registry import task_named
 from shardsmith.text import counted, quoted, some
-from shardsmith.versions.summary import Summary
+from shardsmith.versions import tables
+from shardsmith.versions.summary import SourceSummary, Summary
 
 Objects = dict[str, Counter[str]]
 """Numbers of objects by class, and then by split."""
+
+
+COMPARING = ("max_shrink", "max_object_loss", "max_new_classes", "max_class_drift")
+"""The gates that compare a build with the current version."""
 
 
 class Measurement(NamedTuple):
@@ -51,26 +59,44 @@ def against(current: Summary, new: Summary, labels: Labels, declared: Collection
     """Compares two versions. The config's `rename` and `ignore` are intended, so they are applied to both."""
     now = {one.name: Counter(one.objects) for one in new.classes if one.objects}
     before, ignored = _as_configured(current, new, labels)
+    # Each split and each source is measured, so that neither can shrink behind the totals of the others.
     records, objects = Counter(current.splits), _by_split(before)
+    records_now, objects_now, lost = Counter(new.splits), _by_split(now), _by_split(ignored)
+    for old, source in _shared_sources(current, new):
+        key = f"source {source.name}"
+        lost[key] = sum(count for name, count in old.objects.items() if name in ignored)
+        records[key], objects[key] = old.records or 0, sum(old.objects.values()) - lost[key]
+        records_now[key], objects_now[key] = source.records or 0, sum(source.objects.values())
     if task_named(new.task).has_one_label:  # Its objects are its records, so ignoring a class removes records.
-        records, objects = records - ignored, Counter()
-    return {
-        "max_shrink": _vanished(records, before, new, now)
-        or _worst(
-            records - Counter(new.splits),
-            records,
-            "records of {} are gone since the current version",
-            "Check that the source is whole, and that the findings do not explain it",
-        ),
-        "max_object_loss": _worst(
-            objects - _by_split(now),
-            objects,
-            "objects of {} are gone since the current version",
-            "Check that the annotations were exported whole",
-        ),
-        "max_new_classes": _new_classes(current, new, declared),
-        "max_class_drift": _drift(before, now),
-    }
+        records, objects = records - lost, Counter()
+    shrink = _vanished([split for split in current.splits if records[split]], before, new, now) or _worst(
+        records - records_now,
+        records,
+        "records of {} are gone since the current version",
+        "Check that the source is whole, and that the findings do not explain it",
+    )
+    object_loss = _worst(
+        objects - objects_now,
+        objects,
+        "objects of {} are gone since the current version",
+        "Check that the annotations were exported whole",
+    )
+    return dict(
+        zip(COMPARING, (shrink, object_loss, _new_classes(current, new, declared), _drift(before, now)), strict=True)
+    )
+
+
+def _shared_sources(current: Summary, new: Summary) -> list[tuple[SourceSummary, SourceSummary]]:
+    """Each source of both versions, before and after. If a summary lacks the counts, they come from the manifest."""
+    if len(current.sources) < 2 and len(new.sources) < 2:
+        return []
+    before = {one.name: one for one in current.sources}
+    if any(one.records is None for one in current.sources):
+        with suppress(MissingFileError, DamagedFileError):
+            rows = (row for _, rows in tables.samples_by_part(current, ["source", "status"]) for row in rows)
+            counts = Counter(row["source"] for row in rows if row["status"] == Status.WRITTEN)
+            before = {name: one.amended(records=counts[name]) for name, one in before.items()}
+    return [(before[one.name], one) for one in new.sources if one.name in before]
 
 
 def _worst(parts: Counter[str], wholes: Mapping[str, int], fact: str, advice: str) -> Measurement | None:
@@ -80,18 +106,20 @@ def _worst(parts: Counter[str], wholes: Mapping[str, int], fact: str, advice: st
     return Measurement(shares[key], f"{parts[key]:,} of {wholes[key]:,} {fact.format(key)}", advice)
 
 
-def _as_configured(current: Summary, new: Summary, labels: Labels) -> tuple[Objects, Counter[str]]:
-    """The current version's objects under this build's names, and those of the ignored classes by split."""
+def _as_configured(current: Summary, new: Summary, labels: Labels) -> tuple[Objects, Objects]:
+    """The current version's objects under this build's names, and those of the ignored classes under their own."""
     by_id = {one.id: one for one in new.classes}
     rename = {old.lower(): target for old, target in labels.rename.items()}
     ignore = {name.lower() for name in labels.ignore}
     objects: Objects = {}
-    ignored: Counter[str] = Counter()
+    ignored: Objects = {}
     for old in (one for one in current.classes if one.objects):
         same = by_id.get(old.id, old)  # A renamed class keeps its id. A merged one keeps its name, and is empty.
         name = same.name if same.objects else rename.get(same.name.lower(), same.name)
         is_ignored = not same.objects and not ignore.isdisjoint((name.lower(), same.name.lower()))
-        (ignored if is_ignored else objects.setdefault(name, Counter())).update(old.objects)
+        (ignored.setdefault(old.name, Counter()) if is_ignored else objects.setdefault(name, Counter())).update(
+            old.objects
+        )
     return objects, ignored
 
 
@@ -99,8 +127,8 @@ def _by_split(objects: Objects) -> Counter[str]:
     return sum(objects.values(), Counter())
 
 
-def _vanished(records: Counter[str], before: Objects, new: Summary, now: Objects) -> Measurement | None:
-    if splits := [split for split in records if split not in new.splits]:
+def _vanished(had: list[str], before: Objects, new: Summary, now: Objects) -> Measurement | None:
+    if splits := [split for split in had if split not in new.splits]:
         return Measurement(1, f"No record is left in {some(splits)}", "Check that the split's list or folder is there")
     if classes := [name for name in before if name not in now]:
         advice = "If that is intended, say so in labels.rename or labels.ignore"

@@ -5,7 +5,7 @@ The second pairs what is left over by the name that each annotation gives for it
 was irregular is noted for the rules.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -35,6 +35,17 @@ def pairing_key(entry: ListedSample | ListEntry) -> str:
 
 def pair_by_path(entries: Iterable[ListedSample | ListEntry]) -> Iterator[PairedSample | Leftover]:
     """The first round, for the entries that have one `pairing_key`."""
+    results = list(_first_round(entries))
+    yield from (one for one in results if isinstance(one, Leftover))
+    yield from _with_unique_ids([one for one in results if not isinstance(one, Leftover)])
+
+
+def pair_by_name(items: Sequence[ListedSample | str]) -> list[PairedSample]:
+    """The second round, for the items that have one `Leftover.key`."""
+    return _with_unique_ids(list(_second_round(items)))
+
+
+def _first_round(entries: Iterable[ListedSample | ListEntry]) -> Iterator[PairedSample | Leftover]:
     samples, lines = [], []
     for entry in entries:
         if isinstance(entry, ListEntry):
@@ -67,7 +78,9 @@ def _pair_one_path(images: list[ListedSample], labels: list[ListedSample]) -> It
     free = [image for image in images if image.filename not in claims]
     matches = [(claimants, [one for one in images if one.filename == path]) for path, claimants in claims.items()]
     if undecided and free:
-        matches.append((undecided, free))
+        usual = [one for one in free if names.kind_of(one.filename) == names.IMAGE] or free  # a.jpg wins over a.jpg.1.
+        matches.append((undecided, usual))
+        yield from (Leftover(_name_key(one.source, one.filename), one) for one in free if one not in usual)
     else:
         for one in (*undecided, *free):
             yield Leftover(_name_key(one.source, _annotation(one).image_name or one.filename), one)
@@ -76,8 +89,7 @@ def _pair_one_path(images: list[ListedSample], labels: list[ListedSample]) -> It
         yield from (Leftover(_name_key(image.source, image.filename), image.filename) for image in candidates)
 
 
-def pair_by_name(items: Sequence[ListedSample | str]) -> Iterator[PairedSample]:
-    """The second round, for the items that have one `Leftover.key`."""
+def _second_round(items: Sequence[ListedSample | str]) -> Iterator[PairedSample]:
     samples = [item for item in items if not isinstance(item, str)]
     images, labels = [one for one in samples if one.image], [one for one in samples if not one.image]
     if not samples:
@@ -108,11 +120,31 @@ def pair_by_name(items: Sequence[ListedSample | str]) -> Iterator[PairedSample]:
     is_doubtful = sum(map(len, claims.values())) < len(labels)
     for path, candidates in free.items():
         if claimants := claims.get(path):
-            expected = claimants[0].filename if len(claimants) == 1 else ""
+            expected = claimants[0].filename if len(claimants) == 1 and not claimants[0].has_bare_name else ""
             yield replace(_joined(claimants, candidates), expected_filename=expected)
         else:
             # One of the annotations that found no image may be this one's, so it is not known to be background.
             yield from (_as_paired(replace(one, is_background=False) if is_doubtful else one) for one in candidates)
+
+
+def _with_unique_ids(samples: list[PairedSample]) -> list[PairedSample]:
+    """Marks the images whose names give one id, and numbers all but the first of them."""
+    if len(samples) == 1 and not samples[0].rivals:
+        return samples
+    counts = Counter(path for one in samples if one.image for path in (one.filename, *(f.path for f in one.rivals)))
+    results, conflicting = [], []
+    for one in samples:
+        if one.image and any(counts[path] > 1 for path in (one.filename, *(file.path for file in one.rivals))):
+            conflicting += [one, *(replace(one, filename=file.path, image=file) for file in one.rivals)]
+        else:
+            results.append(one)
+    seen: Counter[str] = Counter()
+    for one in sorted(conflicting, key=lambda one: repr(one.image)):
+        seen[one.filename] += 1
+        suffix = f"#{seen[one.filename]}" * (seen[one.filename] > 1)
+        reason = f"several files are called {one.filename}, apart from a backslash or the Unicode form of an accent"
+        results.append(replace(one, filename=one.filename + suffix, rivals=(), name_conflict=reason))
+    return results
 
 
 def _as_paired(sample: ListedSample) -> PairedSample:
@@ -163,4 +195,6 @@ def _name_key(source: str, path: str) -> str:
 
 
 def _in_other_split(label: ListedSample, path: str) -> bool:
+    if label.has_bare_name and not label.splits:
+        return False
     return names.splits_differ(*(names.split_of_folder(names.folder_of(one)) for one in (label.filename, path)))

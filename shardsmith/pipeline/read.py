@@ -1,16 +1,19 @@
 """The first step of the build job: turns the listed files into `ListedSample`s, without opening any image."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from shardsmith import storage
-from shardsmith.formats.layout import Role
+from msgspec.structs import replace
+
+from shardsmith import names, storage
+from shardsmith.formats.layout import Layout, Role
 from shardsmith.names import split_of_file
 from shardsmith.pipeline.cache import CachePart
 from shardsmith.pipeline.counts import DeclaredClass, ReadCounts
 from shardsmith.pipeline.spec import BuildSpec, ListedSource, check_worker
-from shardsmith.samples import ClassTable, Entry, File, ListedSample, ListEntry, SourceFault
+from shardsmith.samples import BrokenLink, ClassTable, Entry, File, ListedSample, ListEntry, SourceFault
 from shardsmith.versions.classes import with_tables
 from shardsmith.vocabulary import Vocabulary, settle_spellings
 
@@ -28,10 +31,10 @@ def pages(spec: BuildSpec) -> Iterator[tuple[str, int]]:
 
 
 def files_by_cache_part(page: tuple[str, int], spec: BuildSpec) -> Iterator[tuple[CachePartKey, File]]:
-    """The files of one page of a listing that the source's layout has a use for."""
+    """The files of one page of a listing that the source's layout has, or may have, a use for."""
     source = spec.sources[page[0]]
     for file in source.listing.page(page[1]):
-        if source.layout.role(file.path):
+        if source.layout.role(file.path) or file.link_fault or _may_be_image(file, source.layout):
             yield (page[0], source.cache.part_of(file.path)), file
 
 
@@ -60,10 +63,14 @@ def read_files(
 def _entries(
     files: Iterable[File], source: ListedSource, cache: CachePart, counts: ReadCounts, is_remote: bool
 ) -> Iterator[Entry]:
-    layout, misses = source.layout, []
+    layout, misses, unknown = source.layout, [], []
     for file in files:
-        if layout.role(file.path) is Role.IMAGE:
+        if (role := layout.role(file.path)) is Role.IMAGE:
             yield layout.image(file)
+        elif role is None and file.link_fault:
+            yield BrokenLink(f"it {file.link_fault}", file.path)
+        elif role is None:
+            unknown.append(file)
         elif (cached := cache.parsed(file)) is not None:
             yield from cached
         else:
@@ -79,6 +86,14 @@ def _entries(
         counts.files_opened += file.path not in source.probed
         cache.store_parsed(file, entries)
         yield from entries
+    verdicts = storage.read_ahead(cache.is_image, unknown, remote=is_remote)
+    # A second copy such as `a.jpg.1` has no labels of its own, and must not be taken for an image with no objects.
+    yield from (replace(layout.image(file), is_background=False) for file in itertools.compress(unknown, verdicts))
+
+
+def _may_be_image(file: File, layout: Layout) -> bool:
+    """Whether a file without a known extension lies where the layout has its images."""
+    return names.may_be_image(file.path) and layout.role(f"{file.path}.jpg") is Role.IMAGE
 
 
 def settle_classes(counts: ReadCounts, spec: BuildSpec) -> Classes:

@@ -14,7 +14,6 @@ from shardsmith.pipeline.digests import code_digest
 from shardsmith.pipeline.spec import BuildSpec
 from shardsmith.samples import Status
 from shardsmith.text import quoted, some
-from shardsmith.versions.catalog import Catalog
 from shardsmith.versions.summary import ClassCount, Example, RuleCount, SourceSummary, Summary, Work
 
 _TOOLS = ("shardsmith", "apache-beam", "tensorflow", "pillow", "simplejpeg", "lxml", "protobuf", "pyarrow")
@@ -45,7 +44,7 @@ def standing(summary: Summary, current: Summary | None) -> Summary:
     return current.amended(**own)
 
 
-def with_sources(summary: Summary, spec: BuildSpec, base: Catalog, current: Summary | None) -> Summary:
+def with_sources(summary: Summary, spec: BuildSpec, current: Summary | None) -> Summary:
     layouts = [source.layout for source in spec.sources.values()]
     sources = [
         SourceSummary(
@@ -62,8 +61,6 @@ def with_sources(summary: Summary, spec: BuildSpec, base: Catalog, current: Summ
         if before.get(one.name, one.format) != one.format and not stored["format"]
     ]
     notes += [note for layout in layouts for note in layout.notes]
-    if base.current and not current:
-        notes.append(f"The summary of version {base.current} is lost, so no gate could compare with it.")
     return summary.amended(task=spec.rules.task.name, sources=sources, notes=notes)
 
 
@@ -84,6 +81,17 @@ def with_result(summary: Summary, spec: BuildSpec, result: BuildResult) -> Summa
         splits={split: result.copies.records[split] for split in splits},
         shards={split: written.shards[split] for split in splits},
         shard_bytes={split: written.shard_bytes[split] for split in splits},
+        sources=[
+            one.amended(
+                records=written.source_records[one.name],
+                objects={
+                    name: count
+                    for (source, name), count in sorted(written.source_objects.items())
+                    if source == one.name
+                },
+            )
+            for one in summary.sources
+        ],
         shard_prefix=spec.folder.prefix,
         image_sizes={split: found[0] for split, found in sizes.items() if len(found) == 1},
         max_objects=max(written.most_objects, default=0),
@@ -120,9 +128,11 @@ def _notes(result: BuildResult, spec: BuildSpec) -> Iterator[str]:
     if splitter.group and checked.ungrouped:
         names = f"{checked.ungrouped:,} of {checked.assigned:,} names"
         yield f"`split_group` does not match {names}, so each of those samples gets its split on its own."
-    if unused := sorted(spec.rules.exclude - checked.exclusions):
-        example = f"{next(iter(spec.sources))}/JPEGImages/a.jpg"
+    matched, example = Counter(entry for entry, _ in checked.exclusions), f"{next(iter(spec.sources))}/JPEGImages/a.jpg"
+    if unused := sorted(spec.rules.exclude - matched.keys()):
         yield f"`exclude` matches no sample for {some(map(quoted, unused))}. A sample id looks like {example}."
+    if shared := sorted(entry for entry, sources in matched.items() if sources > 1 and "." in entry):
+        yield f"`exclude` matches {some(map(quoted, shared))} in several sources. An id such as {example} names one."
     declared = (one.name for one in result.read.declared)
     labels = {label.lower() for label in (*result.read.labels, *declared, *spec.policy.rename.values())}
     for setting, named in (("rename", spec.policy.rename), ("ignore", spec.policy.ignore)):

@@ -80,6 +80,8 @@ def _count(part: Part) -> WriteCounts:
     counts = WriteCounts(statuses=Counter(sample.status.value for sample in part.samples))
     counts.add_findings([*part.findings, *(finding for sample in part.samples for finding in sample.findings)])
     counts.objects.update((item.label, split) for sample in written for item in sample.kept_objects)
+    counts.source_records.update(sample.source for sample in written)
+    counts.source_objects.update((sample.source, item.label) for sample in written for item in sample.kept_objects)
     if sizes := [sample.size for sample in written]:
         counts.image_sizes = {(split, height, width) for width, height in (min(sizes), max(sizes))}
         counts.most_objects = {max(len(sample.kept_objects) for sample in written)}

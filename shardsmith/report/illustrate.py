@@ -97,7 +97,7 @@ def _withheld(sample: CheckedSample, spec: BuildSpec) -> Picture:
 
 
 def _is_read(sample: CheckedSample, spec: BuildSpec) -> bool:
-    return sample.image_bytes <= spec.rules.limits.image_bytes and not sample.facts.excess
+    return 0 < sample.image_bytes <= spec.rules.limits.image_bytes and not sample.facts.excess
 
 
 def _is_first_read(sample: CheckedSample, spec: BuildSpec) -> bool:

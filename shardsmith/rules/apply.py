@@ -91,7 +91,11 @@ def _apply_outcome(
     is_set_to_keep = outcome.action is None and context.settings.overrides.get(rule.name) == "keep"
     if outcome.message:
         action = Action.NOTED if is_set_to_keep else outcome.action or rule.action
-        findings.append(Finding(outcome.file or file, outcome.location or location, rule.name, action, outcome.message))
+        file, location, message = outcome.file or file, outcome.location or location, outcome.message
+        if file == context.annotation.file and not (location or context.annotation.is_own_file):
+            image = context.paired.filename  # The file labels many images, so it does not tell which is meant.
+            message = message if image in message else f"{image}: {message}"
+        findings.append(Finding(file, location, rule.name, action, message))
     return None if is_set_to_keep else outcome.repaired
 
 

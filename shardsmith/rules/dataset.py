@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from shardsmith.rules.base import DatasetEvidence, DatasetOutcome, dataset_rule
-from shardsmith.samples import Action, MissingSplit, OrphanAnnotation, Sample
+from shardsmith.samples import Action, BrokenLink, MissingSplit, OrphanAnnotation, Sample
 
 
 @dataset_rule(Action.NOTED)
@@ -52,6 +52,15 @@ def annotation_orphan(evidence: DatasetEvidence) -> Iterator[DatasetOutcome]:
     return (
         DatasetOutcome(one.message, one.file, one.location) for one in evidence.faults if type(one) is OrphanAnnotation
     )
+
+
+@dataset_rule(Action.NOTED, choices=("keep", "fail"))
+def link_broken(evidence: DatasetEvidence) -> Iterator[DatasetOutcome]:
+    """A symbolic link leads nowhere, and does not seem to be an image, an annotation or a folder of the dataset.
+
+    The dataset is built without it. If it should hold data, mount or restore its target.
+    """
+    return (DatasetOutcome(one.message, one.file) for one in evidence.faults if type(one) is BrokenLink)
 
 
 @dataset_rule(Action.NOTED, choices=("keep", "fail"))

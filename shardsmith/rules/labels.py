@@ -55,7 +55,7 @@ def label_unknown(item: Object, sample: CheckedSample, context: RuleContext) -> 
     declared = context.vocabulary.policy.declared
     if (item.label not in declared if declared else item.undeclared) and item.label and not item.no_area:
         classes = declared or context.vocabulary.in_sources
-        guess = f"; the nearest is {quoted(_nearest(item.label, classes))}" if classes else ""
+        guess = f"; the nearest is {quoted(found)}" if (found := _nearest(item.label, classes)) else ""
         yield Outcome(f"{quoted(item.label)} is not a declared class{guess}")
 
 
@@ -76,4 +76,7 @@ def label_conflict(sample: CheckedSample, context: RuleContext) -> SampleOutcome
 
 @functools.lru_cache(maxsize=4096)
 def _nearest(label: str, classes: frozenset[str]) -> str:
-    return nearest(label, classes, 0) or ""
+    """The class that the label may be a slip for: one that is nearly the same, or has its letters in another order."""
+    by_case = {name.lower(): name for name in sorted(classes) if not name.isdigit()}
+    swapped = (name for name in by_case if sorted(name) == sorted(label.lower()) and name[0] == label.lower()[0])
+    return by_case.get(nearest(label.lower(), by_case, 0.8) or next(swapped, ""), "")

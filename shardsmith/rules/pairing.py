@@ -17,6 +17,17 @@ def image_ambiguous(sample: CheckedSample, context: RuleContext) -> SampleOutcom
         yield Outcome(reason, file=sample.annotation_file)
 
 
+@sample_rule(Action.QUARANTINED)
+def name_conflict(sample: CheckedSample, context: RuleContext) -> SampleOutcomes:
+    """The names of two files give the same sample id, so nothing can tell which of them is meant.
+
+    An id is in Unicode's composed form, and has `/` for a backslash. The id of the second file ends in `#2`. Rename or
+    remove one of the files.
+    """
+    if context.paired.name_conflict:
+        yield Outcome(context.paired.name_conflict)
+
+
 def _listed_in_two_splits(sample: CheckedSample, context: RuleContext) -> SampleOutcomes:
     if splits := context.paired.conflicting_splits:
         yield Outcome(f"it is in {' and '.join(splits)}; written to {splits[0]} only", action=Action.REPAIRED)
@@ -42,12 +53,14 @@ def filename_mismatch(sample: CheckedSample, context: RuleContext) -> SampleOutc
 
 @sample_rule(Action.QUARANTINED)
 def image_missing(sample: CheckedSample, context: RuleContext) -> SampleOutcomes:
-    """An annotation or a split list names an image that the source does not have.
+    """An annotation or a split list names an image that the source does not have, or the image is a broken link.
 
     Restore the image, or remove the annotation and the line in the list.
     """
     if entry := context.paired.list_entry:
         message = f"there is neither an image nor an annotation for {quoted('/'.join(entry.steps))}"
         yield Outcome(message, file=entry.file, location=str(entry.line))
+    elif isinstance(sample.image, File) and sample.image.link_fault:
+        yield Outcome(f"it {sample.image.link_fault}")
     elif sample.image is None and not context.paired.ambiguities:
         yield Outcome(f"there is no image {sample.filename}", file=sample.annotation_file)

@@ -7,6 +7,7 @@ Checks = tuple[ObjectCheck | SampleCheck, ...]
 
 # `excluded` runs three times, since it can go by the sample's id, by its class and by its image's digest.
 SELECTION: Checks = (
+    pairing.name_conflict,
     pairing.image_ambiguous,
     pairing.listed_in_two_splits,
     pairing.filename_mismatch,
@@ -36,6 +37,7 @@ OBJECTS: Checks = (
     shapes.box_from_polygon,
     boxes.no_objects_left,
     shapes.mask_unreadable,
+    shapes.keypoint_outside_image,
     boxes.many_objects,
 )
 DATASET = (
@@ -43,6 +45,7 @@ DATASET = (
     dataset.split_leak,
     dataset.near_duplicate,
     dataset.annotation_orphan,
+    dataset.link_broken,
     dataset.split_missing,
 )
 

@@ -1,20 +1,22 @@
 """Rules on which samples belong in the dataset at all."""
 
-from collections.abc import Collection
+from collections.abc import Set
 
 from msgspec.structs import replace
 
 from shardsmith.rules.base import Outcome, RuleContext, SampleOutcomes, sample_rule
 from shardsmith.samples import Action, CheckedSample, Status
+from shardsmith.text import normal_path, place_of, printable
 
 
 @sample_rule(Action.SKIPPED, choices=("fail",))
 def excluded(sample: CheckedSample, context: RuleContext) -> SampleOutcomes:
     """The config leaves the sample out.
 
-    `exclude` names its sample id or the SHA-256 of its image or, in classification, `labels.ignore` names its class.
+    `exclude` names its sample id, the SHA-256 of its image, or its place as a finding prints it. In classification,
+    `labels.ignore` may also name its class.
     """
-    if exclusion_of(sample, context.settings.exclude):
+    if exclusions_of(sample, context):
         yield Outcome("named in `exclude`", _without_findings(sample))
     elif context.settings.task.has_one_label and sample.objects and not sample.kept_objects:
         yield Outcome("its class is named in `labels.ignore`", _without_findings(sample))
@@ -48,9 +50,15 @@ def not_in_split(sample: CheckedSample, context: RuleContext) -> SampleOutcomes:
         yield Outcome("no split list names it", _without_findings(sample))
 
 
-def exclusion_of(sample: CheckedSample, exclude: Collection[str]) -> str | None:
-    """The entry of `exclude` that names the sample, if there is one."""
-    return next((key for key in (sample.id, sample.facts.sha256) if key in exclude), None) if exclude else None
+def exclusions_of(sample: CheckedSample, context: RuleContext) -> Set[str]:
+    """The entries of `exclude` that name the sample. A file that labels many images needs a line or a location."""
+    if not (exclude := context.settings.exclude):
+        return exclude
+    annotation, line = context.annotation, context.paired.list_entry
+    places = [sample.filename, *(place_of(annotation.file, one.location) for one in annotation.objects if one.location)]
+    places += [annotation.file] if annotation.is_own_file else [f"{line.file}:{line.line}"] if line else []
+    places += [normal_path(printable(place)) for place in places if not place.isprintable()]
+    return exclude & {sample.facts.sha256, *places, *(f"{sample.source}/{place}" for place in places)}
 
 
 def _without_findings(sample: CheckedSample) -> CheckedSample:

@@ -4,6 +4,10 @@ from msgspec.structs import replace
 
 from shardsmith.rules.base import ObjectOutcomes, Outcome, RuleContext, object_rule
 from shardsmith.samples import Action, CheckedSample, Object, RleMask, Units
+from shardsmith.text import some
+
+_ROUNDING = 1e-5  # of a side
+_POLYGON_REACH = 10  # Times the longer side. pycocotools walks each edge, so a wild corner would take all memory.
 
 
 @object_rule(Action.QUARANTINED)
@@ -21,7 +25,7 @@ def box_in_pixels(item: Object, sample: CheckedSample, context: RuleContext) -> 
 
 @object_rule(Action.DROPPED)
 def shape_unsupported(item: Object, sample: CheckedSample, context: RuleContext) -> ObjectOutcomes:
-    """A shape is a point or a line, which marks no area.
+    """A shape is a point, a line or a blank mask, which marks no area.
 
     The shape is dropped, and the image is kept. To drop such shapes without a finding, name their class in
     `labels.ignore`.
@@ -42,13 +46,15 @@ def box_from_polygon(item: Object, sample: CheckedSample, context: RuleContext) 
 
 @object_rule(Action.QUARANTINED)
 def mask_unreadable(item: Object, sample: CheckedSample, context: RuleContext) -> ObjectOutcomes:
-    """With `output.masks`, an object has no mask, only polygons of under three points, or an RLE of another size.
+    """With `output.masks`, an object has no mask, or one that cannot be drawn.
 
+    Its polygons have under three points, or a corner far outside the image; or its RLE has another size than the image.
     Draw its outline, or build without masks.
     """
     if not context.settings.output.masks:
         return
     whole = [part for part in item.mask if isinstance(part, RleMask) and part.origin is None]
+    polygons = [part for part in item.mask if not isinstance(part, RleMask) and part]
     if not item.mask:
         yield Outcome("the object has no mask that can be read")
     elif wrong := [part for part in whole if (part.width, part.height) != sample.size]:
@@ -57,3 +63,25 @@ def mask_unreadable(item: Object, sample: CheckedSample, context: RuleContext) -
         )
     elif all(not isinstance(part, RleMask) and len(part) < 6 for part in item.mask):
         yield Outcome("its polygons have under three points")
+    elif (far := max((max(map(abs, one)) for one in polygons), default=0)) > _POLYGON_REACH * max(sample.size):
+        yield Outcome(
+            f"its polygon has a coordinate of {far:g}, far outside the {sample.size[0]}x{sample.size[1]} image"
+        )
+
+
+@object_rule(Action.REPAIRED)
+def keypoint_outside_image(item: Object, sample: CheckedSample, context: RuleContext) -> ObjectOutcomes:
+    """With `output.keypoints`, a labelled keypoint lies outside the image.
+
+    It is written as unlabelled, since a point on the edge would teach a wrong position.
+    """
+    points, faults = list(item.keypoints), []
+    for at in range(0, len(points), 3):
+        x, y, visibility = points[at : at + 3]
+        if visibility > 0 and not all(
+            -_ROUNDING <= one <= 1 + _ROUNDING for one in (x / sample.size[0], y / sample.size[1])
+        ):
+            faults.append(f"keypoint {at // 3} at ({x:g}, {y:g})")
+            points[at : at + 3] = 0, 0, 0
+    if faults:
+        yield Outcome(f"{some(faults)}: outside the image; now unlabelled", replace(item, keypoints=tuple(points)))

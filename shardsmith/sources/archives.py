@@ -21,7 +21,7 @@ from shardsmith import storage
 from shardsmith.errors import ConfigError, DataError, StorageError
 from shardsmith.files import check_expansion
 from shardsmith.names import is_hidden_or_system, lineage
-from shardsmith.samples import File
+from shardsmith.samples import BROKEN_LINK, File
 from shardsmith.sources.listing import load_files, save_files
 from shardsmith.text import normal_path, quoted
 
@@ -82,6 +82,9 @@ class _Unpacker:
     max_expansion: int
     files: dict[str, File] = field(default_factory=dict)
     links: dict[str, str] = field(default_factory=dict)
+    folders: set[str] = field(default_factory=set)
+    spellings: dict[str, str] = field(default_factory=dict)  # Each file's name in the archive, by its path.
+    conflicts: dict[str, File] = field(default_factory=dict)  # Files whose path is taken, by their name in the archive.
     offset: int = 0
     expanded: int = 0
 
@@ -123,7 +126,14 @@ class _Unpacker:
                             self.files[linked] = replace(file, path=linked)
             if len(self.files) == known:
                 break
-        return [file for path, file in self.files.items() if not any(map(is_hidden_or_system, path.split("/")))]
+        files = (*self.files.values(), *self.conflicts.values(), *self._broken_links())
+        return [file for file in files if not any(map(is_hidden_or_system, file.path.split("/")))]
+
+    def _broken_links(self) -> Iterator[File]:
+        there = {".", *(above for path in (*self.files, *self.folders) if self.links for above in lineage(path))}
+        for link, target in self.links.items():
+            if link not in there and target not in there:
+                yield File(link, self.pack, 0, f"{BROKEN_LINK}{target}, which is not in the archive", 0)
 
     def _zip(self, path: str) -> Iterator[bytes]:
         with zipfile.ZipFile(path) as archive:
@@ -133,6 +143,7 @@ class _Unpacker:
                 if not member.flag_bits & _UTF8_NAME:  # zipfile has taken it for CP437, which loses nothing.
                     name = name.encode("cp437").decode(self.codec, "surrogateescape")
                 if name.endswith(("/", "\\")):
+                    self.folders.add(normal_path(name).strip("/"))
                     continue
                 with archive.open(member) as stream:
                     if member.external_attr >> 28 == 0o12:  # The file type of a symbolic link.
@@ -146,6 +157,8 @@ class _Unpacker:
                 self._expand(member.size + tarfile.BLOCKSIZE)
                 if member.issym():
                     self._link(member.name, member.linkname)
+                elif member.isdir():
+                    self.folders.add(posixpath.normpath(normal_path(member.name)))
                 elif member.islnk():
                     self.links[self._inside(member.name)] = self._inside(member.linkname)
                 elif member.isfile() and (stream := archive.extractfile(member)):
@@ -164,7 +177,11 @@ class _Unpacker:
             hasher.update(block)
             self.offset += len(block)
             yield block
-        self.files[path] = File(path, self.pack, self.offset - start, hasher.hexdigest(), start)
+        file, name = File(path, self.pack, self.offset - start, hasher.hexdigest(), start), posixpath.normpath(name)
+        if self.spellings.setdefault(path, name) == name:  # A later member of the same name replaces an earlier one.
+            self.files[path] = file
+        else:
+            self.conflicts[name] = file
 
     def _link(self, name: str, target: str) -> None:
         link = self._inside(name)

@@ -18,14 +18,22 @@ from shardsmith.tfrecord.reading import holds_records, is_named_as_records
 
 def source_files(source: Source, config: Config, cache: str) -> Iterator[File]:
     """Streams a source's files. A file outside the source gets its own folder's name as the start of its path."""
-    unmatched = {*source.annotations, *filter(None, [source.images])}
+    named = [*source.annotations, *filter(None, [source.images])]
+    unmatched = set(named)
     for place, file in _all_files(source, config, cache):
-        if names.kind_of(file.path) == names.IMAGE:
+        if file.link_fault and names.may_be_folder(file.path):
+            wanted = [pattern for pattern in named if _matches(place, pattern)]
+            is_kept = not (source.images and source.annotations)
+            if not {file.path, f"{source.name}/{file.path}"}.isdisjoint(config.exclude):
+                continue
+        elif names.kind_of(file.path) == names.IMAGE:
             wanted = [source.images] if source.images and _matches(place, source.images) else []
             is_kept = not source.images
         else:
             wanted = [pattern for pattern in source.annotations if _matches(place, pattern)]
             is_kept = not source.annotations or names.is_side_file(file.path)
+            if names.may_be_image(file.path):
+                is_kept |= not source.images or _matches(place, source.images)
         unmatched.difference_update(wanted)
         if wanted or is_kept:
             yield file

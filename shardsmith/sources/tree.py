@@ -25,8 +25,11 @@ class Folder:
     examples: dict[str, list[File]] = field(default_factory=lambda: defaultdict(list))
     # The listing's pages with each kind. A folder's files are listed together.
     pages: dict[str, range] = field(default_factory=dict)
+    broken_links: dict[str, File] = field(default_factory=dict)  # The first of each kind.
 
     def add(self, file: File, kind: str, page: int) -> None:
+        if file.link_fault:
+            self.broken_links[kind] = min(self.broken_links.get(kind, file), file, key=lambda link: link.path)
         self.counts[kind] += 1
         if page not in (known := self.pages.get(kind, range(page, page))):
             self.pages[kind] = range(known.start, page + 1)

@@ -9,7 +9,9 @@ import uuid
 from collections.abc import Iterator
 from contextlib import suppress
 
+from shardsmith.samples import BROKEN_LINK
 from shardsmith.stores.base import Entry, OutputStore, Skip
+from shardsmith.text import normal_path
 
 _PREFETCH_BYTES = 1 << 20
 
@@ -126,9 +128,11 @@ def _walk(folder: str, skip: Skip, above: frozenset[tuple[int, int]]) -> Iterato
             try:
                 status = child.stat()
             except OSError as error:
-                if error.errno in (errno.ENOENT, errno.ELOOP):  # A link that leads to no file.
-                    continue
-                raise
+                if error.errno not in (errno.ENOENT, errno.ELOOP, errno.ENOTDIR):
+                    raise
+                if child.is_symlink():  # Otherwise it has just been removed.
+                    yield Entry(child.path, 0, BROKEN_LINK + normal_path(os.readlink(child.path)))
+                continue
             if stat.S_ISREG(status.st_mode):
                 yield _entry(child.path, status)
             elif stat.S_ISDIR(status.st_mode) and not skip(os.path.realpath(child.path)):

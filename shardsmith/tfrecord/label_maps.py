@@ -127,6 +127,6 @@ def beside(uri: str, records: Collection[str]) -> storage.Entry | None:
     entries = {
         one.uri: one
         for one in found
-        if one.uri not in records and not begins_as_records(storage.read(one.uri, 0, 4096))
+        if one.size and one.uri not in records and not begins_as_records(storage.read(one.uri, 0, 4096))
     }
     return entries.get(likeliest(entries) or "")

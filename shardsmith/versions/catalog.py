@@ -26,6 +26,7 @@ class Version(Stored):
     published_at: datetime
     splits: dict[str, int]
     replaced_at: datetime | None = None  # When it last stopped being the current one.
+    rolled_back: bool = False  # A rollback went from it to an earlier version.
 
 
 class Pin(Stored):
@@ -63,6 +64,11 @@ class Catalog(Document):
 
     def pins_of(self, version: str, now: datetime) -> list[str]:
         return [name for name, pin in self.pins.items() if pin.version == version and pin.holds(now)]
+
+    def is_rolled_back(self, version: Version) -> bool:
+        # Format 1's first release noted it only in the hold.
+        is_left = self.hold is not None and self.hold.rolled_back_from == version.id
+        return version.rolled_back or (is_left and self.ids.index(version.id) > self.ids.index(str(self.current)))
 
     def with_current(self, current: str, now: datetime) -> "Catalog":
         stamps = {self.current: now, current: None}

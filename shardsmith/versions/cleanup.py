@@ -8,11 +8,12 @@ import itertools
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from datetime import datetime
+from enum import Enum, auto
 from typing import NamedTuple
 
 from shardsmith import paths, storage
 from shardsmith.config.model import Retention, Runner
-from shardsmith.errors import DamagedFileError, MissingFileError
+from shardsmith.errors import ConfigError, DamagedFileError, MissingFileError, StorageError
 from shardsmith.paths import VersionFolder
 from shardsmith.records import manifest
 from shardsmith.samples import Status
@@ -29,6 +30,15 @@ class Removal(NamedTuple):
 
     removed: dict[str, str]
     kept: dict[str, str]
+
+
+class _Trace(Enum):
+    """What a build has of a sample."""
+
+    NONE = auto()
+    NAMED = auto()  # The config excludes it, so only its name is in the manifest.
+    HELD = auto()  # The build has stored it, or may show it.
+    UNKNOWN = auto()  # The build is too damaged to tell.
 
 
 def claim(out: str, version: str, deadline: datetime) -> None:
@@ -75,32 +85,55 @@ def collect(out: str, policy: Retention, now: datetime, *, dry_run: bool = False
     return _carry_out(out, decide, now, dry_run)
 
 
-def erase(out: str, sample: str, now: datetime, *, dry_run: bool = False) -> Removal:
-    """Removes the builds that hold the sample with this id or digest, unless protected, and empties the cache."""
+def plan_erasure(out: str, sample: str, now: datetime) -> Removal:
+    """The builds to remove so that none holds a sample. If any must be kept, none is to be removed."""
+    check_catalog_is_kept(out)
+    return _erasure(out, read_catalog(out), sample, now)
+
+
+def erase(out: str, sample: str, planned: Removal, now: datetime) -> Removal:
+    """Carries out a plan and empties the cache, unless the output has changed so that the plan no longer holds."""
 
     def decide(catalog: Catalog) -> Removal:
-        removal = Removal({}, {})
-        for name in catalog.ids:
-            if (holds := _holds(VersionFolder.of(out, name), sample)) is not False:
-                why_kept = _protection(catalog, name, now) if holds else "its manifest or its summary is damaged"
-                (removal.kept if why_kept else removal.removed)[name] = why_kept or "holds the sample"
-        for name, start in unlisted_builds(out, catalog).items():
-            summary = summary_if_any(out, name)
-            if summary and summary.status != "published":
-                if (holds := _holds(VersionFolder.of(out, name), sample)) is not False:
-                    removal.removed[name] = (
-                        f"a {summary.status} build that {'holds' if holds else 'may hold'} the sample"
-                    )
-            elif now >= (deadline := _deadline(out, name, start)):
-                removal.removed[name] = "never finished"
-            else:
-                removal.kept[name] = f"a build that may be running until {deadline:%Y-%m-%d %H:%M} UTC"
+        removal = _erasure(out, catalog, sample, now)
+        if removal.kept or removal.removed.keys() - planned.removed.keys():
+            raise StorageError(
+                f"{out} has changed since its versions were listed, so nothing was removed. Run this again."
+            )
         return removal
 
-    removal = _carry_out(out, decide, now, dry_run)
-    if not dry_run:
-        sweep_cache(out, now)
+    removal = _carry_out(out, decide, now, dry_run=False)
+    sweep_cache(out, now)
     return removal
+
+
+def _erasure(out: str, catalog: Catalog, sample: str, now: datetime) -> Removal:
+    removal, unlisted = Removal({}, {}), unlisted_builds(out, catalog)
+    summaries = {name: summary_if_any(out, name) for name in unlisted}
+    ended = {name: summary.status for name, summary in summaries.items() if summary and summary.status != "published"}
+    traces = {name: _trace(VersionFolder.of(out, name), sample) for name in (*catalog.ids, *ended)}
+    if set(traces.values()) <= {_Trace.NONE}:
+        raise ConfigError(
+            f"No version or refused build in {out} has the sample {quoted(sample)}, so nothing was removed. Give its "
+            "id as `shardsmith diff` shows it, its path as a finding does, or the SHA-256 of its image."
+        )
+    for name, trace in ((name, trace) for name, trace in traces.items() if trace in (_Trace.HELD, _Trace.UNKNOWN)):
+        if name in ended:
+            removal.removed[name] = (
+                f"a {ended[name]} build that {'holds' if trace is _Trace.HELD else 'may hold'} the sample"
+            )
+        elif (
+            why := _protection(catalog, name, now) if trace is _Trace.HELD else "its manifest or its summary is damaged"
+        ):
+            removal.kept[name] = why
+        else:
+            removal.removed[name] = "holds the sample"
+    for name in (name for name in unlisted if name not in ended):
+        if now >= (deadline := _deadline(out, name, unlisted[name])):
+            removal.removed[name] = "never finished"
+        else:
+            removal.kept[name] = f"a build that may be running until {deadline:%Y-%m-%d %H:%M} UTC"
+    return Removal({}, removal.kept) if removal.kept else removal
 
 
 def sweep_cache(out: str, now: datetime, keep: Collection[str] = (), own_build: str = "") -> None:
@@ -162,25 +195,29 @@ def _deadline(out: str, version: str, start: datetime) -> datetime:
     return start + (Runner(timeout=summary.config["runner"]["timeout"]) if summary else Runner()).timeout
 
 
-def _holds(folder: VersionFolder, sample: str) -> bool | None:
-    """Whether a build has stored a sample or may show it. None if it is too damaged to tell."""
+def _trace(folder: VersionFolder, sample: str) -> _Trace:
     try:
-        if _lists(read_summary(folder), sample):
-            return True
+        trace = _trace_in_manifest(read_summary(folder), sample)
     except (MissingFileError, DamagedFileError):
-        return None
+        return _Trace.UNKNOWN
     # The report may picture an image that the build did not open, and whose digest only the report has.
-    return f'data-sha256="{sample}"'.encode() in storage.read(folder.report) if storage.find(folder.report) else False
+    is_shown = storage.find(folder.report) and f'data-sha256="{sample}"'.encode() in storage.read(folder.report)
+    return _Trace.HELD if is_shown else trace
 
 
-def _lists(summary: Summary, sample: str) -> bool:
-    """Whether a manifest has the sample. One that the config excludes is only named there, and does not count."""
+def _trace_in_manifest(summary: Summary, sample: str) -> _Trace:
+    trace = _Trace.NONE
     for part, rows in tables.samples_by_part(summary, ["sample_id", "source_sha256", "status"]):
-        found = [row for row in rows if sample in (row["sample_id"], row["source_sha256"])]
+        found = [
+            row
+            for row in rows
+            if sample in (row["sample_id"], row["sample_id"].partition("/")[2], row["source_sha256"])
+        ]
         excluded = set()
         if any(row["status"] == Status.SKIPPED for row in found):
             findings = manifest.read_rows(summary.folder, "findings", part, ["sample_id", "rule"])
             excluded = {row["sample_id"] for row in findings if row["rule"] == "excluded"}
         if any(row["sample_id"] not in excluded for row in found):
-            return True
-    return False
+            return _Trace.HELD
+        trace = _Trace.NAMED if found else trace
+    return trace

@@ -20,6 +20,7 @@ class Build(NamedTuple):
     splits: dict[str, int]
     pins: list[str]
     summary: Summary | None
+    rolled_back: bool = False
 
 
 def locate(reference: str, version: str | None = None) -> tuple[str, str | None]:
@@ -56,7 +57,13 @@ def builds(out: str, catalog: Catalog, now: datetime) -> list[Build]:
     """Lists the versions and the unpublished builds, the newest first."""
     found = [
         Build(
-            one.id, "published", one.published_at, one.splits, catalog.pins_of(one.id, now), summary_if_any(out, one.id)
+            one.id,
+            "published",
+            one.published_at,
+            one.splits,
+            catalog.pins_of(one.id, now),
+            summary_if_any(out, one.id),
+            catalog.is_rolled_back(one),
         )
         for one in catalog.versions
     ]
@@ -99,7 +106,10 @@ def rollback(out: str, version: str | None, now: datetime) -> Catalog:
             raise StorageError(f"Version {target} has lost files. Name another; `shardsmith versions` lists them.")
         if catalog.hold and target == catalog.current:
             return catalog
-        return catalog.with_current(target, now).amended(hold=Hold(since=now, rolled_back_from=catalog.current))
+        marks = {catalog.current: catalog.current in catalog.ids[catalog.ids.index(target) :], target: False}
+        versions = [one.amended(rolled_back=marks[one.id]) if one.id in marks else one for one in catalog.versions]
+        hold = Hold(since=now, rolled_back_from=catalog.current)
+        return catalog.amended(versions=versions, hold=hold).with_current(target, now)
 
     return update(out, change)
 

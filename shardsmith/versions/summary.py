@@ -37,9 +37,12 @@ class Gate(Stored):
     measured: float
     limit: float
     message: str
+    measurable: bool = True  # False if it had to compare with a version whose summary is lost.
 
     @property
     def figures(self) -> str:
+        if not self.measurable:
+            return "cannot compare"
         if self.name == "max_new_classes":
             return f"{self.measured:g}, limit {self.limit:g}"
         if self.name == "max_class_drift":
@@ -52,6 +55,8 @@ class SourceSummary(Stored):
     path: str
     format: str
     layout: str
+    records: int | None = None  # The first release did not store it.
+    objects: dict[str, int] = {}  # By class.
 
 
 class Work(Stored):
@@ -120,6 +125,7 @@ class Summary(Document):
     tools: Annotated[dict[str, str], about("The versions of Python and the main libraries")] = {}
     code_digest: Annotated[str, about("An opaque digest of Shardsmith's core and its decoders")] = ""
     inputs_digest: Annotated[str, about("An opaque digest. If it is the same, a build has nothing to do")] = ""
+    files_digest: Annotated[str, about("An opaque digest, by which a build notices that a file has been lost")] = ""
 
     @property
     def folder(self) -> VersionFolder:

@@ -36,7 +36,7 @@ def demo(
     draw_dataset(f"{root}/raw")
     if not as_json:
         faults = "a box that ends at 1.002, a JPEG cut short, a list saved on Windows, and more"
-        OUT.print(plain(f"Drew a dataset in {folder}/raw with {faults}.\n"))
+        OUT.print(plain(f"Drew a dataset in {folder}/raw with {faults}."), end="\n\n")
     config = load_config(f"{root}/raw", default_out=f"{root}/shapes")
     build_and_show(config, [], force=False, full=False, tracked=not no_prefect, as_json=as_json)
 

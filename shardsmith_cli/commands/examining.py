@@ -9,6 +9,7 @@ from shardsmith import storage
 from shardsmith.errors import ConfigError, ShardsmithError
 from shardsmith.samples import File
 from shardsmith.text import counted, normal_path
+from shardsmith.versions.opening import is_output
 from shardsmith_cli.commands.options import Json
 from shardsmith_cli.commands.registration import command, fail
 from shardsmith_cli.console import OUT, plain, print_json
@@ -46,6 +47,10 @@ def inspect(
     from shardsmith.health.identify import identify
 
     if (entry := storage.find(storage.resolve(file))) is None:
+        if is_output(file):
+            raise ConfigError(
+                f"{file} is a built dataset. Use `shardsmith info` or `shardsmith validate`, or name one of its shards."
+            )
         raise ConfigError(f"{file} is not a file. For a dataset's folder, use `shardsmith check`.")
     found = File(normal_path(file), *entry)
     identity = identify(found, records)

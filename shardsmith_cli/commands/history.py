@@ -1,12 +1,13 @@
 """The commands on an output's history."""
 
+import sys
 from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
 import typer
 
 from shardsmith.config.values import duration, sample_key, spelled
-from shardsmith.errors import ConfigError
+from shardsmith.errors import ConfigError, DataError
 from shardsmith.paths import VersionFolder
 from shardsmith.versions import history
 from shardsmith.versions.catalog import read_catalog
@@ -15,6 +16,7 @@ from shardsmith_cli.commands.options import Json, Out
 from shardsmith_cli.commands.registration import command
 from shardsmith_cli.console import OUT, plain, print_json
 from shardsmith_cli.render_history import (
+    confirm_removal,
     erasure_refusal,
     hold_advice,
     show_changes,
@@ -127,10 +129,11 @@ def gc(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would go, and remove nothing.")] = False,
     containing: Annotated[
         str | None,
-        typer.Option(metavar="ID", help="Instead, remove all that holds a sample: give its id or its image's SHA-256."),
+        typer.Option(metavar="ID", help="Instead, remove all that holds a sample: give its id, path or SHA-256."),
     ] = None,
     keep_last: Annotated[int | None, typer.Option(metavar="N", min=1, help="Wins over retention.keep_last.")] = None,
     min_age: Annotated[str | None, typer.Option(metavar="TIME", help="Wins over retention.min_age.")] = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="With --containing, do not ask before removing.")] = False,
     as_json: Json = False,
 ) -> str | None:
     """Remove old versions and what dead builds have left. The current version and pinned ones stay."""
@@ -140,9 +143,18 @@ def gc(
     if version or (containing is not None and (keep_last or min_age or not containing)):
         raise ConfigError("gc takes OUT with no version, and either --containing ID or the flags of retention.")
     if containing:
-        removal = cleanup.erase(root, sample_key(containing), datetime.now(UTC), dry_run=dry_run)
-        missing = f"No version holds {containing}. An id is spelled as `diff` shows it, with the source's name."
-        why = "" if removal.kept else missing
+        removal = cleanup.plan_erasure(root, sample_key(containing), datetime.now(UTC))
+        if not (dry_run or removal.kept):
+            if (
+                removal.removed
+                and not yes
+                and sys.stdin
+                and sys.stdin.isatty()
+                and not confirm_removal(removal.removed)
+            ):
+                raise DataError("nothing was removed, since that was not confirmed.")
+            removal = cleanup.erase(root, sample_key(containing), removal, datetime.now(UTC))
+        why = f"No version holds {containing}."
     else:
         given = {"keep_last": keep_last, "min_age": _duration("--min-age", min_age)}
         given = {name: value for name, value in given.items() if value is not None}
@@ -151,7 +163,7 @@ def gc(
         why = f"Retention is keep_last: {policy.keep_last}, min_age: {spelled(policy.min_age)}."
     if as_json:
         print_json({"dry_run": dry_run, **removal._asdict()})
-    else:
+    elif not removal.kept:
         show_removal(removal.removed, why, dry_run=dry_run)
         if containing and not dry_run:
             OUT.print("Removed the cached results, so the next build reads every source file.")

@@ -1,5 +1,6 @@
 """The commands that look at one version: `info`, `path` and `report`."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -67,7 +68,7 @@ def _print_path(version: str | None, found: str, as_json: bool) -> None:
     if as_json:
         print_json({"version": version, "path": found})
     else:
-        typer.echo(found)
+        typer.echo(os.fsencode(found))  # A script needs the bytes, whatever the locale.
 
 
 def _on_this_machine(uri: str) -> Path:

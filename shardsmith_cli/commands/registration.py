@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Annotated, Any, NoReturn
 
 import typer
+from rich.text import Text
 
 from shardsmith.errors import DataError, ShardsmithError, as_bug
 from shardsmith_cli.console import ERR, plain, print_json
@@ -52,7 +53,10 @@ def command(
 
 
 def fail(error: ShardsmithError) -> NoReturn:
-    ERR.print(plain("Refused: " if error.exit_code == 1 else "Error: ", "bold red") + plain(str(error)))
+    ERR.print(
+        plain("Refused: " if error.exit_code == 1 else "Error: ", "bold red")
+        + Text("\n").join(map(plain, str(error).split("\n")))
+    )
     raise typer.Exit(error.exit_code)
 
 

@@ -35,7 +35,7 @@ def serve(
 
 
 def _show_start(datasets: Sequence["Dataset"], width: int, ui: str) -> None:
-    OUT.print(plain("Prefect UI  ", "bold") + plain(f"{ui}\n"))
+    OUT.print(plain("Prefect UI  ", "bold") + plain(ui), end="\n\n")
     schedules = [f"{dataset.cron} ({dataset.timezone})" for dataset in datasets]
     for dataset, schedule in zip(datasets, schedules, strict=True):
         facts = f"{schedule:<{max(map(len, schedules))}}  next run {dataset.next_run():%Y-%m-%d %H:%M %Z}"

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import os
+import pty
 import shutil
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -9,7 +11,7 @@ from typing import NamedTuple
 
 import pytest
 from drawing import Voc, photo, thing
-from harness import build, current, invoke, invoke_json, once_before, validate
+from harness import build, current, invoke, invoke_json, once_before, run, validate
 
 import shardsmith
 from flows import stages
@@ -176,7 +178,7 @@ def test_gc_spares_a_running_build_and_removes_dead_and_refused_ones(nights, voc
 def test_gc_and_a_pin_during_a_build_harm_nothing(nights, voc, out, monkeypatch, module, stage):
     def meddle():
         assert len(invoke_json("gc", out, *EVERYTHING)["removed"]) == 2
-        assert invoke("gc", out, "--containing", "main/none.jpg")[0] == 1  # The running build may hold it.
+        assert invoke("gc", out, "--containing", "main/JPEGImages/same.jpg")[0] == 1  # The running build may hold it.
         invoke("pin", out, "--name", "during")
 
     once_before(monkeypatch, module, stage, meddle)
@@ -217,7 +219,7 @@ def test_containing_removes_every_copy_and_names_those_that_it_may_not(nights, v
     refused = build(voc.split("val").root, force=False).version
     invoke("pin", f"{out}@{nights.second}", "--name", "paper")
     code, printed = invoke("gc", out, "--containing", hashlib.sha256(picture).hexdigest().upper())
-    assert (code, stored(out), refused in printed) == (1, sorted([nights.second, nights.third]), True)
+    assert (code, stored(out)) == (1, sorted([*nights, refused]))  # A refusal changes nothing.
     assert f"{nights.second}: pinned as 'paper'\n  {nights.third}: the current version" in printed
 
     clean = build(voc.root, exclude=[sample])
@@ -300,3 +302,37 @@ def test_wrong_usage_is_named(nights, voc, out, arguments, words):
     invoke("pin", out, "--name", "taken")
     code, printed = invoke(*(one.format(out=out, raw=voc.root, first=nights.first) for one in arguments))
     assert (code, words in printed) == (2, True), printed
+
+
+def test_containing_an_unknown_sample_touches_nothing(nights, out):
+    before = sorted(out.rglob("*"))
+    code, printed = invoke("gc", out, "--containing", "main/none.jpg")
+    assert (code, "nothing was removed" in printed, sorted(out.rglob("*"))) == (2, True, before)
+
+
+def test_containing_lists_the_versions_and_asks_on_a_terminal(nights, out):
+    for answer, flags, remaining in (("n", [], sorted(nights)), ("n", ["--yes"], [nights.second, nights.third])):
+        ours, theirs = pty.openpty()
+        os.write(ours, f"{answer}\n".encode())
+        result = run("gc", out, "--containing", "JPEGImages/gone.jpg", *flags, stdin=theirs)
+        os.close(ours), os.close(theirs)
+        assert (nights.first in result.stdout + result.stderr, stored(out)) == (True, sorted(remaining))
+
+
+def test_version_that_was_rolled_back_is_listed_so(nights, out):
+    invoke("rollback", out)
+    invoke("resume", out)
+    [line] = (line for line in invoke("versions", out)[1].splitlines() if line.startswith(nights.third))
+    assert "rolled back" in line
+
+
+def test_inspect_knows_a_built_dataset(nights, out):
+    assert "Use `shardsmith info` or `shardsmith validate`" in invoke("inspect", out)[1]
+
+
+def test_terminal_that_cannot_show_a_name_gets_escapes(voc, out):
+    build(voc.add("a", [thing("café")]).root)
+    build(voc.add("b\nc", [thing("café")]).root)
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    assert "caf\\xe9" in run("info", out, env=ascii_only).stdout
+    assert "JPEGImages/b\\nc.jpg" in invoke("diff", out)[1]

@@ -75,7 +75,7 @@ def test_typo_is_refused_night_after_night_and_gets_no_id(night, out):
         assert refused.error.startswith("max_new_classes: 'fxo' (1 object) is undeclared and new")
         assert (refused.status, current(out), "fxo" in (out / "catalog.json").read_text()) == ("refused", before, False)
     assert "changed  main/train/n7.jpg  train: label" in invoke("diff", f"{out}@{refused.version}")[1]
-    assert f"{refused.version}  refused         20  1 changed; failed max_new_classes" in invoke("versions", out)[1]
+    assert f"{refused.version}  refused           20  1 changed; failed max_new_classes" in invoke("versions", out)[1]
     assert build(night.root, force=False, labels={"rename": {"fxo": "fox"}}).classes == {"fox": 1, "owl": 2}
     assert build(night.root, force=False, labels={"classes": ["fox", "owl", "fxo"]}).classes["fxo"] == 3
 
@@ -105,3 +105,23 @@ def test_source_that_is_now_detected_as_another_format_says_so(voc):
     build(voc.root)
     (voc.root / "Annotations/b.xml").unlink()
     assert "main is now read as csv, and the current version read it as voc" in build(voc.root).summary["notes"][0]
+
+
+@pytest.mark.parametrize("damage", [b"", b"{}", b'{"status": "published"}'])
+def test_gate_that_cannot_compare_refuses(night, out, damage):
+    (out / "versions" / current(out) / "summary.json").write_bytes(damage)
+    refused = build(night.root, force=False)
+    assert (refused.status, "is lost or damaged, so there is nothing to compare" in refused.error) == ("refused", True)
+    assert [one["name"] for one in refused.summary["gates"] if not one["passed"]] == list(measures.COMPARING)
+
+
+def test_each_source_is_held_on_its_own():
+    def with_sources(small):
+        sources = [
+            {"name": name, "path": "", "format": "voc", "layout": "", "records": count, "objects": {"fox": count}}
+            for name, count in (("big", 91), ("small", small))
+        ]
+        fox = {"name": "fox", "id": 1, "objects": {"train": 91 + small}}
+        return Summary(status="published", task="detection", splits=fox["objects"], classes=[fox], sources=sources)
+
+    assert measured(with_sources(9), with_sources(6)) == {"max_shrink": 0.333, "max_object_loss": 0.333}

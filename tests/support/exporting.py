@@ -175,6 +175,13 @@ def folders(folder, shots):
         folder.put(f"{shot.split}/{shot.objects[0]}/{shot.stem}.jpg", shot.jpeg)
 
 
+def imagenet(folder, shots):
+    for shot in shots:
+        folder.put(f"{shot.split}/{shot.stem}.jpg", shot.jpeg)
+    for split, part in by_split(shots).items():
+        folder.put(f"{split}.txt", "".join(f"{split}/{shot.stem}.jpg {shot.objects[0]}\n" for shot in part))
+
+
 def idx(folder, shots):
     for split, part in by_split(shots).items():
         pixels = b"".join(np.asarray(scene(split + shot.stem, None, shot.size).convert("L")).tobytes() for shot in part)
@@ -199,7 +206,7 @@ def cifar(folder, shots):
 
 
 DETECTION = {one.__name__: one for one in (voc, coco, yolo, csv, labelme, cvat, kitti, tfrecord)}
-CLASSIFICATION = {one.__name__: one for one in (folders, cifar, idx)}
+CLASSIFICATION = {one.__name__: one for one in (folders, imagenet, cifar, idx)}
 
 
 def stem_of(filename):

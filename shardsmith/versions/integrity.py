@@ -1,0 +1,58 @@
+"""Quick checks that a published version still is what was published. Only `validate` reads its shards."""
+
+import posixpath
+
+import xxhash
+
+from shardsmith import paths, storage
+from shardsmith.paths import VersionFolder
+from shardsmith.versions.catalog import Catalog, read_catalog
+from shardsmith.versions.opening import summary_if_any
+from shardsmith.versions.summary import Summary
+
+CATALOG_CURE = (
+    "Restore catalog.json from a backup, or set its `classes` to those in the newest version's label_map.csv."
+)
+
+
+def files_digest(folder: VersionFolder) -> str:
+    """A digest of the names and sizes of a version's files, and of the content of its label maps and descriptions."""
+    total = 0
+    for entry in storage.walk(folder.uri, lambda uri: posixpath.basename(uri).startswith(".")):
+        if folder.owns(entry.uri) and entry.uri not in (folder.summary, folder.report):
+            name = entry.uri.removeprefix(folder.file(""))
+            is_small = entry.size and "/" not in name and not name.endswith(paths.SHARD_EXTENSION)
+            content = storage.read(entry.uri) if is_small else b""
+            total += xxhash.xxh3_128_intdigest(f"{name}\0{entry.size}\0".encode() + content)
+    return f"{total % (1 << 128):032x}"
+
+
+def is_intact(summary: Summary) -> bool:
+    return storage.find(summary.folder.report) is not None and files_digest(summary.folder) == summary.files_digest
+
+
+def current_summary(out: str, catalog: Catalog) -> Summary | None:
+    """The current version's summary. None if there is no such version, or its summary is lost or contradicts itself."""
+    if (summary := summary_if_any(out, catalog.current)) is None:
+        return None
+    [listed] = (one for one in catalog.versions if one.id == catalog.current)
+    is_sound = (summary.version, summary.splits) == (listed.id, listed.splits) and summary.classes and summary.config
+    return summary if is_sound else None
+
+
+def catalog_disagreement(summary: Summary) -> str | None:
+    """How the class ids in the catalog above a version contradict the version's own, if they do."""
+    out = posixpath.dirname(posixpath.dirname(summary.folder.uri))
+    if VersionFolder.of(out, str(summary.version)).uri != summary.folder.uri:
+        return None
+    if summary.version not in (catalog := read_catalog(out)).ids:
+        return None
+    names, ids = {one.id: one.name for one in catalog.classes}, {one.name: one.id for one in catalog.classes}
+    for one in summary.classes:
+        if (name := names.get(one.id)) is None:
+            return f"it lacks class id {one.id}, which is {one.name!r} in version {summary.version}"
+        # A later version may have renamed the class, perhaps several times.
+        may_be_renamed = summary.version != catalog.ids[-1] and (one.name not in ids or catalog.renames)
+        if name != one.name and name != catalog.renames.get(one.name) and not may_be_renamed:
+            return f"class id {one.id} is {name!r} there, but {one.name!r} in version {summary.version}"
+    return None
