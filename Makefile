@@ -25,7 +25,7 @@ test: $(READY)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-faults: $(READY)
-	SHARDSMITH_ALL_FAULTS=1 SHARDSMITH_EDIT_SEEDS=8 $(BIN)/pytest --numprocesses 2 tests/pipeline/test_faults.py tests/pipeline/test_incremental.py
+	SHARDSMITH_ALWAYS_BEAM=1 SHARDSMITH_ALL_FAULTS=1 SHARDSMITH_EDIT_SEEDS=8 $(BIN)/pytest --numprocesses 2 tests/pipeline/test_faults.py tests/pipeline/test_incremental.py
 
 test-services: $(READY)
 	$(BIN)/pytest tests/services $(ONLY)

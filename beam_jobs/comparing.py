@@ -24,7 +24,7 @@ class FindCopies(Step):
     """Brings together the stubs that have the same image, to find copies and leaks between splits."""
 
     def expand(self, stubs: beam.PCollection) -> Copies:
-        if self.spec.rules.output.source_id == "native":
+        if "native ids" in self.spec.optional_steps:
             ids = stubs | "NativeIds" >> beam.MapTuple(lambda _, stub: (stub.native_id, stub.id))
             ids | "ByNativeId" >> bucketed(self.spec.batches) | "CheckIds" >> beam.Map(_check_ids)
         found = (

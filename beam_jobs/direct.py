@@ -10,7 +10,7 @@ from typing import Any
 
 import apache_beam as beam
 import grpc
-from apache_beam.options.pipeline_options import DirectOptions
+from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.transforms.environments import SubprocessSDKEnvironment
 
@@ -20,9 +20,19 @@ from beam_jobs.request import Graph, Request
 from shardsmith.errors import ConfigError
 
 
+class _Options(PipelineOptions):  # type: ignore[misc]
+    """Beam asks for a view at every step of a graph, and builds a parser each time. A view shares the values."""
+
+    def view_as(self, kind: type) -> Any:
+        views = vars(self).setdefault("_views", {})
+        if kind not in views:
+            views[kind] = super().view_as(kind)
+        return views[kind]
+
+
 def run(graph: Graph, request: Request) -> None:
     given = request.settings.runner.options
-    options = pipeline_options({"direct_num_workers": limited_to_cores(request.workers), **given})
+    options = pipeline_options({"direct_num_workers": limited_to_cores(request.workers), **given}, _Options)
     direct = options.view_as(DirectOptions)
     if direct.direct_num_workers < 0:
         raise ConfigError("Beam options: direct_num_workers is 1 or more, or 0 for every core.")

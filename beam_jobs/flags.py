@@ -38,11 +38,11 @@ class _StrictParser(argparse.ArgumentParser):
         raise ConfigError(f"Beam options: {message}.")
 
 
-def pipeline_options(given: Mapping[str, Any]) -> PipelineOptions:
+def pipeline_options(given: Mapping[str, Any], kind: Any = PipelineOptions) -> PipelineOptions:
     parser = _StrictParser()
     flags = [flag for name, value in given.items() for flag in _flags(name, value, parser.actions)]
     parser.parse_args(flags)
-    return PipelineOptions([*flags, "--no_pipeline_type_check"])
+    return kind([*flags, "--no_pipeline_type_check"])
 
 
 def _values(value: Any) -> list[str]:

@@ -16,7 +16,7 @@ _IDS_PER_BUCKET = 250_000
 
 
 def graph(pipeline: beam.Pipeline, spec: VerifySpec) -> None:
-    start = pipeline | "Version" >> beam.Create([spec])
+    start = pipeline | "Version" >> beam.Impulse() | "Spec" >> beam.Map(lambda _, spec: spec, spec)
     shards = (
         start
         | "Shards" >> beam.FlatMap(version.expected_shards)

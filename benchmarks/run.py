@@ -62,6 +62,12 @@ class Bench:
         verdict("1% added against the floor", found["1% added"].seconds / floor, 1)
         verdict("one worker against two", found["one worker"].seconds / cold, least=1.7)
 
+    def segmentation(self) -> None:
+        numbers, kinds = range(self.count(50_000)), {"boxes": workloads.photographs, "masks": workloads.masked}
+        builds = [self.build(name, make(self.photos, self.work, numbers)) for name, make in kinds.items()]
+        boxes, masks = in_turn(builds, self.rounds).values()
+        verdict("masks against boxes", masks.seconds / boxes.seconds, 1.5)
+
     def tiny(self) -> None:
         for kind, make in (("folders", workloads.tiny_files), ("cifar", workloads.tiny_batches)):
             source = make(self.photos, self.work, range(self.count(60_000)))
@@ -166,7 +172,7 @@ def verdict(name: str, figure: float, most: float | None = None, *, least: float
 
 
 def main() -> None:
-    names = ["photographs", "tiny", "scaling", "latency", "loading", "starting"]
+    names = ["photographs", "segmentation", "tiny", "scaling", "latency", "loading", "starting"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=Path, help="a folder of photographs, from which the sources are made")
     parser.add_argument("--only", nargs="+", choices=names, default=names)

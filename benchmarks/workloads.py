@@ -1,14 +1,15 @@
 """Makes the benchmark's sources out of a folder of photographs. Each is made once, and kept."""
 
 import functools
+import os
 import random
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
 
 VOC_SIZE = (500, 375)
 _MOST_PHOTOGRAPHS = 200
@@ -38,15 +39,20 @@ def _collage(photos: Path, seed: int, size: tuple[int, int]) -> Image.Image:
     return picture
 
 
-def _annotate(root: Path, number: int, size: tuple[int, int]) -> None:
-    rng, objects = random.Random(-number), []
+def _boxes(number: int, size: tuple[int, int]) -> Iterator[tuple[int, tuple[int, int, int, int]]]:
+    rng = random.Random(-number)
     for _ in range(rng.randint(1, 5)):
         (xmin, xmax), (ymin, ymax) = (sorted(rng.sample(range(side), 2)) for side in size)
-        objects.append(
-            f"  <object><name>kind{rng.randrange(20)}</name><pose>Frontal</pose><truncated>0</truncated>"
-            f"<difficult>0</difficult><bndbox><xmin>{xmin}</xmin><ymin>{ymin}</ymin><xmax>{xmax}</xmax>"
-            f"<ymax>{ymax}</ymax></bndbox></object>\n"
-        )
+        yield rng.randrange(20), (xmin, ymin, xmax, ymax)
+
+
+def _annotate(root: Path, number: int, size: tuple[int, int]) -> None:
+    objects = (
+        f"  <object><name>kind{kind}</name><pose>Frontal</pose><truncated>0</truncated>"
+        f"<difficult>0</difficult><bndbox><xmin>{xmin}</xmin><ymin>{ymin}</ymin><xmax>{xmax}</xmax>"
+        f"<ymax>{ymax}</ymax></bndbox></object>\n"
+        for kind, (xmin, ymin, xmax, ymax) in _boxes(number, size)
+    )
     (root / f"Annotations/{number:07}.xml").write_text(
         f"<annotation>\n  <filename>{number:07}.jpg</filename>\n"
         f"  <size><width>{size[0]}</width><height>{size[1]}</height><depth>3</depth></size>\n"
@@ -57,6 +63,15 @@ def _annotate(root: Path, number: int, size: tuple[int, int]) -> None:
 def _photograph(photos: Path, root: Path, number: int) -> None:
     _collage(photos, number, VOC_SIZE).save(root / f"JPEGImages/{number:07}.jpg", quality=95)
     _annotate(root, number, VOC_SIZE)
+
+
+def _mask(photos: Path, root: Path, number: int) -> None:
+    """A palette PNG as VOC has them: an ellipse in each of the photograph's boxes, with a rim that is ignored."""
+    mask = Image.new("P", VOC_SIZE)
+    mask.putpalette(bytes(at * step % 256 for at in range(256) for step in (37, 91, 151)))
+    for kind, box in _boxes(number, VOC_SIZE):
+        ImageDraw.Draw(mask).ellipse(box, 1 + kind, 255, 3)
+    mask.save(root / f"SegmentationClass/{number:07}.png")
 
 
 def _small(photos: Path, root: Path, number: int) -> None:
@@ -110,6 +125,15 @@ def write_lists(root: Path, numbers: range) -> None:
 @_once
 def photographs(photos: Path, root: Path, numbers: range) -> None:
     _voc(_photograph, photos, root, numbers)
+
+
+@_once
+def masked(photos: Path, root: Path, numbers: range) -> None:
+    """The same photographs, with masks in place of their boxes."""
+    same = photographs(photos, root.parent, numbers)
+    shutil.copytree(same, root, ignore=shutil.ignore_patterns("Annotations"), copy_function=os.link, dirs_exist_ok=True)
+    (root / "SegmentationClass").mkdir()
+    _in_parallel(_mask, photos, root, numbers)
 
 
 @_once

@@ -37,7 +37,7 @@ class Dataset:
 
     @property
     def task(self) -> str:
-        """`detection` or `classification`."""
+        """`detection`, `classification`, `segmentation` or `multilabel`."""
         return str(self._summary.task)
 
     @property

@@ -1,5 +1,6 @@
 """Reads the files of a source, and checks that each is still the file that was listed."""
 
+import io
 import posixpath
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -81,3 +82,22 @@ def changed(file: File) -> SourceChangedError:
     return SourceChangedError(
         f"{file.path} changed while it was being read. Build again once nothing is writing to the source."
     )
+
+
+class FileStream(io.RawIOBase):
+    """A listed file, for a library that seeks in it."""
+
+    def __init__(self, file: File) -> None:
+        self._file, self._position = file, 0
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._file.size)[whence]
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        content = read_range(self._file, self._position, self._file.size if size < 0 else size)
+        self._position += len(content)
+        return content

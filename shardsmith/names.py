@@ -30,6 +30,10 @@ _SIDE_FILE = re.compile(
     r".*\.(ya?ml|names|data|pbtxt|labels)|(readme[.\w]*|licen[cs]e)\.txt"
     r"|.*class-descriptions.*\.csv|(batches\.)?meta(\.txt)?|.*_label_names\.txt|.*images.idx\d.*"
 )
+_MASK_TABLE = re.compile(
+    r"(.*class_?dict.*|_?classes|label_?map|class_?names)\.(csv|txt)|(labels|codes|label_colou?rs|objectinfo\d*)\.txt"
+    r"|.*\.names"
+)
 _AROUND_SPLIT = re.compile(
     r"(jpeg)?im(age|g)s?|jpeg|ann(otation)?s?|labels?|xmls?|txt|json|obj|data|set|list|files?|seg"
 )
@@ -242,6 +246,11 @@ def is_side_file(path: str, *, lists: bool = True) -> bool:
     name = name_of(path).lower()
     is_list = lists and name.endswith(".txt") and (is_list_name(name[:-4]) or "imagesets/" in path.lower())
     return is_list or name in CLASS_LISTS or _SIDE_FILE.fullmatch(name) is not None
+
+
+def is_mask_table(path: str) -> bool:
+    """Whether a file has one of the usual names for the table of a source's mask values."""
+    return _MASK_TABLE.fullmatch(name_of(path).lower()) is not None
 
 
 def before_wildcard(pattern: str) -> str:

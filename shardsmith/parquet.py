@@ -28,10 +28,14 @@ def table_bytes(schema: pa.Schema, rows: Sequence[Sequence[Any]]) -> bytes:
     return bytes(sink.getvalue())
 
 
-def read_table(uri: str, columns: Sequence[str]) -> pa.Table:
+def read_table(uri: str, columns: Sequence[str], optional: Sequence[pa.Field] = ()) -> pa.Table:
+    """These columns, in their order. An optional one that the file lacks is all null."""
     content = storage.read(uri)
     try:
         file = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True)
-        return file.read(columns=list(columns), use_threads=False).select(list(columns))
+        table = file.read(columns=list(columns), use_threads=False)
+        for field in (field for field in optional if field.name not in table.column_names):
+            table = table.append_column(field, pa.nulls(file.metadata.num_rows, field.type))
+        return table.select(list(columns))
     except (pa.ArrowException, OSError, KeyError, ValueError) as error:
         raise DamagedFileError(f"{uri} is damaged: {error}") from error

@@ -19,7 +19,7 @@ _STEM = rf"({_PART}|[\w-]*_\w+_\d{{5,}})"
 _IN_VERSION = re.compile(
     rf"{_STEM}\.tfrecord|index/{_STEM}\.idx|"
     rf"manifest/(samples|objects|findings|shards)/({_PART}|sources)\.parquet|label_map\.(pbtxt|csv)"
-    r"|(image(\.object)?\.class\.label\.)?labels\.txt|(summary|dataset_info|features)\.json|report\.html"
+    r"|(image(\.\w+)?\.class\.label\.)?labels\.txt|(summary|dataset_info|features)\.json|report\.html"
     r"|(.*/)?\.[0-9a-f]{32}\.draft"
 )
 

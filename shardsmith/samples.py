@@ -22,6 +22,9 @@ Values = dict[str, list[Any]]
 FLAGS = ("is_crowd", "difficult", "truncated", "group_of")
 """The fields of `Object` that records and manifests store as they are."""
 
+IGNORE = 255
+"""The value of a pixel that has no class, in a stored class mask."""
+
 SIZE_TOLERANCE = 2  # pixels
 
 BROKEN_LINK = "broken link to "
@@ -37,6 +40,7 @@ class LabelKind(StrEnum):
 
     SHAPES = "shapes"  # Boxes, polygons and masks of objects.
     TAGS = "tags"  # Labels of whole images.
+    MASKS = "masks"  # A class for each pixel.
 
 
 class Status(StrEnum):
@@ -137,12 +141,13 @@ class Pixels(Struct, frozen=True, tag=True):
 
 
 class Embedded(Struct, frozen=True, tag=True):
-    """An image inside a LabelMe file or, with a span, inside the record at those bytes of a TFRecord file."""
+    """A picture inside a LabelMe file or, with a span, inside the record at those bytes of a TFRecord file."""
 
     container: File
     size: int
     span: tuple[int, int] | None = None
     cached_facts: ImageFacts | None = None
+    is_bare: bool = False  # The span holds the picture itself, and no record.
 
 
 ImageRef = File | Embedded | Pixels
@@ -194,7 +199,7 @@ Polygon = tuple[float, ...]
 
 
 class Object(Struct, frozen=True, gc=False, omit_defaults=True):
-    """One annotation of an image: a labelled box or, in classification, a label alone."""
+    """One annotation of an image: a labelled box, a label alone, or a class in a class mask."""
 
     label: str
     location: str
@@ -204,7 +209,10 @@ class Object(Struct, frozen=True, gc=False, omit_defaults=True):
     undeclared: bool = False  # The source has a table of classes, and this one is not in it.
     no_area: str = ""  # The kind of shape, if it is a point, a line or a blank mask.
     from_polygon: bool = False
-    mask: tuple[Polygon | RleMask, ...] = ()  # The mask is the union of these. It is read only with `output.masks`.
+    has_outline: bool = False  # The source gives a polygon or a mask for it.
+    mask: tuple[Polygon | RleMask, ...] = ()  # The mask is the union of these. It is read only if the build needs it.
+    corners: Polygon = ()  # The four corners of a turned box. With `output.oriented`, the rules give them to all.
+    pixel_values: tuple[int, ...] = ()  # The values that stand for it in a class mask's picture.
     keypoints: tuple[float, ...] = ()  # The x, y and visibility of each. Read only with `output.keypoints`.
     area: float | None = None  # The object's own area, if the source gives one.
     difficult: bool = False
@@ -215,6 +223,35 @@ class Object(Struct, frozen=True, gc=False, omit_defaults=True):
     far_outside: bool = False  # Clipping took over a fifth of its box.
     ignored: bool = False  # `labels.ignore` names its class.
     dropped: bool = False
+
+    def area_in(self, size: Size) -> float | None:
+        """COCO's evaluation sorts objects by the source's own area, so that is kept wherever it is plausible."""
+        return self.area if self.area and 0 < self.area <= size[0] * size[1] else self.box.area if self.box else None
+
+
+class MaskReading(StrEnum):
+    """How the pixels of a class mask are read."""
+
+    INDEXES = "indexes"  # A palette's indexes count, and not its colours.
+    COLOURS = "colours"
+    THRESHOLD = "threshold"  # As black or white.
+
+
+class ClassMask(Struct, frozen=True, omit_defaults=True):
+    """A class for each pixel of an image, as a picture or as shapes to draw. It holds no pixels."""
+
+    file: str
+    fault: str = ""
+    picture: File | Embedded | None = None
+    xxh3: str = ""
+    reading: MaskReading = MaskReading.INDEXES
+    size: tuple[int, int] = (0, 0)
+    pixels: dict[int, int] = {}  # How many pixels have each value. `images/class_masks.py` says what a value is.
+    ignored_values: tuple[int, ...] = ()
+    soft_pixels: int = 0  # Those that were nearly black or white, or lay on an edge between the two.
+    is_plain: bool = False  # It is a PNG with one byte for each pixel, and that byte is the value.
+    shapes: tuple[Object, ...] = ()  # In the order of drawing, over the background.
+    background: str = ""  # The class of the pixels that no shape covers. Without one, they are ignored.
 
 
 class Finding(Struct, frozen=True, order=True):
@@ -241,6 +278,7 @@ class Annotation(Struct, frozen=True, omit_defaults=True):
     native_id: str = ""  # COCO's image id.
     record_filename: str = ""  # The `image/filename` of the TFRecord that it came from.
     coarse_label: int | None = None
+    class_mask: ClassMask | None = None
 
 
 NO_ANNOTATION = Annotation("")
@@ -288,6 +326,13 @@ class ListedSample(Sample, frozen=True, tag=True):
     has_class_folder: bool = False  # A folder called `train` in its path may then be a class and not a split.
 
 
+class ListedMask(Struct, frozen=True, tag=True):
+    """A class mask whose values are explained by another file, as in COCO panoptic."""
+
+    source: str
+    class_mask: ClassMask
+
+
 class PairedSample(Sample, frozen=True):
     """An image with its annotation, either of which may be missing, and what was irregular about pairing them."""
 
@@ -312,6 +357,7 @@ class CheckedSample(Sample, frozen=True):
     native_id: str = ""
     coarse_label: int | None = None
     objects: tuple[Object, ...] = ()
+    class_mask: ClassMask | None = None
     units: Units = Units.PIXELS  # Fractions remain only in a sample that was withheld before they were converted.
     facts: ImageFacts = NOT_INSPECTED
     size: tuple[int, int] = (0, 0)  # The width and height of the image as it will be stored.
@@ -365,5 +411,5 @@ class MissingSplit(SourceFault, frozen=True):
     """A split that the source names, but has no images for."""
 
 
-Entry = ListedSample | ListEntry | ClassTable | OrphanAnnotation | BrokenLink | MissingSplit
+Entry = ListedSample | ListedMask | ListEntry | ClassTable | OrphanAnnotation | BrokenLink | MissingSplit
 """What a reader yields."""

@@ -27,14 +27,15 @@ def from_fractions(item: Object, size: Size) -> Object:
 
 
 def scaled(item: Object, across: float, down: float) -> Object:
-    """Scales an object's box, polygons and keypoints. An RLE mask cannot be scaled, and stays as it is."""
+    """Scales an object's box, corners, polygons and keypoints. An RLE mask cannot be scaled, and stays as it is."""
 
     def stretched(points: tuple[float, ...], step: int) -> tuple[float, ...]:
         return tuple(value * (across, down, 1)[at % step] for at, value in enumerate(points))
 
     box = item.box and Box(*stretched((item.box.x_min, item.box.y_min, item.box.x_max, item.box.y_max), 2))
     mask = tuple(part if isinstance(part, RleMask) else stretched(part, 2) for part in item.mask)
-    return replace(item, box=box, mask=mask, keypoints=stretched(item.keypoints, 3), area=None)
+    corners, keypoints = stretched(item.corners, 2), stretched(item.keypoints, 3)
+    return replace(item, box=box, mask=mask, corners=corners, keypoints=keypoints, area=None)
 
 
 def is_in_pixels(box: Box) -> bool:

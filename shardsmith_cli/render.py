@@ -210,7 +210,7 @@ def _show_inputs(summary: Summary) -> None:
 
 
 def _show_splits(summary: Summary) -> None:
-    has_objects = not task_named(summary.task).has_one_label
+    has_objects = task_named(summary.task).has_boxes
     rows = [
         (
             split,

@@ -59,3 +59,13 @@ def shapes(tmp_path_factory):
 @pytest.fixture(scope="session")
 def cifar(tmp_path_factory):
     return versions.cifar(tmp_path_factory.mktemp("cifar"))
+
+
+@pytest.fixture(scope="session")
+def segmentation(tmp_path_factory):
+    return versions.segmentation(tmp_path_factory.mktemp("segmentation"))
+
+
+@pytest.fixture(scope="session")
+def multilabel(tmp_path_factory):
+    return versions.multilabel(tmp_path_factory.mktemp("multilabel"))

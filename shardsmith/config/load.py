@@ -25,11 +25,12 @@ class Flags(NamedTuple):
     images: str | None = None
     runner: str | None = None
     runner_options: Mapping[str, Any] | None = None
+    task: str | None = None
 
 
 def load_config(target: str | dict[str, Any], flags: Flags | None = None, *, default_out: str | None = None) -> Config:
     """The config for a YAML file, for a dict of settings, or for a source that needs no settings."""
-    out, source_format, annotations, images, runner, runner_options = flags or Flags()
+    out, source_format, annotations, images, runner, runner_options, task = flags or Flags()
     root, folder = None, ""  # Relative paths start at the folder of a config file, or else at the working folder.
     if isinstance(target, dict):
         settings, target = dict(target), "The config"
@@ -57,6 +58,7 @@ def load_config(target: str | dict[str, Any], flags: Flags | None = None, *, def
         source["annotations"] = [_located(path, source["path"], start) for path in annotations or source["annotations"]]
         if path := images or source["images"]:
             source["images"] = _located(path, source["path"], "" if images else folder)
+    settings["task"] = task or settings["task"]
     settings["runner"]["name"] = runner or settings["runner"]["name"]
     settings["runner"]["options"].update(runner_options or {})
     return _validated(settings, "", None)

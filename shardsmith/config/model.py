@@ -46,7 +46,11 @@ class Source(Section):
         Literal["quarantine", "trust-image", "rescale"],
         about("`rescale` scales the boxes to the image, and `trust-image` leaves them"),
     ] = "quarantine"
-    columns: Annotated[dict[values.Column, Text], about("For CSV: a column's heading, by its role")] = {}
+    columns: Annotated[dict[values.Column, Text], about("For a table: a column's heading, by its role")] = {}
+    label_separator: Annotated[Text | None, about("Cuts a label of a whole image into several")] = None
+    mask_values: Annotated[
+        dict[values.PixelValue, ClassName], about("The class of each grey value or `#rrggbb` in masks, in id order")
+    ] = {}
     units: Annotated[
         Literal["pixels", "fractions"] | None, about("The units of the boxes. By default, the format decides")
     ] = None
@@ -59,7 +63,8 @@ class Labels(Section):
     ] = None
     rename: Annotated[dict[ClassName, ClassName], about("Old name to new name. Two may be merged into one")] = {}
     ignore: Annotated[
-        list[ClassName], about("Classes whose objects are left out. In classification, their images are")
+        list[ClassName],
+        about("Classes that are left out: their objects, their pixels or, in classification, their images"),
     ] = []
 
 
@@ -88,6 +93,7 @@ class Output(Section):
     profile: Annotated[Literal["default", "ssd"], about("`ssd` adds SSD-Tensorflow's keys and file names")] = "default"
     masks: Annotated[bool, about("Adds instance masks")] = False
     keypoints: Annotated[bool, about("Adds keypoints")] = False
+    oriented: Annotated[bool, about("Adds the four corners of each box, which may be turned")] = False
     source_id: Annotated[
         Literal["hash", "native"], about("`native` keeps COCO's image ids, which must be unique whole numbers")
     ] = "hash"
@@ -138,6 +144,7 @@ class Config(Section):
 
     name: Annotated[Text | None, about("Shown in the summary and in Prefect. By default, the name of `out`")] = None
     out: Annotated[Text, about("The output folder, on a disk or in a bucket. It may lie inside a source")]
+    task: Annotated[values.TaskName | None, about("By default, the kind of the source's labels decides")] = None
     sources: Annotated[list[Source], Field(min_length=1)]
     labels: Labels = Labels()
     exclude: Annotated[

@@ -86,6 +86,12 @@ def _pattern(pattern: str) -> str:
     return pattern
 
 
+def _pixel_value(value: str) -> str:
+    if not re.fullmatch("[0-9]{1,5}|#[0-9a-fA-F]{6}", value):
+        raise ValueError("give a grey value such as 128, or a colour in quotes such as '#ff8000'")
+    return value.lower()
+
+
 def sample_key(entry: str) -> str:
     """A sample id, a path or a SHA-256 digest, as the manifests spell it."""
     return entry.lower() if re.fullmatch("[0-9a-fA-F]{64}", entry) else normal_path(entry).removeprefix("./")
@@ -98,6 +104,7 @@ Paths = Annotated[
 ClassName = Annotated[
     str, AfterValidator(normal_name), Field(min_length=1), WithJsonSchema({"type": ["string", "number", "boolean"]})
 ]
+PixelValue = Annotated[str, AfterValidator(_pixel_value)]
 SourceName = Annotated[str, AfterValidator(_source_name)]
 SampleKey = Annotated[Text, AfterValidator(sample_key)]
 Encoding = Annotated[str, AfterValidator(_encoding)]
@@ -107,9 +114,14 @@ Variable = Annotated[str, AfterValidator(_variable)]
 RunnerName = Annotated[Literal["direct", "spark", "dataflow"], BeforeValidator(_runner_name)]
 SplitName = Annotated[str, AfterValidator(_split)]
 # Each is a module in `formats`. If two label equally many images of a source, the earlier one is chosen.
-Format = Literal[
+FirstFormat = Literal[
     "voc", "coco", "yolo", "csv", "labelme", "cvat", "kitti", "folders", "imagenet", "cifar", "idx", "tfrecord"
 ]
+# These came later. They are detected only where none of the above can be built, so that such a source builds as before.
+LaterFormat = Literal["label-studio", "via", "createml", "dota", "huggingface", "masks"]
+Format = Literal[FirstFormat, LaterFormat]
+# Each is a module in `tasks`.
+TaskName = Literal["detection", "classification", "segmentation", "multilabel"]
 Column = Literal[
     "filename", "label", "split", "confidence", "width", "height",
     "xmin", "ymin", "xmax", "ymax", "x_center", "y_center", "box_width", "box_height",

@@ -7,11 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from shardsmith import names
+from shardsmith import geometry, names
 from shardsmith.config.model import Source
 from shardsmith.errors import DataError
 from shardsmith.files import read_file, read_range
-from shardsmith.formats import values
+from shardsmith.formats import coco_panoptic, values
+from shardsmith.formats.coco_sections import class_table, classes_in, id_of, images_in, section
 from shardsmith.formats.layout import Layout, ReaderContext, UnusableError
 from shardsmith.formats.whole_files import NamedImages, WholeFileLayout, other_splits_files, scan, shared_fields, survey
 from shardsmith.images import masks
@@ -30,7 +31,6 @@ from shardsmith.samples import (
 )
 from shardsmith.sources.tree import Tree
 from shardsmith.text import decode_head, quoted, some
-from shardsmith.tfrecord.label_maps import is_background
 
 _HEAD = re.compile(
     r'[^[{]{0,200}\{.*?"(images|annotations|categories|licenses)"\s*:\s*(\[|\{\s*"[^"]*"\s*:\s*\{)', re.DOTALL
@@ -41,20 +41,17 @@ _KEYS = re.compile(
 )
 _MANY_FILES = 50
 
-_Section = dict[int | str, dict[str, Any]]
-"""The items of `images`, `annotations` or `categories`, by their index or their quoted key."""
-
 
 @dataclass(frozen=True, kw_only=True)
 class CocoLayout(WholeFileLayout):
     def entries(self, file: File) -> Iterator[Entry]:
         document = load_json(read_file(file), self.source.encoding, file.path, self.context.limits.nesting)
         images, annotations, categories = (
-            _section(document, key, file) for key in ("images", "annotations", "categories")
+            section(document, key, file) for key in ("images", "annotations", "categories")
         )
         if not annotations:
             return
-        classes = _classes(categories, file)
+        classes = classes_in(categories, file)
         objects: dict[str, list[Object]] = defaultdict(list)
         used = set()
         del document
@@ -62,30 +59,17 @@ class CocoLayout(WholeFileLayout):
             annotations[index] = {}  # Freed as it is read, so that a large file is not held twice.
             if "caption" in annotation and not any(map(annotation.get, self._label_keys)):
                 continue
-            used.add(category := _id(annotation.get("category_id")))
+            used.add(category := id_of(annotation.get("category_id")))
             item = self._object(annotation, f"annotations[{index}]", classes, category)
-            objects[_id(annotation.get("image_id"))].append(item)
+            objects[id_of(annotation.get("image_id"))].append(item)
         self._refuse_fractions(objects, file)
-        yield ClassTable(file.path, _table(classes, categories, used))
+        yield ClassTable(file.path, class_table(classes, categories, used))
 
-        seen: dict[str, str] = {}
-        for index, image in images.items():
-            number, name = _id(image.get("id")), values.name(image.get("file_name"))
-            if not number or not name:
-                raise DataError(f"{file.path}: images[{index}] needs an `id` and a `file_name`. Export the file again.")
-            if number in seen and seen[number] != name:
-                raise DataError(
-                    f"{file.path}: images[{index}] has the id {quoted(number)} of {quoted(seen[number])}, so their "
-                    "annotations cannot be told apart. If files were merged, list each in `annotations` instead."
-                )
-            if number not in seen:
-                size = values.size(image.get("width"), image.get("height"))
-                found = tuple(objects.pop(number, ()))
-                yield self.sample_for(
-                    image["file_name"] if isinstance(image["file_name"], str) else name,
-                    Annotation(file.path, found, declared_size=size, must_declare_size=True, native_id=number),
-                )
-            seen[number] = name
+        for number, name, size in images_in(images, file):
+            found = tuple(objects.pop(number, ()))
+            yield self.sample_for(
+                name, Annotation(file.path, found, declared_size=size, must_declare_size=True, native_id=number)
+            )
         for number, orphans in objects.items():
             yield from (
                 OrphanAnnotation(f"no image has the id {quoted(number)}", file.path, one.location) for one in orphans
@@ -102,15 +86,18 @@ class CocoLayout(WholeFileLayout):
         given, output = annotation.get("bbox"), self.context.output
         bbox, box, fault = values.numbers(given), None, ""
         is_empty = given is None or bbox == [] or (bbox is not None and not any(bbox))
-        parts = _segmentation(annotation.get("segmentation")) if is_empty or output.masks else ()
+        outline = annotation.get("segmentation")
+        parts, corners = _segmentation(outline) if is_empty or self.context.keeps_outlines else (), Polygon()
         if is_empty and parts:
-            box = values.envelope(
-                values.corners(masks.envelope_of(one)) if isinstance(one, RleMask) else one for one in parts
+            box = geometry.envelope(
+                geometry.corners(masks.envelope_of(one)) if isinstance(one, RleMask) else one for one in parts
             )
             if box and not box.area and isinstance(parts[0], RleMask):
                 return Object(label, location, no_area="blank mask")
         elif bbox and len(bbox) == 4:
-            box = values.turned(Box(bbox[0], bbox[1], bbox[0] + bbox[2], bbox[1] + bbox[3]), _rotation(annotation))
+            box = Box(bbox[0], bbox[1], bbox[0] + bbox[2], bbox[1] + bbox[3])
+            if corners := geometry.turned(box, _rotation(annotation)):
+                parts = (corners,) * bool(parts)
         else:
             fault = "it has no `bbox`" if is_empty else f"its `bbox` is {quoted(str(given))}, not four numbers"
         keypoints = values.numbers(annotation.get("keypoints") or []) if output.keypoints else []
@@ -121,9 +108,11 @@ class CocoLayout(WholeFileLayout):
             location,
             box,
             fault,
+            corners,
             undeclared=undeclared,
             from_polygon=is_empty and bool(parts),
-            mask=parts if output.masks else (),
+            has_outline=bool(outline),
+            mask=parts if self.context.keeps_outlines else (),
             keypoints=tuple(keypoints),
             area=values.number(annotation.get("area")),
             is_crowd=values.flag(annotation.get("iscrowd")),
@@ -163,12 +152,16 @@ def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
     ]  # fmt: skip
     surveys, unsupported, label_kinds = [], [], {}
     captioned: list[str] = []
+    panoptic = [file for file in files if names.name_of(file.path).startswith("panoptic_") and file.path in others]
+    wants_masks = context.task is not None and context.task.has_class_mask
     for file in (file for file in files if file.path not in others):
         found, keys = _survey(file, source)
         if "caption" in keys and not keys & {"bbox", "segmentation"}:
             unsupported.append(f"{file.path} (captions)")
-        elif "segments_info" in keys or names.name_of(file.path).startswith("stuff_"):
-            unsupported.append(f"{file.path} ({'panoptic' if 'segments_info' in keys else 'semantic'} masks)")
+        elif "segments_info" in keys:
+            panoptic.append(file)
+        elif names.name_of(file.path).startswith("stuff_") and not wants_masks:
+            unsupported.append(f"{file.path} (semantic masks, for --task segmentation)")
         elif (
             file in required
             or found.paths.size
@@ -179,17 +172,19 @@ def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
             surveys.append(found._replace(is_labelled="category_id" in keys or not found.paths.size))
             if "category_id" in keys:
                 label_kinds[file.path] = LabelKind.SHAPES if keys & {"bbox", "segmentation"} else LabelKind.TAGS
-    refusal = (
-        f"{some(unsupported)}: Shardsmith builds boxes, instance masks, keypoints and image labels, and not these."
-    )
+    if panoptic and (wants_masks or not label_kinds):
+        return coco_panoptic.layout_of(panoptic, tree, source, context)
+    refusal = f"{some(unsupported)}: these are not boxes, instance masks, keypoints or image labels."
     if unsupported and not label_kinds:
         raise UnusableError(refusal)
     if not surveys:
         return None
-    label_kind = LabelKind.TAGS if set(label_kinds.values()) == {LabelKind.TAGS} else LabelKind.SHAPES
+    label_kind = context.best_kind(label_kinds.values())
     others += [path for path in label_kinds if label_kinds[path] is not label_kind]
     surveys = [one for one in surveys if one.file.path not in others]
     notes = [f"Left unused: {refusal}"] if unsupported else []
+    if paths := [file.path for file in panoptic if file.path not in others]:
+        notes.append(f"Left unused: the panoptic masks of {some(paths)}. To build those, use --task segmentation.")
     notes += [f"Left unused: {some(others)}. To read one, name it with --annotations."] if others else []
     notes += [f"Left unused: the captions in {some(captioned)}."] if captioned else []
     return CocoLayout(**shared_fields("COCO", label_kind, surveys, tree, source, context, notes))
@@ -225,54 +220,14 @@ def _survey(file: File, source: Source) -> tuple[NamedImages, set[str]]:
     return survey(file, file_names()), keys
 
 
-def _section(document: Any, key: str, file: File) -> _Section:
-    """A section is a list or, as pycocotools holds it, an object that is keyed by id."""
-    if not isinstance(document, dict) or "images" not in document:
-        raise DataError(f"{file.path} has no list of `images`, so it is not a COCO dataset. Export it again.")
-    given = document.get(key)
-    if not isinstance(given, list | dict | None):
-        raise DataError(f"{file.path}: `{key}` is not a list. Export the file again.")
-    items: _Section = {}
-    for index, item in given.items() if isinstance(given, dict) else enumerate(given or ()):
-        place = index if isinstance(index, int) else f'"{index}"'
-        if not isinstance(item, dict):
-            raise DataError(f"{file.path}: {key}[{place}] is not an object. Export the file again.")
-        items[place] = item if isinstance(index, int) or "id" in item else item | {"id": index}
-    return items
-
-
 def _rotation(annotation: dict[str, Any]) -> float | None:
     """CVAT exports a turned box upright, with its angle among the attributes. An outline is already turned."""
     attributes = annotation.get("attributes")
     if not isinstance(attributes, dict) or not (degrees := values.number(attributes.get("rotation"))):
         return None
     parts = _segmentation(annotation.get("segmentation"))
-    is_upright = all(isinstance(one, tuple) and len({*one[::2]}) == len({*one[1::2]}) == 2 for one in parts)
+    is_upright = all(isinstance(one, tuple) and geometry.is_upright(one) for one in parts)
     return degrees if is_upright else None
-
-
-def _id(value: object) -> str:
-    return str(value) if type(value) is int else values.name(value)
-
-
-def _classes(categories: _Section, file: File) -> dict[str, str]:
-    classes: dict[str, str] = {}
-    for index, category in categories.items():
-        number, name = _id(category.get("id")), values.name(category.get("name"))
-        if not number or not name or classes.setdefault(number, name) != name:
-            raise DataError(f"{file.path}: categories[{index}] needs a `name`, and an `id` of its own. Mend it there.")
-    return classes
-
-
-def _table(classes: dict[str, str], categories: _Section, used: set[str]) -> dict[int, str]:
-    """The categories by id, without the unused root category 0 that Roboflow adds."""
-    root = classes.get("0") if "0" not in used else None
-    parents = {values.name(category.get("supercategory")) for category in categories.values()}
-    if root and (root in parents or is_background(root) or "none" in parents):
-        classes = {number: name for number, name in classes.items() if number != "0"}
-    if all(re.fullmatch("[0-9]{1,9}", number) for number in classes):
-        return {int(number): name for number, name in classes.items()}
-    return dict(enumerate(classes.values()))
 
 
 def _segmentation(given: object) -> tuple[Polygon | RleMask, ...]:

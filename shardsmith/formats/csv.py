@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-from shardsmith import names
+from shardsmith import geometry, names
 from shardsmith.config.model import Source
 from shardsmith.config.values import Column
 from shardsmith.errors import DataError
@@ -28,6 +28,7 @@ from shardsmith.formats.whole_files import (
 from shardsmith.samples import (
     Annotation,
     Box,
+    ClassTable,
     Entry,
     File,
     LabelKind,
@@ -79,6 +80,8 @@ class CsvLayout(WholeFileLayout):
             first_rows.setdefault(key, row["filename"])
             sizes[key] = sizes.get(key) or values.size(*(_plain(row.get(side, ""), mark) for side in _SIDES))
         units = self._units(table, (item.box for items in objects.values() for item in items if item.box), file)
+        if table.one_hot and self.context.task and not self.context.task.has_one_label:
+            yield ClassTable(file.path, dict(enumerate(normal_name(table.header[at]) for at in table.one_hot)))
         for key, name in first_rows.items():
             yield self.sample_for(name, Annotation(file.path, tuple(objects[key]), units, sizes[key]), key[1])
 
@@ -111,8 +114,8 @@ class CsvLayout(WholeFileLayout):
 
 
 def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
-    kinds = ("csv", "tsv", "txt") if source.annotations and source.format == "csv" else ("csv", "tsv")
-    files = sorted(tree.files_of(*kinds), key=lambda file: file.path)
+    extensions = ("csv", "tsv", "txt") if source.annotations and source.format == "csv" else ("csv", "tsv")
+    files = sorted(tree.files_of(*extensions), key=lambda file: file.path)
     heads = ((file, decode_head(read_range(file, 0, 64 << 10), source.encoding)) for file in files)
     tables = {file.path: table for file, head in heads if (table := find_table(head, source.columns))}
     tables = {path: table for path, table in tables.items() if not is_imagenet_solution(path, table)}
@@ -128,7 +131,9 @@ def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
     surveys = [one for one in surveys if places[one.file.path].base is not None or tables[one.file.path].box]
     faults = {one.file.path: fault for one in surveys if (fault := tables[one.file.path].fault)}
     readable = [one for one in surveys if one.file.path not in faults]
-    used = [one for one in readable if tables[one.file.path].box] or readable
+    kinds = {one.file.path: LabelKind.SHAPES if tables[one.file.path].box else LabelKind.TAGS for one in readable}
+    label_kind = context.best_kind(kinds.values())
+    used = [one for one in readable if kinds[one.file.path] is label_kind]
     if faults and not used:
         path = max(faults, key=lambda path: len(tables[path].columns))
         raise UnusableError(f"{path}: {faults[path]}. {_NAME_THE_COLUMNS}", places[path].found * bool(tables[path].box))
@@ -144,15 +149,15 @@ def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
                 )
             faults.setdefault(file.path, "it has no labels")
     notes = [f"Left unused: {path}, since {fault}." for path, fault in faults.items()]
+    other = "image labels" if label_kind is LabelKind.SHAPES else "boxes"
     if labels := [one.file.path for one in readable if one.file.path not in paths]:
-        notes.append(f"Left unused: the image labels in {some(labels)}. To build those, name them with --annotations.")
+        notes.append(f"Left unused: the {other} in {some(labels)}. To build those, name them with --annotations.")
     if guessed := {
         tables[path].header[tables[path].columns["label"]] for path in paths if tables[path].is_class_guessed
     }:
         notes.append(
             f"The column {some(map(quoted, sorted(guessed)))} is taken for the class. `columns:` can name another."
         )
-    label_kind = LabelKind.SHAPES if tables[paths[0]].box else LabelKind.TAGS
     descriptions = [file for file in files if "class-descriptions" in file.path.lower()]
     return CsvLayout(
         **shared_fields("CSV", label_kind, used, tree, source, context, notes),
@@ -233,5 +238,7 @@ def _objects(row: dict[Column, str], cells: list[str], line: str, table: Table, 
     if found:
         x, y, third, fourth = found
         is_sized = table.box == SIZED
-        box = values.centred(*found) if table.box == CENTRED else Box(x, y, third + x * is_sized, fourth + y * is_sized)
+        box = (
+            geometry.centred(*found) if table.box == CENTRED else Box(x, y, third + x * is_sized, fourth + y * is_sized)
+        )
     return [values.boxed(label, line, box, fault, **{flag: values.flag(row.get(flag)) for flag in _FLAGS})]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shardsmith import names
+from shardsmith import geometry, names
 from shardsmith.config.model import Source
 from shardsmith.errors import DataError
 from shardsmith.files import read_file, read_range
@@ -70,6 +70,7 @@ class CvatLayout(WholeFileLayout):
         if shape.tag in _NO_AREA:
             return Object(label, line, no_area=str(shape.tag))
         box, mask, fault = (None, None, "") if shape.tag == "tag" else self._shape(shape)
+        corners = geometry.turned(box, values.number(shape.get("rotation"))) if box and shape.tag == "box" else ()
         if isinstance(mask, RleMask) and box and not box.area:
             return Object(label, line, no_area="blank mask")
         flags = {attribute.get("name", "").lower(): values.flag(attribute.text) for attribute in shape}
@@ -78,8 +79,9 @@ class CvatLayout(WholeFileLayout):
             line,
             box,
             "its label is not in the expected encoding; name the source's `encoding:`" if "\ufffd" in label else fault,
+            corners,
             undeclared=bool(known and label) and label not in known,
-            mask=(mask,) if mask and self.context.output.masks else (),
+            **self.context.outline(mask),
             difficult=flags.get("difficult", False),
             truncated=flags.get("truncated", False),
         )
@@ -91,20 +93,20 @@ class CvatLayout(WholeFileLayout):
         match shape.tag:
             case "box":
                 found, fault = read("xtl", "ytl", "xbr", "ybr", "rotation")
-                return (None, None, fault) if fault else (values.turned(Box(*found[:4]), found[4]), None, "")
+                return (None, None, fault) if fault else (Box(*found[:4]), None, "")
             case "ellipse":
                 found, fault = read("cx", "cy", "rx", "ry", "rotation")
-                return (None, None, fault) if fault else (*values.ellipse(*found), "")
+                return (None, None, fault) if fault else (*geometry.ellipse(*found), "")
             case "polygon":
                 points = values.numbers(re.split("[;,]", shape.get("points", "").strip().rstrip(";")))
                 if not points or len(points) % 2:
                     return None, None, "its `points` are not pairs of numbers"
-                return values.envelope([points]), tuple(points), ""
+                return geometry.envelope([points]), tuple(points), ""
             case "cuboid":
                 found, fault = read(
                     *(f"{axis}{corner}{face}" for face in "12" for corner in ("tl", "tr", "bl", "br") for axis in "xy")
                 )
-                return values.envelope([found]), None, fault
+                return geometry.envelope([found]), None, fault
             case "mask":
                 found, fault = read("left", "top", "width", "height")
                 return (None, None, fault) if fault else self._mask(shape.get("rle", ""), *map(int, found))
@@ -113,8 +115,7 @@ class CvatLayout(WholeFileLayout):
     def _mask(self, rle: str, left: int, top: int, width: int, height: int) -> _Shape:
         # CVAT counts runs row by row, and RleMask column by column. So these runs describe the transposed mask.
         turned = RleMask(tuple(map(int, values.numbers(rle.split(",")) or ())), height, width)
-        limit = self.context.limits.image_megapixels * 1e6
-        if not masks.is_whole(turned) or max(width * height, abs(left), abs(top)) > limit:
+        if not masks.is_whole(turned) or max(width * height, abs(left), abs(top)) > self.context.most_pixels:
             return None, None, "its `rle` does not fill its `width` and `height`"
         runs = masks.rle_of(np.transpose(masks.bitmap_of(turned)), (left, top))
         return masks.envelope_of(runs), runs, ""
@@ -143,7 +144,8 @@ def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
     if videos := [path for path in kinds if "track" in kinds[path]]:
         message = f'{videos[0]} holds video tracks, which are not supported. Export it as "CVAT for images".'
         raise UnusableError(message, sum(one.paths.size for one in surveys))
-    label_kind = LabelKind.TAGS if set().union(*kinds.values()) == {"tag"} else LabelKind.SHAPES
+    seen = set().union(*kinds.values())
+    label_kind = context.best_kind({LabelKind.TAGS if kind == "tag" else LabelKind.SHAPES for kind in seen})
     tags = [path for path in kinds if kinds[path] == {"tag"} and label_kind is LabelKind.SHAPES]
     notes = [f"Left unused: the tags in {some(tags)}. To build those, name them with --annotations."] if tags else []
     used = [one for one in surveys if one.file.path not in tags]

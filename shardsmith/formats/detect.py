@@ -7,7 +7,7 @@ from typing import get_args
 
 from shardsmith import names
 from shardsmith.config.model import Source
-from shardsmith.config.values import Format
+from shardsmith.config.values import Format, LaterFormat
 from shardsmith.errors import ConfigError, DataError
 from shardsmith.formats import links
 from shardsmith.formats.folders import FoldersLayout
@@ -15,14 +15,18 @@ from shardsmith.formats.imagenet import ImageNetLayout
 from shardsmith.formats.layout import Layout, ReaderContext, Role, UnusableError
 from shardsmith.formats.whole_files import WholeFileLayout
 from shardsmith.names import IMAGE, shown
+from shardsmith.samples import LabelKind
 from shardsmith.sources import archives
 from shardsmith.sources.tree import Tree
+from shardsmith.tasks.base import Task
+from shardsmith.tasks.registry import task_for
 from shardsmith.text import counted, some
 
 FORMATS: dict[Format, Callable[[Tree, Source, ReaderContext], Layout | None]] = {
-    name: import_module(f"shardsmith.formats.{name}").find for name in get_args(Format)
+    name: import_module(f"shardsmith.formats.{name.replace('-', '_')}").find for name in get_args(Format)
 }
-_UNSUPPORTED = {"createml": "CreateML JSON", "labeltxt/": "DOTA's oriented boxes", "via_region_data": "VIA JSON"}
+_LATER = get_args(LaterFormat)
+_Found = dict[Format, Layout | UnusableError]
 
 
 def detect(tree: Tree, source: Source, context: ReaderContext) -> Layout:
@@ -36,36 +40,81 @@ def detect(tree: Tree, source: Source, context: ReaderContext) -> Layout:
 
 
 def _best_layout(tree: Tree, source: Source, context: ReaderContext) -> Layout:
-    found: dict[Format, Layout | UnusableError] = {}
+    found = _find_all(tree, source, context)
+    if not found:
+        raise ConfigError(f"{source.path}: found no {source.format or 'labelled'} dataset. {_seen(tree)}")
+    usable = {name: one for name, one in found.items() if isinstance(one, Layout)}
+    if not (rivals := _rivals(found, context.task)):
+        assert context.task
+        held = some(f"{one.description} ({task_for(one.label_kind).name})" for one in usable.values())
+        raise ConfigError(f"{source.path} has no labels for {context.task.name}. It holds {held}. Change `task`.")
+    chosen = max(rivals.values(), key=_weight) if len(rivals) > 1 else next(iter(rivals.values()))
+    if isinstance(chosen, UnusableError):
+        hint = f" The source also holds {some(usable)}: --format chooses one." if usable else ""
+        raise ConfigError(f"{source.path}: {chosen}{hint}")
+    others = {name: one for name, one in found.items() if one is not chosen and not _is_part_of(one, chosen)}
+    notes = [_unused(name, other, context) for name, other in others.items()]
+    explained = [chosen, *(one for one in usable.values() if one.label_kind is LabelKind.MASKS)]
+    unused = [
+        name
+        for name in tree.having(IMAGE)
+        if not any(
+            one.role(file.path) is Role.LABELS or (one is chosen and one.role(file.path))
+            for file in tree.folders[name].examples[IMAGE]
+            for one in explained
+        )
+    ]
+    if unused:
+        images = counted(sum(tree.count(name, IMAGE) for name in unused), "image")
+        notes.append(f"Left unused: {images} outside the layout, in {some(map(shown, unused))}.")
+    return replace(chosen, notes=(*chosen.notes, *notes))
+
+
+def _find_all(tree: Tree, source: Source, context: ReaderContext) -> _Found:
+    found: _Found = {}
     for name in [source.format] if source.format else FORMATS:
         try:
             if layout := FORMATS[name](tree, source, context):
                 found[name] = replace(layout, source=source.model_copy(update={"format": name}))
         except UnusableError as error:
             found[name] = error
-    if found.keys() - {"folders", "imagenet"}:
+        except DataError as error:
+            if name not in _LATER or not _has_first_format(_rivals(found, context.task)):
+                raise
+            found[name] = UnusableError(str(error))
+    others = found.keys() - {"folders", "imagenet"}
+    if others - set(() if context.task else _LATER):
         found.pop("folders", None)  # Beside annotations, folders are not classes.
-    if not found:
-        raise ConfigError(f"{source.path}: found no {source.format or 'labelled'} dataset. {_seen(tree)}")
-    chosen = max(found.values(), key=_weight) if len(found) > 1 else next(iter(found.values()))
-    if isinstance(chosen, UnusableError):
-        usable = [name for name, other in found.items() if isinstance(other, Layout)]
-        hint = f" The source also holds {some(usable)}: --format chooses one." if usable else ""
-        raise ConfigError(f"{source.path}: {chosen}{hint}")
-    notes = [
-        f"Left unused: {other.description}. To build that instead, use --format {name}."
-        if isinstance(other, Layout)
-        else f"Left unused: {other}"
-        for name, other in found.items()
-        if other is not chosen and not _is_part_of(other, chosen)
-    ]
-    unused = [
-        name for name in tree.having(IMAGE) if chosen.role(tree.folders[name].examples[IMAGE][0].path) != Role.IMAGE
-    ]
-    if unused:
-        images = counted(sum(tree.count(name, IMAGE) for name in unused), "image")
-        notes.append(f"Left unused: {images} outside the layout, in {some(map(shown, unused))}.")
-    return replace(chosen, notes=(*chosen.notes, *notes))
+    return found
+
+
+def _rivals(found: _Found, task: Task | None) -> _Found:
+    """The formats that compete: those with the best kind of labels for the task, and of those the first formats."""
+    if task:
+        best = next((kind for kind in task.label_kinds if any(one.label_kind is kind for one in found.values())), None)
+        kinds = (best,) if best is LabelKind.MASKS else (best, None)
+        found = {name: one for name, one in found.items() if one.label_kind in kinds}
+    if _has_first_format(found):
+        return {name: one for name, one in found.items() if _is_first(name, one)}
+    return dict(sorted(found.items(), key=lambda item: isinstance(item[1], UnusableError)))
+
+
+def _has_first_format(found: _Found) -> bool:
+    return any(isinstance(one, Layout) and _is_first(name, one) for name, one in found.items())
+
+
+def _is_first(name: Format, candidate: Layout | UnusableError) -> bool:
+    return name not in _LATER and candidate.label_kind is not LabelKind.MASKS
+
+
+def _unused(name: Format, other: Layout | UnusableError, context: ReaderContext) -> str:
+    if isinstance(other, UnusableError):
+        return f"Left unused: {str(other).splitlines()[0]}"
+    is_other_task = (
+        other.label_kind not in context.task.label_kinds if context.task else other.label_kind is LabelKind.MASKS
+    )
+    flag = f"--task {task_for(other.label_kind).name}" if is_other_task else f"--format {name}"
+    return f"Left unused: {other.description}. To build that instead, use {flag}."
 
 
 def _is_part_of(other: Layout | UnusableError, chosen: Layout) -> bool:
@@ -86,12 +135,8 @@ def _seen(tree: Tree) -> str:
         return "It holds no files. Check the path."
     seen = some((f"{counted(-count, f'{kind} file'.strip())} in {shown(path)}" for count, path, kind in groups), 6)
     examples = [file for folder in tree.folders.values() for files in folder.examples.values() for file in files]
-    if known := next(
-        (title for mark, title in _UNSUPPORTED.items() if any(mark in file.path.lower() for file in examples)), None
-    ):
-        advice = f"It seems to be {known}, which is not supported. Export it as COCO, VOC or YOLO."
-    elif masks := [path for path in tree.having(IMAGE) if names.is_derived_folder(path)]:
-        advice = f"{shown(masks[0])} seems to hold masks, and semantic and panoptic masks are not supported."
+    if masks := [path for path in tree.having(IMAGE) if names.is_derived_folder(path)]:
+        advice = f"{shown(masks[0])} seems to hold masks, but no images have their names. Name those with --images."
     elif empty := [
         file.path for file in examples if not file.size and names.kind_of(file.path) in ("json", "csv", "txt", "xml")
     ]:

@@ -1,9 +1,10 @@
-"""Reads the labels in records with the keys of the Object Detection API, SSD-Tensorflow or a classifier."""
+"""Reads the labels in records with the keys of the Object Detection API, SSD-Tensorflow, DeepLab or a classifier."""
 
 from typing import NamedTuple
 
 from shardsmith.samples import LabelKind, Size, Values
 from shardsmith.tasks.detection import EDGES
+from shardsmith.tasks.segmentation import CLASS_MASK
 from shardsmith.text import normal_name, normal_path
 
 _CLASS_KEYS = {
@@ -12,6 +13,7 @@ _CLASS_KEYS = {
         ("image/object/class/text", "image/object/bbox/label_text"),
     ),
     LabelKind.TAGS: (("image/class/label", "label"), ("image/class/text",)),
+    LabelKind.MASKS: (("image/segmentation/class/label",), ("image/segmentation/class/text",)),
 }
 
 
@@ -31,7 +33,11 @@ def label_kind_of(values: Values) -> LabelKind | None:
     # ImageNet's records have boxes too, for cropping.
     if any(values.get(key) for names in _CLASS_KEYS[LabelKind.TAGS] for key in names):
         return LabelKind.TAGS
-    return LabelKind.SHAPES if EDGES[0] in values else None
+    return LabelKind.SHAPES if EDGES[0] in values else LabelKind.MASKS if CLASS_MASK in values else None
+
+
+def class_mask_in(values: Values) -> bytes:
+    return content if isinstance(content := first(values, CLASS_MASK), bytes) else b""
 
 
 def contents_of(values: Values, label_kind: LabelKind) -> Contents:

@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from shardsmith import geometry
 from shardsmith.config.model import Source
 from shardsmith.errors import DataError
 from shardsmith.formats import values
@@ -22,7 +23,8 @@ from shardsmith.sources.tree import Tree
 from shardsmith.text import decode_head, quoted
 
 _NO_AREA = ("point", "points", "line", "linestrip")
-_POLYGONS = ("polygon", "rotation", "oriented_rectangle", "quadrilateral")
+_TURNED = ("rotation", "oriented_rectangle")
+_POLYGONS = ("polygon", "quadrilateral", *_TURNED)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,19 +52,16 @@ class LabelMeLayout(PerImageLayout):
         label, kind = values.name(shape.get("label")), values.name(shape.get("shape_type")) or "polygon"
         if kind in _NO_AREA:
             return Object(label, location, no_area=kind)
-        pairs = shape.get("points")
-        is_paired = isinstance(pairs, list) and all(isinstance(pair, list) and len(pair) == 2 for pair in pairs)
-        points = values.numbers([value for pair in pairs or () for value in pair]) if is_paired else None
-        if not points:
+        if not (points := values.points(shape.get("points"))):
             return values.boxed(label, location, None, "its `points` are not pairs of numbers")
         box: Box | None
         mask: Polygon | RleMask | None = None
         if kind == "circle" and len(points) == 4:
             radius = math.dist(points[:2], points[2:])
-            box, mask = values.ellipse(points[0], points[1], radius, radius)
+            box, mask = geometry.ellipse(points[0], points[1], radius, radius)
         elif kind == "mask" and len(points) == 4:
             origin = (int(min(points[::2])), int(min(points[1::2])))
-            limit = self.context.limits.image_megapixels * 1e6
+            limit = self.context.most_pixels
             mask = (
                 masks.rle_from_png(from_base64(shape.get("mask")), limit, origin)
                 if max(map(abs, origin)) < limit
@@ -73,12 +72,13 @@ class LabelMeLayout(PerImageLayout):
             if not (box := masks.envelope_of(mask)).area:
                 return Object(label, location, no_area="blank mask")
         elif kind == "rectangle" or kind in _POLYGONS:
-            box, mask = values.envelope([points]), tuple(points) if kind in _POLYGONS else None
+            box, mask = geometry.envelope([points]), points if kind in _POLYGONS else None
         else:
             return values.boxed(
                 label, location, None, f"a {quoted(kind)} of {len(points) // 2} points is not a known shape"
             )
-        return values.boxed(label, location, box, mask=(mask,) if mask and self.context.output.masks else ())
+        corners = points if kind in _TURNED and len(points) == 8 else ()
+        return values.boxed(label, location, box, "", corners, **self.context.outline(mask))
 
 
 def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
@@ -95,6 +95,6 @@ def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
 def _joined(parts: list[Object]) -> Object:
     if len(parts) == 1:
         return parts[0]
-    box = values.envelope(values.corners(part.box) for part in parts if part.box)
+    box = geometry.envelope(geometry.corners(part.box) for part in parts if part.box)
     mask = tuple(piece for part in parts for piece in part.mask) if all(part.mask for part in parts) else ()
-    return replace(parts[0], raw=box, box=box, mask=mask)
+    return replace(parts[0], raw=box, box=box, mask=mask, corners=())

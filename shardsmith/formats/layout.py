@@ -4,16 +4,31 @@ A format's module has `find(tree, source, context) -> Layout | None`, and its na
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import Any
 
 import xxhash
+from msgspec import Struct
 from msgspec.structs import replace
 
 from shardsmith.config.model import Limits, Output, Source
 from shardsmith.errors import ConfigError
-from shardsmith.samples import ClassTable, Entry, File, LabelKind, ListedSample, SourceFault, Units
+from shardsmith.samples import (
+    Annotation,
+    ClassTable,
+    Entry,
+    File,
+    LabelKind,
+    ListedSample,
+    MaskReading,
+    Polygon,
+    RleMask,
+    SourceFault,
+    Units,
+)
+from shardsmith.tasks.base import Task
 from shardsmith.units import from_one_based
 
 GET_AGAIN = "Get the file again from where the dataset is published."
@@ -28,9 +43,19 @@ class Role(Enum):
 class UnusableError(ConfigError):
     """A format was found, but cannot be built. This is raised only if no other format labels more images."""
 
-    def __init__(self, message: str, labelled: int = 0) -> None:
+    def __init__(self, message: str, labelled: int = 0, label_kind: LabelKind | None = None) -> None:
         super().__init__(message)
-        self.labelled = labelled
+        self.labelled, self.label_kind = labelled, label_kind
+
+
+class MaskValues(Struct, frozen=True):
+    """What the pixels of a source's masks mean. The catalog keeps it, with values as `mask_values` spells them."""
+
+    reading: MaskReading
+    names: dict[str, str] = {}  # The class of each value, in order. Without any, a class is named by its value.
+    ignored: tuple[str, ...] = ()
+    ids_are_values: bool = False  # Otherwise the ids follow the order of `names`.
+    table_digest: str = ""  # Of the table that it was decided with, if there was one.
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +66,27 @@ class ReaderContext:
     output: Output
     scratch: str
     class_names: dict[int, str]  # The config's classes by number, for a source that has only numbers.
+    task: Task | None = None  # If the config names one.
+    mask_values: MaskValues | None = None  # As an earlier build of the source has decided them.
+
+    @property
+    def keeps_outlines(self) -> bool:
+        """Whether the build needs the objects' polygons and masks."""
+        return self.output.masks or self.output.oriented or bool(self.task and self.task.has_class_mask)
+
+    @property
+    def most_pixels(self) -> float:
+        return self.limits.image_megapixels * 1e6
+
+    def outline(self, *parts: Polygon | RleMask | None) -> dict[str, Any]:
+        """The fields of an object that has these polygons and masks."""
+        given = tuple(filter(None, parts))
+        return {"has_outline": bool(given), "mask": given if self.keeps_outlines else ()}
+
+    def best_kind(self, kinds: Collection[LabelKind]) -> LabelKind:
+        """The kind of labels to read, of those that a source has."""
+        wanted = (*(self.task.label_kinds if self.task else ()), *LabelKind)
+        return next((kind for kind in wanted if kind in kinds), LabelKind.SHAPES)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +101,7 @@ class Layout(ABC):
     tables: tuple[ClassTable, ...] = ()  # The class tables that are known before any annotation is read.
     faults: tuple[SourceFault, ...] = ()
     notes: tuple[str, ...] = ()
+    mask_values: MaskValues | None = None
 
     @abstractmethod
     def role(self, path: str) -> Role | None:
@@ -69,19 +116,31 @@ class Layout(ABC):
         return repr(self)
 
     def read(self, file: File) -> Iterator[Entry]:
-        """Parses a file, and applies the source's `units` and `one_based`."""
+        """Parses a file, and applies the source's `units`, `one_based` and `label_separator`."""
+        is_plain = not (self.source.units or self.source.one_based or self.source.label_separator)
         for entry in self.parse(file):
-            if (self.source.units or self.source.one_based) and isinstance(entry, ListedSample) and entry.annotation:
-                units, objects = Units(self.source.units or entry.annotation.units), entry.annotation.objects
-                if units is Units.PIXELS and self.source.one_based:
-                    objects = tuple(map(from_one_based, objects))
-                entry = replace(entry, annotation=replace(entry.annotation, units=units, objects=objects))
+            if not is_plain and isinstance(entry, ListedSample) and entry.annotation:
+                entry = replace(entry, annotation=self._as_configured(entry.annotation))
             yield entry
+
+    def _as_configured(self, annotation: Annotation) -> Annotation:
+        units, objects = Units(self.source.units or annotation.units), annotation.objects
+        if units is Units.PIXELS and self.source.one_based:
+            objects = tuple(map(from_one_based, objects))
+        if (separator := self.source.label_separator) and self.label_kind is LabelKind.TAGS:
+            objects = tuple(
+                replace(item, label=label)
+                for item in objects
+                for label in map(str.strip, item.label.split(separator))
+                if label or item.fault
+            )
+        return replace(annotation, units=units, objects=objects)
 
     def settings_digest(self) -> str:
         """A digest of the settings that any reader may depend on."""
         source, output = self.source.model_dump(exclude={"path", "annotations", "images"}), self.context.output
-        settings = (source, self.label_kind, self.context.limits, output.masks, output.keypoints)
+        needs = (self.context.keeps_outlines, output.keypoints, self.context.task and self.context.task.name)
+        settings = (source, self.label_kind, self.context.limits, needs, self.mask_values)
         return xxhash.xxh3_128_hexdigest(ascii(settings).encode())
 
     def image(self, file: File) -> ListedSample:

@@ -47,7 +47,7 @@ class PerImageLayout(Layout):
         if file.path in self.lists:
             yield from list_entries(file, self.lists[file.path], self.source)
             return
-        folder, sample = names.folder_of(file.path), self._at_expected_image(file.path)
+        folder, sample = names.folder_of(file.path), self.at_expected_image(file.path)
         # A file called classes.txt or test.txt is the labels of an image only if there is such an image.
         is_stray = self.extension == "txt" and names.is_side_file(file.path)
         if file.size > self.context.limits.annotation_bytes:
@@ -66,10 +66,14 @@ class PerImageLayout(Layout):
         yield replace(sample, filename=filename, annotation=replace(annotation, is_own_file=True), is_stray=is_stray)
 
     def cache_key_parts(self, path: str) -> object:
-        return self.lists.get(path) or self._at_expected_image(path)
+        return self.lists.get(path) or self.at_expected_image(path)
 
-    def _at_expected_image(self, path: str) -> ListedSample:
-        images, stem = self.folders[names.folder_of(path)], names.name_of(path).rpartition(".")[0]
+    def image_stem(self, path: str) -> str:
+        """The name, without its extension, of the image that an annotation file belongs to."""
+        return names.name_of(path).rpartition(".")[0]
+
+    def at_expected_image(self, path: str) -> ListedSample:
+        images, stem = self.folders[names.folder_of(path)], self.image_stem(path)
         return self.with_folder_split(
             ListedSample(self.source.name, names.join(images, f"{stem}.jpg"), annotation=Annotation(path))
         )

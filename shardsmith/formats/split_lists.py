@@ -29,16 +29,17 @@ class Lists(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-def find_lists(tree: Tree, source: Source, annotation_folders: Iterable[str]) -> Lists:
+def find_lists(tree: Tree, source: Source, annotation_folders: Iterable[str], *, for_masks: bool = False) -> Lists:
     """The lists that are nearest above each folder of annotations."""
     lists: dict[str, SplitList] = {}
     unused: list[str] = []
     folders = {folder.lower(): folder for folder in tree.having("txt")}
     has_lists: dict[str, bool] = {}
+    order = (_HOMES[-1], *_HOMES[:-1]) if for_masks else _HOMES
     for annotations in () if source.split else annotation_folders:
         for root in names.lineage(annotations):
             if root not in has_lists:
-                homes = [folders[home] for name in _HOMES if (home := names.join(root.lower(), name)) in folders]
+                homes = [folders[home] for name in order if (home := names.join(root.lower(), name)) in folders]
                 found = next(filter(any, (_lists_in(tree, home, root, source) for home in homes)), ({}, []))
                 lists, has_lists[root] = lists | found[0], bool(found[0])
                 unused += found[1]

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import xxhash
 from msgspec.structs import replace
@@ -13,10 +14,12 @@ from shardsmith.config.model import Source
 from shardsmith.errors import DataError
 from shardsmith.files import read_file
 from shardsmith.formats import foreign_records as foreign
-from shardsmith.formats import values
-from shardsmith.formats.layout import Layout, ReaderContext, UnusableError
+from shardsmith.formats import mask_values, values
+from shardsmith.formats.csv_columns import CORNERS
+from shardsmith.formats.layout import Layout, MaskValues, ReaderContext, UnusableError
+from shardsmith.formats.mask_tables import MaskTable
 from shardsmith.formats.whole_files import WholeFileLayout, locate, survey
-from shardsmith.images import masks
+from shardsmith.images import class_masks, masks
 from shardsmith.samples import (
     FLAGS,
     Annotation,
@@ -36,6 +39,7 @@ from shardsmith.samples import (
 from shardsmith.sources.tree import Tree
 from shardsmith.tasks.classification import COARSE_LABEL
 from shardsmith.tasks.detection import EDGES, KEYPOINTS, MASK
+from shardsmith.tasks.segmentation import CLASS_MASK
 from shardsmith.text import counted, some
 from shardsmith.tfrecord import label_maps, reading
 from shardsmith.tfrecord.reading import Record
@@ -86,6 +90,9 @@ class TfRecordLayout(WholeFileLayout):
                 record_filename=contents.filename,
                 coarse_label=coarse if isinstance(coarse, int) else None,
             )
+            if self.mask_values:
+                annotation = self._with_mask(annotation, features, record, container, self.mask_values)
+                yield from mask_values.numbered_classes(annotation, self.mask_values)
             if pixels := reading.image_in(features):
                 sample = replace(sample, image=Embedded(container, len(pixels), (record.start, len(record.payload))))
             is_in_a_file = contents.filename and not pixels
@@ -94,10 +101,21 @@ class TfRecordLayout(WholeFileLayout):
                 if is_in_a_file
                 else replace(sample, annotation=annotation)
             )
-        yield ClassTable(file.path, self.maps[file.path] or learned)
+        if not self.mask_values:
+            yield ClassTable(file.path, self.maps[file.path] or learned)
 
     def cache_key_parts(self, path: str) -> object:
         return super().cache_key_parts(path), self.maps[path], self.context.class_names
+
+    def _with_mask(
+        self, annotation: Annotation, features: Values, record: Record, container: File, meaning: MaskValues
+    ) -> Annotation:
+        content = foreign.class_mask_in(features)
+        picture = Embedded(
+            container, len(content), (record.start + record.payload.find(content), len(content)), is_bare=True
+        )
+        mask = class_masks.measured(content, picture, annotation.file, meaning.reading, self.context.limits)
+        return replace(mask_values.annotation_of(mask, meaning), record_filename=annotation.record_filename)
 
     def _configured_names(self) -> dict[int, str]:
         known = self.context.class_names
@@ -118,24 +136,27 @@ class TfRecordLayout(WholeFileLayout):
             return (Object("", place, fault=contents.fault),)
         count, output = len(contents.ids), self.context.output
         flags = {flag: _column(features, count, f"image/object/{flag}", f"image/object/bbox/{flag}") for flag in FLAGS}
-        pictures = _column(features, count, MASK) if output.masks else [None] * count
+        pictures = _column(features, count, MASK) if self.context.keeps_outlines else [None] * count
         poses = _poses(features, count) if output.keypoints else [()] * count
+        turned = [values.numbers(list(_column(features, 4 * count, key))) or [] for key in CORNERS]
         objects = []
         for at, (number, text) in enumerate(zip(contents.ids, contents.texts, strict=True)):
             label = text or ("" if number is None else known.get(number) or learned.get(number, str(number)))
             edges = dict(zip(EDGES, contents.boxes[at], strict=True)) if contents.boxes else {}
-            corners, fault = values.read_numbers(edges)
-            fields = {
+            found, fault = values.read_numbers(edges)
+            points = zip(*(axis[4 * at : 4 * at + 4] for axis in turned), strict=False)
+            fields: dict[str, Any] = {
                 "undeclared": bool(known and label) and not text and number not in known,
                 "mask": self._mask(pictures[at]),
                 "keypoints": poses[at],
                 **{flag: values.flag(listed[at]) for flag, listed in flags.items()},
             }
-            objects.append(values.boxed(label, place, Box(*corners) if corners else None, fault, **fields))
+            item = values.boxed(label, place, Box(*found) if found else None, fault, **fields)
+            objects.append(replace(item, corners=tuple(itertools.chain(*points))))
         return tuple(objects)
 
     def _mask(self, picture: object) -> tuple[RleMask, ...]:
-        limit = self.context.limits.image_megapixels * 1e6
+        limit = self.context.most_pixels
         return (runs,) if isinstance(picture, bytes) and (runs := masks.rle_from_png(picture, limit)) else ()
 
 
@@ -160,19 +181,20 @@ def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
     seen = {file.path: _first_records(file, context) for file in files}
     first = [features for found in seen.values() for features in found]
     label_kinds = set(filter(None, map(foreign.label_kind_of, first)))
+    if context.task and context.task.has_class_mask and any(CLASS_MASK in features for features in first):
+        label_kinds = {LabelKind.MASKS}
     if not label_kinds and any("image/encoded" not in features or _is_semantic(features) for features in first):
         held = some(sorted({key for features in first for key in features}), 8)
-        raise UnusableError(
-            f"{files[0].path} has neither boxes nor image labels, and nothing else is supported. Its keys: {held}."
-        )
+        raise UnusableError(f"{files[0].path} has no boxes, image labels or class masks. Its keys are {held}.")
     if len(label_kinds) > 1:
-        raise UnusableError("some records are for detection and some for classification. Choose with --annotations.")
+        raise UnusableError("its records are for several tasks. Choose with --annotations.")
     bare = [file for file in files if any(not reading.image_in(features) for features in seen[file.path])]
     places = locate([survey(file, _image_names(file, context)) for file in bare], tree)
     has_pixels = any(map(reading.image_in, first))
     if bare and not has_pixels and all(place.base is None for place in places.values()):
         raise UnusableError(f"the records in {bare[0].path} hold no pixels. Name their images' folder with --images.")
     maps, notes = _label_maps(tree, files, source)
+    meaning = _mask_values(files, maps, source, context) if LabelKind.MASKS in label_kinds else None
     return TfRecordLayout(
         source=source,
         context=context,
@@ -180,6 +202,8 @@ def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
         description=f"TFRecord, {counted(len(files), 'file')}: {some(file.path for file in files)}",
         labelled=len(files),
         notes=tuple(notes),
+        tables=mask_values.class_table(meaning) if meaning else (),
+        mask_values=meaning,
         bases={file.path: (places[file.path].base if file.path in places else None) or "" for file in files},
         scope=frozenset().union(*(place.scope for place in places.values())),
         splits=names.splits_of_files(file.path for file in files),
@@ -218,6 +242,20 @@ def _first_records(file: File, context: ReaderContext) -> list[Values]:
                     }
                 )
     return found
+
+
+def _mask_values(
+    files: list[File], maps: dict[str, dict[int, str]], source: Source, context: ReaderContext
+) -> MaskValues:
+    def probes() -> list[mask_values.Probe]:
+        records = (record for file in files for record in _records(file, context))
+        contents = (foreign.class_mask_in(reading.values_of(record.payload) or {}) for record in records)
+        return list(mask_values.probed(itertools.islice(contents, 3 * _RECORDS_SEEN), context.limits))
+
+    known = maps[files[0].path]
+    return mask_values.decide(
+        probes, MaskTable("the label map", tuple(known.items())) if known else None, source, context
+    )
 
 
 def _is_semantic(features: Values) -> bool:

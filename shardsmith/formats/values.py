@@ -1,12 +1,12 @@
-"""Numbers, flags and shapes, as the readers find them."""
+"""Numbers, flags and objects, as the readers find them."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
+from typing import Any
 
+from shardsmith import geometry
 from shardsmith.samples import Box, Object, Polygon, Size
 from shardsmith.text import normal_name, quoted
-
-_ELLIPSE_CORNERS = 72
 
 
 def number(value: object) -> float | None:
@@ -28,6 +28,13 @@ def numbers(values: object) -> list[float] | None:
         return None
     parsed = [found for value in values if (found := number(value)) is not None]
     return parsed if len(parsed) == len(values) else None
+
+
+def points(pairs: object) -> Polygon:
+    """A list of pairs of numbers, as a polygon. It is empty if they are anything else."""
+    if not isinstance(pairs, list) or not all(isinstance(pair, list) and len(pair) == 2 for pair in pairs):
+        return ()
+    return tuple(numbers([value for pair in pairs for value in pair]) or ())
 
 
 def flag(value: object) -> bool:
@@ -59,49 +66,15 @@ def read_numbers(given: Mapping[str, object]) -> tuple[list[float], str]:
     return parsed, ""
 
 
-def boxed(label: str, location: str, box: Box | None, fault: str = "", **fields: object) -> Object:
-    """An object with its box, or with the reason why it has none."""
-    if box and not all(map(math.isfinite, (box.x_min, box.y_min, box.x_max, box.y_max))):
-        box, fault = None, "a coordinate is too large"
+def boxed(
+    label: str, location: str, box: Box | None, fault: str = "", corners: Polygon = (), /, **fields: Any
+) -> Object:
+    """An object with its box, or with the reason why it has none. The box of a turned object is its envelope."""
+    box = geometry.envelope([corners]) if corners else box
+    if box and not all(map(math.isfinite, (box.x_min, box.y_min, box.x_max, box.y_max, *corners))):
+        box, corners, fault = None, (), "a coordinate is too large"
     fault = fault or ("" if label else "the object has no class")
-    return Object(label, location, box, box, fault, **fields)  # type: ignore[arg-type]
-
-
-def centred(x: float, y: float, width: float, height: float) -> Box:
-    return Box(x - width / 2, y - height / 2, x + width / 2, y + height / 2)
-
-
-def corners(box: Box) -> Polygon:
-    return box.x_min, box.y_min, box.x_max, box.y_min, box.x_max, box.y_max, box.x_min, box.y_max
-
-
-def envelope(polygons: Iterable[Sequence[float]]) -> Box | None:
-    listed = list(polygons)
-    xs, ys = ([value for polygon in listed for value in polygon[axis::2]] for axis in (0, 1))
-    return Box(min(xs), min(ys), max(xs), max(ys)) if xs and ys else None
-
-
-def rotated(polygon: Polygon, x: float, y: float, degrees: float) -> Polygon:
-    """Rotates a polygon about a point, clockwise as seen on the screen."""
-    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
-    offsets = [(across - x, down - y) for across, down in zip(polygon[::2], polygon[1::2], strict=True)]
-    return tuple(round(value, 9) for dx, dy in offsets for value in (x + dx * cos - dy * sin, y + dx * sin + dy * cos))
-
-
-def turned(box: Box, degrees: float | None) -> Box | None:
-    """The envelope of a box that is turned clockwise about its centre, as in CVAT."""
-    if not degrees or not degrees % 360:
-        return box
-    return envelope([rotated(corners(box), (box.x_min + box.x_max) / 2, (box.y_min + box.y_max) / 2, degrees)])
-
-
-def ellipse(x: float, y: float, across: float, down: float, degrees: float = 0) -> tuple[Box, Polygon]:
-    """The exact envelope of an ellipse with these radii, and its outline."""
-    angles = [2 * math.pi * step / _ELLIPSE_CORNERS for step in range(_ELLIPSE_CORNERS)]
-    outline = tuple(value for angle in angles for value in (x + across * math.cos(angle), y + down * math.sin(angle)))
-    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
-    box = centred(x, y, 2 * math.hypot(across * cos, down * sin), 2 * math.hypot(across * sin, down * cos))
-    return box, rotated(outline, x, y, degrees)
+    return Object(label, location, box, box, fault, corners=corners, **fields)
 
 
 def are_fractions(boxes: Iterable[Box]) -> bool:

@@ -1,10 +1,12 @@
 """Pascal VOC: one XML file for each image, and split lists."""
 
+import math
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
+from shardsmith import geometry
 from shardsmith.config.model import Source
 from shardsmith.errors import DataError
 from shardsmith.formats import values, xml
@@ -12,11 +14,12 @@ from shardsmith.formats.folder_pairs import FileKind, find_pairs
 from shardsmith.formats.layout import Layout, ReaderContext
 from shardsmith.formats.per_image import ForeignFileError, PerImageLayout, image_name, shared_fields
 from shardsmith.formats.split_lists import find_lists
-from shardsmith.samples import Annotation, Box, File, Object
+from shardsmith.samples import Annotation, Box, File, Object, Polygon
 from shardsmith.sources.tree import Tree
 from shardsmith.text import decode_head, normal_name, normal_path
 
 _EDGES = ("xmin", "ymin", "xmax", "ymax")
+_CORNERS = tuple(f"{axis}_{one}" for one in ("left_top", "right_top", "right_bottom", "left_bottom") for axis in "xy")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,15 +67,32 @@ def _objects(root: xml.Element) -> Iterator[Object]:
 
 def _object(element: xml.Element, bndbox: xml.Element | None) -> Object:
     fields, edges = xml.children_of(element), xml.children_of(bndbox)
-    corners, fault = values.read_numbers({edge: xml.text_of(edges.get(edge)) for edge in _EDGES})
+    found, fault = values.read_numbers({edge: xml.text_of(edges.get(edge)) for edge in _EDGES})
+    box = Box(*found) if found else None
+    corners = geometry.turned(box, _rotation(fields.get("attributes"))) if box else ()
+    if bndbox is None:
+        corners, fault = _turned(fields["robndbox"]) if "robndbox" in fields else ((), "the object has no <bndbox>")
     return values.boxed(
         normal_name(xml.text_of(fields.get("name"))),
         str(element.sourceline),
-        values.turned(Box(*corners), _rotation(fields.get("attributes"))) if corners else None,
-        "the object has no <bndbox>" if bndbox is None else fault,
+        box,
+        fault,
+        corners,
         difficult=values.flag(xml.text_of(fields.get("difficult"))),
         truncated=values.flag(xml.text_of(fields.get("truncated"))),
     )
+
+
+def _turned(robndbox: xml.Element) -> tuple[Polygon, str]:
+    """roLabelImg gives a centre, a size and an angle in radians. DIOR-R gives the corners."""
+    fields = xml.children_of(robndbox)
+    keys = _CORNERS if _CORNERS[0] in fields else ("cx", "cy", "w", "h", "angle")
+    found, fault = values.read_numbers({key: xml.text_of(fields.get(key)) for key in keys})
+    if fault or keys is _CORNERS:
+        return tuple(found), fault
+    return geometry.rotated(
+        geometry.corners(geometry.centred(*found[:4])), found[0], found[1], math.degrees(found[4] % math.tau)
+    ), ""
 
 
 def _rotation(attributes: xml.Element | None) -> float | None:

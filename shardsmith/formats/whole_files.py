@@ -8,7 +8,7 @@ import re
 from abc import abstractmethod
 from array import array
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -137,9 +137,10 @@ def shared_fields(
     source: Source,
     context: ReaderContext,
     notes: Iterable[str] = (),
+    apart: Set[str] = frozenset(),
 ) -> dict[str, Any]:
     """The fields of a WholeFileLayout that reads the surveyed files, except those that only repeat others."""
-    places = locate(surveys, tree)
+    places = locate(surveys, tree, apart)
     is_broken = any(not one.paths.size and one.is_labelled for one in surveys)
     if not is_broken and all(place.base is None for place in places.values()):
         files = some(one.file.path for one in surveys)
@@ -164,11 +165,12 @@ def shared_fields(
     }
 
 
-def locate(surveys: Sequence[NamedImages], tree: Tree) -> dict[str, ImageLocation]:
-    """For each file, finds the nearest folder that holds most of the images that it names."""
+def locate(surveys: Sequence[NamedImages], tree: Tree, apart: Set[str] = frozenset()) -> dict[str, ImageLocation]:
+    """For each file, finds the nearest folder that holds most of the images that it names, outside those `apart`."""
     hits: dict[str, Counter[str]] = {one.file.path: Counter() for one in surveys}
     for page in range(tree.listing.pages) if surveys else ():
         paths = [file.path for file in tree.listing.page(page) if names.kind_of(file.path) == names.IMAGE]
+        paths = [path for path in paths if apart.isdisjoint(names.lineage(path))] if apart else paths
         keys = np.array([[xxhash.xxh3_64_intdigest(key.encode()) for key in _keys(path)] for path in paths], np.uint64)
         for one in surveys if paths else ():
             # An image counts twice if its extension is right too, which tells photographs from their masks.

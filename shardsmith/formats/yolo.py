@@ -7,7 +7,7 @@ from itertools import chain
 
 from msgspec.structs import replace
 
-from shardsmith import names
+from shardsmith import geometry, names
 from shardsmith.config.model import Source
 from shardsmith.formats import values
 from shardsmith.formats.folder_pairs import FileKind, find_pairs
@@ -75,11 +75,11 @@ class YoloLayout(PerImageLayout):
             # With two values for each point there is no visibility, and 0 0 stands for a point that is not labelled.
             keypoints = tuple(value for pose in poses for value in (*pose, 2.0 * (max(pose) > 0))[:3])
             keypoints = keypoints if self.context.output.keypoints else ()
-            return values.boxed(label, line, values.centred(*rest[:4]), undeclared=undeclared, keypoints=keypoints)
+            return values.boxed(label, line, geometry.centred(*rest[:4]), undeclared=undeclared, keypoints=keypoints)
         is_pose = len(rest) % 3 == 1 and 2 in rest[6::3] and set(rest[6::3]) <= {0, 1, 2}  # Visibility flags.
         if not points and not is_pose and len(rest) >= 6 and len(rest) % 2 == 0:
-            mask = (tuple(rest),) if self.context.output.masks else ()
-            return values.boxed(label, line, values.envelope([rest]), undeclared=undeclared, mask=mask)
+            corners, outline = tuple(rest) * geometry.is_parallelogram(rest), self.context.outline(tuple(rest))
+            return values.boxed(label, line, geometry.envelope([rest]), "", corners, undeclared=undeclared, **outline)
         wanted = "a pose of this `kpt_shape`" if points else "a polygon; for poses, set `kpt_shape` in data.yaml"
         return values.boxed(label, line, None, f"its {len(fields)} fields are neither a box nor {wanted}")
 

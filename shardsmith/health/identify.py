@@ -9,9 +9,12 @@ from shardsmith.config.model import Limits
 from shardsmith.errors import DataError
 from shardsmith.files import read_file, read_range
 from shardsmith.formats import xml
+from shardsmith.formats.foreign_records import class_mask_in
+from shardsmith.images import class_masks
 from shardsmith.images.inspect import probe
-from shardsmith.samples import File
-from shardsmith.text import counted, decode_head
+from shardsmith.samples import File, MaskReading
+from shardsmith.tasks.segmentation import CLASS_MASK
+from shardsmith.text import counted, decode_head, some
 from shardsmith.tfrecord import label_maps, reading
 
 _HEAD_BYTES = 256 << 10
@@ -64,6 +67,8 @@ def _records(file: File, shown: int, limits: Limits) -> Identity:
             if len(records) < shown:
                 values = reading.values_of(record.payload) or {"(not a tf.train.Example)": [record.payload]}
                 records.append({key: _readable(values[key], limits) for key in sorted(values)})
+                if mask := class_mask_in(values):
+                    records[-1][CLASS_MASK].append(_mask_values(mask, file, limits))
     except DataError as error:
         faults.append(str(error).removeprefix(f"{file.path}: "))
     facts = [counted(count, "record"), *([f"{damaged:,} with a wrong checksum"] if damaged else []), *faults]
@@ -86,6 +91,11 @@ def _readable(values: list[Any], limits: Limits) -> list[Any]:
 
     more = [f"<and {len(values) - _VALUES_SHOWN:,} more>"] if len(values) > _VALUES_SHOWN else []
     return [*map(one, values[:_VALUES_SHOWN]), *more]
+
+
+def _mask_values(content: bytes, file: File, limits: Limits) -> str:
+    mask = class_masks.measured(content, file, file.path, MaskReading.INDEXES, limits)
+    return f"<{mask.fault or 'values ' + some(map(class_masks.shown, mask.pixels), _VALUES_SHOWN)}>"
 
 
 def _image(file: File, limits: Limits) -> Identity | None:

@@ -13,6 +13,8 @@ from shardsmith.tfrecord.reading import image_in, values_of
 def read_image(image: File | Embedded, encoding: str, limits: Limits) -> bytes:
     if isinstance(image, File):
         return read_file(image)
+    if image.span and image.is_bare:
+        return read_range(image.container, *image.span)
     if image.span:
         content = image_in(values_of(read_range(image.container, *image.span)) or {})
         if len(content) != image.size:

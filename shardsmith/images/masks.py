@@ -9,6 +9,7 @@ from shardsmith.images import pixels
 from shardsmith.samples import Box, Polygon, RleMask
 
 _MAX_RUN_BITS = 40
+_POLYGON_REACH = 10  # Times the longer side. pycocotools walks each edge, so a wild corner would take all memory.
 
 
 def rle_of(bitmap: np.ndarray, origin: tuple[int, int] | None = None) -> RleMask:
@@ -70,18 +71,55 @@ def envelope_of(runs: RleMask) -> Box:
     return Box(*map(float, edges))
 
 
+def area_of(part: Polygon | RleMask) -> float:
+    if isinstance(part, RleMask):
+        return sum(part.counts[1::2])
+    xs, ys = part[::2], part[1::2]
+    return abs(sum(xs[at - 1] * ys[at] - xs[at] * ys[at - 1] for at in range(len(ys)))) / 2
+
+
 def as_png(parts: Sequence[Polygon | RleMask], width: int, height: int) -> bytes:
-    """The union of the parts, as a one-channel picture of 0 and 1 that is as large as the image."""
+    return pixels.encoded(Image.fromarray(drawn(parts, width, height)), "PNG")
+
+
+def drawn(parts: Sequence[Polygon | RleMask], width: int, height: int) -> np.ndarray:
+    """The union of the parts, as 0 and 1 in an array that is as large as the image."""
     from pycocotools import mask as coco  # Only datasets with masks need its import time.
 
-    canvas = np.zeros((height, width), np.uint8)
     polygons = [list(part) for part in parts if not isinstance(part, RleMask) and len(part) >= 6]
-    if polygons:
-        canvas |= coco.decode(coco.merge(coco.frPyObjects(polygons, height, width)))
+    canvas: np.ndarray = (
+        coco.decode(coco.merge(coco.frPyObjects(polygons, height, width)))
+        if polygons
+        else np.zeros((height, width), np.uint8, order="F")
+    )
     for part in parts:
         if isinstance(part, RleMask):
             left, top = part.origin or (0, 0)
             patch = bitmap_of(part)[max(0, -top) : max(0, height - top), max(0, -left) : max(0, width - left)]
             left, top = max(0, left), max(0, top)
             canvas[top : top + patch.shape[0], left : left + patch.shape[1]] |= patch
-    return pixels.encoded(Image.fromarray(canvas), "PNG")
+    return canvas
+
+
+def drawing_fault(parts: Sequence[Polygon | RleMask], size: tuple[int, int]) -> str:
+    """Why a mask cannot be drawn on an image of that size, if it cannot."""
+    whole = [part for part in parts if isinstance(part, RleMask) and part.origin is None]
+    polygons = [part for part in parts if not isinstance(part, RleMask) and part]
+    if not parts:
+        return "the object has no mask that can be read"
+    if wrong := [part for part in whole if (part.width, part.height) != size]:
+        return f"its mask is {wrong[0].width}x{wrong[0].height}, and the image {size[0]}x{size[1]}"
+    if all(not isinstance(part, RleMask) and len(part) < 6 for part in parts):
+        return "its polygons have under three points"
+    if (far := max((max(map(abs, one)) for one in polygons), default=0)) > _POLYGON_REACH * max(size):
+        return f"its polygon has a coordinate of {far:g}, far outside the {size[0]}x{size[1]} image"
+    return ""
+
+
+def outer_points(runs: RleMask) -> Polygon:
+    """The corners of the first and the last set pixel in each column. Their hull is that of the mask."""
+    bitmap = bitmap_of(runs)
+    columns = np.flatnonzero(bitmap.any(0))
+    top, bottom = bitmap.argmax(0)[columns], runs.height - bitmap[::-1].argmax(0)[columns]
+    points = np.concatenate([np.stack([columns + step, rows], 1) for step in (0, 1) for rows in (top, bottom)])
+    return tuple((points + (runs.origin or (0, 0))).ravel().tolist())

@@ -1,14 +1,16 @@
-"""Checks that a PNG is whole. Pillow accepts faults that libpng, and so TensorFlow, does not."""
+"""The chunks of a PNG. Pillow accepts faults in them that libpng, and so TensorFlow, does not."""
 
 import struct
 import zlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 
 _PALETTE = 3
-_LAST_FILTER = 4
+_UP_FILTER, _LAST_FILTER = 2, 4
 _SMALL_BYTES = 16 << 10
 _PLAIN = ((8, 0, 0, 0, 0), (8, 2, 0, 0, 0))  # Grey and RGB, not interlaced.
 _CHANNELS = {0: 1, 2: 3, _PALETTE: 1, 4: 2, 6: 4}
@@ -92,3 +94,24 @@ def _raw_size(head: Header) -> int:
         columns, rows = len(range(left, head.width, across)), len(range(top, head.height, down))
         size += rows * (1 + (columns * bits + 7) // 8) if columns else 0
     return size
+
+
+def as_grey(content: bytes) -> bytes:
+    """A sound PNG of one byte a pixel, as grey and with no other chunks. A palette's indexes become the greys."""
+    head = header(content)
+    return _assembled(head._replace(colour=0), b"".join(data for kind, data in _chunks(content) if kind == b"IDAT"))
+
+
+def from_mask(mask: np.ndarray) -> bytes:
+    """Encodes an array of bytes as grey. Pillow tries every filter on each row, which takes several times as long."""
+    height, width = mask.shape
+    rows = np.full((height, 1 + width), _UP_FILTER, np.uint8)
+    rows[:, 1:] = mask
+    rows[1:, 1:] -= mask[:-1]
+    deflater = zlib.compressobj(1, strategy=zlib.Z_RLE)
+    return _assembled(Header(width, height, 8, 0, 0, 0, 0), deflater.compress(rows.data) + deflater.flush())
+
+
+def _assembled(head: Header, data: bytes) -> bytes:
+    chunks = (b"IHDR" + struct.pack(">2I5B", *head), b"IDAT" + data, b"IEND")
+    return SIGNATURE + b"".join((len(one) - 4).to_bytes(4) + one + zlib.crc32(one).to_bytes(4) for one in chunks)

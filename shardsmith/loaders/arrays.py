@@ -23,7 +23,11 @@ def decoded(values: Values, form: SampleFormat) -> Arrays:
     array: np.ndarray
     for name, features in form.arrays.items():
         first = features[0]
-        if first.kind is Kind.MASK:
+        if first.kind is Kind.CLASS_MASK:
+            array = _pixels(_opened(values[first.key][0]), form, Image.Resampling.NEAREST)[None]
+        elif first.count is Count.PER_CLASS:
+            array = np.isin(np.arange(form.schema.num_classes), values[first.key]).astype(np.float32)
+        elif first.kind is Kind.MASK:
             masks = [_pixels(_opened(mask), form, Image.Resampling.NEAREST) for mask in values[first.key]]
             array = np.array(masks, np.uint8).reshape(len(masks), height, width)
         elif len(features) > 1:
@@ -31,8 +35,8 @@ def decoded(values: Values, form: SampleFormat) -> Arrays:
             array = np.array([values[one.key] for one in features], np.float32).T * scale
         else:
             array = np.array(values[first.key], bool if first.kind is Kind.FLAG else first.dtype)
-        if first.count is Count.PER_KEYPOINT:
-            array = array.reshape(-1, form.schema.keypoints, len(features))
+        if first.count in (Count.PER_KEYPOINT, Count.PER_CORNER):
+            array = array.reshape(-1, form.schema.per_object(first), len(features))
         sample[name] = array[0] if first.count is Count.ONE else array
     if form.schema.class_id.is_per_object:
         sample["num_objects"] = np.int64(len(values[form.schema.class_id.key]))
@@ -53,7 +57,7 @@ def batched(samples: Sequence[Arrays | None], epoch: Epoch) -> Arrays:
     per_object = [name for name, features in epoch.form.arrays.items() if features[0].is_per_object]
     for name, value in ((name, value) for name, value in model.items() if name != "sample_id"):
         shape = (slots, *value.shape[1:]) if name in per_object else value.shape
-        batch[name] = np.zeros((len(samples), *shape), value.dtype)
+        batch[name] = np.full((len(samples), *shape), epoch.form.padding(name), value.dtype)
         for row, sample in real.items():
             batch[name][(row, *map(slice, sample[name].shape))] = sample[name]
     return batch
@@ -62,7 +66,7 @@ def batched(samples: Sequence[Arrays | None], epoch: Epoch) -> Arrays:
 def _blank(epoch: Epoch) -> Arrays:
     """A sample with the right shapes, for a batch that is all padding."""
     pixel = encoded(Image.new("L", (1, 1)), "PNG")
-    blanks: dict[Kind, bytes] = {Kind.IMAGE: pixel, Kind.MASK: pixel, Kind.TEXT: b""}
+    blanks: dict[Kind, bytes] = {Kind.IMAGE: pixel, Kind.MASK: pixel, Kind.CLASS_MASK: pixel, Kind.TEXT: b""}
     values = {one.key: [blanks.get(one.kind, 0)] * (one.count is Count.ONE) for one in epoch.form.schema.features}
     return decoded(values, SampleFormat(epoch.form.summary, epoch.image_size, epoch.form.box_format))
 

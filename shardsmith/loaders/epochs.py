@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, get_args
 
 from shardsmith.errors import ConfigError
 from shardsmith.paths import Shard, shards_of
+from shardsmith.samples import IGNORE
 from shardsmith.tasks.base import Feature, Kind, Schema
 from shardsmith.versions.summary import Summary
 
@@ -54,6 +55,10 @@ class SampleFormat:
         if "boxes" in arrays and self.box_format.endswith("yx"):
             arrays["boxes"] = [arrays["boxes"][index] for index in (1, 0, 3, 2)]
         return arrays
+
+    def padding(self, name: str) -> int:
+        """The value that an array is padded with."""
+        return IGNORE if name in self.arrays and self.arrays[name][0].kind is Kind.CLASS_MASK else 0
 
     def scale(self, features: list[Feature], width: Any, height: Any) -> list[Any]:
         """The factor for each column of an array, which turns its coordinates into the unit of `box_format`."""

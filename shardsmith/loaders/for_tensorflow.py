@@ -37,6 +37,7 @@ def dataset(epoch: Epoch) -> Any:
     if epoch.blanks:
         specs = samples.element_spec.items()
         blank = {name: tf.zeros([side or 0 for side in spec.shape], spec.dtype) for name, spec in specs}
+        blank |= {name: blank[name] + value for name in blank if (value := epoch.form.padding(name))}
         samples = samples.concatenate(tf.data.Dataset.from_tensors(blank).repeat(epoch.blanks))
     is_static = epoch.remainder != "keep"
     if epoch.form.schema.class_id.is_per_object:
@@ -97,7 +98,12 @@ def _decoded(record: Any, epoch: Epoch) -> Tensors:
     sample = {"image": image, "sample_id": values["image/sample_id"], "valid": tf.constant(True)}
     for name, features in form.arrays.items():
         first = features[0]
-        if first.kind is Kind.MASK:
+        if first.kind is Kind.CLASS_MASK:
+            array = tf.ensure_shape(_mask(values[first.key], form), image.shape[:2])
+        elif first.count is Count.PER_CLASS:
+            ids = values[first.key]
+            array = tf.scatter_nd(ids[:, None], tf.ones_like(ids, tf.float32), [form.schema.num_classes])
+        elif first.kind is Kind.MASK:
             array = _masks(values[first.key], image, form)
         elif len(features) > 1:
             size = tf.cast(tf.shape(image), tf.float32)
@@ -105,8 +111,8 @@ def _decoded(record: Any, epoch: Epoch) -> Tensors:
             array *= tf.stack(form.scale(features, size[1], size[0]))
         else:
             array = values[first.key] > 0 if first.kind is Kind.FLAG else values[first.key]
-        is_keypoints = first.count is Count.PER_KEYPOINT
-        sample[name] = tf.reshape(array, [-1, form.schema.keypoints, len(features)]) if is_keypoints else array
+        has_points = first.count in (Count.PER_KEYPOINT, Count.PER_CORNER)
+        sample[name] = tf.reshape(array, [-1, form.schema.per_object(first), len(features)]) if has_points else array
     if form.schema.class_id.is_per_object:
         sample["num_objects"] = tf.size(values[form.schema.class_id.key], tf.int64)
     return sample
@@ -122,15 +128,16 @@ def _features(form: SampleFormat) -> Tensors:
     }
 
 
-def _masks(encoded: Any, image: Any, form: SampleFormat) -> Any:
-    def mask(content: Any) -> Any:
-        pixels = tf.io.decode_png(content, 1)
-        return (tf.image.resize(pixels, form.image_size, "nearest") if form.image_size else pixels)[..., 0]
+def _mask(content: Any, form: SampleFormat) -> Any:
+    pixels = tf.io.decode_png(content, 1)
+    return (tf.image.resize(pixels, form.image_size, "nearest") if form.image_size else pixels)[..., 0]
 
+
+def _masks(encoded: Any, image: Any, form: SampleFormat) -> Any:
     shape = tf.concat([tf.shape(encoded), tf.shape(image)[:2]], 0)
     masks = tf.cond(
         tf.size(encoded) > 0,
-        lambda: tf.map_fn(mask, encoded, fn_output_signature=tf.uint8),
+        lambda: tf.map_fn(lambda content: _mask(content, form), encoded, fn_output_signature=tf.uint8),
         lambda: tf.zeros(shape, tf.uint8),
     )
     return tf.ensure_shape(masks, [None, *image.shape[:2]])

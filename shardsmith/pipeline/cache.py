@@ -23,7 +23,7 @@ from shardsmith.images.fetch import file_of
 from shardsmith.images.inspect import begins_as_image
 from shardsmith.parquet import read_table, table_bytes
 from shardsmith.records import order
-from shardsmith.samples import CheckedSample, Embedded, Entry, File, ImageFacts, ListedSample
+from shardsmith.samples import CheckedSample, ClassMask, Embedded, Entry, File, ImageFacts, ListedMask, ListedSample
 from shardsmith.sources.tree import Tree
 
 _SCHEMA = pa.schema({"key": pa.binary(), "result": pa.large_binary(), "xxh3": pa.binary()})
@@ -119,7 +119,7 @@ class CachePart:
         """Caches a reader's entries, unless they could not be restored exactly."""
         images = (entry.image for entry in entries if isinstance(entry, ListedSample))
         if any(isinstance(image, Embedded) and image.container != file for image in images):
-            return  # They point into an unzipped copy, which is removed after this build.
+            return  # They point into an unpacked copy, which is removed after this build.
         with suppress(UnicodeError, OverflowError):
             result = msgspec.msgpack.encode([_with_container(entry, _NO_FILE) for entry in entries])
             if len(result) < _MAX_RESULT_BYTES:
@@ -164,8 +164,17 @@ def add_facts(cache: Cache, part: int, entries: Iterable[tuple[bytes, bytes]]) -
 
 
 def _with_container(entry: Entry, file: File) -> Entry:
+    def moved(mask: ClassMask) -> ClassMask:
+        if isinstance(mask.picture, Embedded):
+            return replace(mask, picture=replace(mask.picture, container=file))
+        return replace(mask, picture=file) if mask.picture else mask
+
+    if isinstance(entry, ListedMask):
+        return replace(entry, class_mask=moved(entry.class_mask))
     if not isinstance(entry, ListedSample):
         return entry
+    if entry.annotation and entry.annotation.class_mask:
+        entry = replace(entry, annotation=replace(entry.annotation, class_mask=moved(entry.annotation.class_mask)))
     return _with_images(entry, lambda image: replace(image, container=file) if isinstance(image, Embedded) else image)
 
 

@@ -6,11 +6,13 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from shardsmith import storage
+from shardsmith.geometry import is_upright
 from shardsmith.images.inspect import inspect
+from shardsmith.pipeline.class_masks import with_class_areas
 from shardsmith.pipeline.counts import CheckCounts
 from shardsmith.pipeline.spec import BuildSpec
 from shardsmith.pipeline.splits import Splitter
-from shardsmith.rules.apply import check_annotation, check_image, enforce_quarantine
+from shardsmith.rules.apply import check_annotation, check_class_mask, check_image, enforce_quarantine
 from shardsmith.rules.base import RuleContext
 from shardsmith.rules.selection import exclusions_of
 from shardsmith.samples import (
@@ -51,7 +53,10 @@ def check_batch(
     samples, counts = [], CheckCounts()
     for sample, (_, context, needs_image) in zip(inspected, candidates, strict=True):
         if needs_image:
-            sample = _with_split(check_image(sample, context), spec.splitter, counts)
+            sample = check_image(sample, context)
+            if spec.rules.task.has_class_mask and sample.status is Status.WRITTEN:
+                sample = check_class_mask(with_class_areas(sample, vocabulary, spec), context)
+            sample = _with_split(sample, spec.splitter, counts)
         samples.append(sample := enforce_quarantine(sample, spec.rules))
         _count(sample, context, counts)
     return samples, counts
@@ -95,6 +100,7 @@ def _with_annotation_checked(
         native_id=annotation.native_id,
         coarse_label=annotation.coarse_label,
         objects=annotation.objects,
+        class_mask=annotation.class_mask,
         units=annotation.units,
         facts=facts,
         size=facts.stored_size,
@@ -158,4 +164,6 @@ def _count(sample: CheckedSample, context: RuleContext, counts: CheckCounts) -> 
         counts.labelled[source] += 1
         counts.quarantined[source] += sample.status is Status.QUARANTINED
         counts.boxes[source] += len(boxes)
+        counts.outlined += sum(item.has_outline for item in boxes)
+        counts.turned += sum(bool(item.corners) and not is_upright(item.corners) for item in boxes)
         counts.far_outside[source] += sum(item.far_outside for item in boxes)

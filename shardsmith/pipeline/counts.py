@@ -36,6 +36,8 @@ class CheckCounts(Counts):
     quarantined: Counter[str] = counter()
     boxes: Counter[str] = counter()
     far_outside: Counter[str] = counter()
+    outlined: int = 0  # Objects with a polygon or a mask.
+    turned: int = 0  # Objects with a turned box.
     hashed_splits: set[str] = field(default_factory=set)  # The splits that have a sample with a perceptual hash.
     hashed: int = 0
     keypoints: set[int] = field(default_factory=set)  # The numbers of keypoints that objects have.

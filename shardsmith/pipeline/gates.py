@@ -80,4 +80,8 @@ def refusal(summary: Summary, overrides: Mapping[str, str]) -> str | None:
     elif not summary.classes:
         flags = " LabelMe's `flags` are not read as labels." * any(one.format == "labelme" for one in summary.sources)
         reasons.insert(0, "No image has an object, so there are no classes." + flags)
+    if reasons and (count := summary.findings.get("label-conflict")):
+        reasons.append(
+            f"{counted(count, 'image has', 'images have')} several labels. If that is meant, set `task: multilabel`."
+        )
     return "\n".join(reasons) or None

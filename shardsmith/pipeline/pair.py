@@ -6,14 +6,23 @@ was irregular is noted for the rules.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from shardsmith import names
 from shardsmith.pipeline.list_matching import apply_lists
-from shardsmith.samples import NO_ANNOTATION, Annotation, File, ListedSample, ListEntry, PairedSample
+from shardsmith.samples import (
+    NO_ANNOTATION,
+    Annotation,
+    ClassMask,
+    File,
+    ListedMask,
+    ListedSample,
+    ListEntry,
+    PairedSample,
+)
 from shardsmith.text import some
 
 _FEW = 16
@@ -26,14 +35,19 @@ class Leftover(NamedTuple):
     item: ListedSample | str
 
 
-def pairing_key(entry: ListedSample | ListEntry) -> str:
+Listed = ListedSample | ListedMask | ListEntry
+
+
+def pairing_key(entry: Listed) -> str:
     """Entries that may belong together have the same key: the file's name, without folder, extension or case."""
     if isinstance(entry, ListEntry):
         return f"{entry.source}/{entry.steps[-1].casefold()}"
+    if isinstance(entry, ListedMask):
+        return _name_key(entry.source, entry.class_mask.file)
     return entry.id if entry.image and entry.annotation else _name_key(entry.source, entry.filename)
 
 
-def pair_by_path(entries: Iterable[ListedSample | ListEntry]) -> Iterator[PairedSample | Leftover]:
+def pair_by_path(entries: Iterable[Listed]) -> Iterator[PairedSample | Leftover]:
     """The first round, for the entries that have one `pairing_key`."""
     results = list(_first_round(entries))
     yield from (one for one in results if isinstance(one, Leftover))
@@ -45,16 +59,18 @@ def pair_by_name(items: Sequence[ListedSample | str]) -> list[PairedSample]:
     return _with_unique_ids(list(_second_round(items)))
 
 
-def _first_round(entries: Iterable[ListedSample | ListEntry]) -> Iterator[PairedSample | Leftover]:
-    samples, lines = [], []
+def _first_round(entries: Iterable[Listed]) -> Iterator[PairedSample | Leftover]:
+    samples, lines, masks = [], [], {}
     for entry in entries:
         if isinstance(entry, ListEntry):
             lines.append(entry)
+        elif isinstance(entry, ListedMask):
+            masks[entry.class_mask.file] = entry.class_mask
         elif entry.image and entry.annotation:
             yield _as_paired(entry)
         else:
             samples.append(entry)
-    samples, unmatched = apply_lists(samples, lines)
+    samples, unmatched = apply_lists([_with_mask(one, masks) for one in samples] if masks else samples, lines)
     by_path: dict[str, list[ListedSample]] = defaultdict(list)
     for sample in samples:
         by_path[names.stem_of(sample.filename)].append(sample)
@@ -66,6 +82,14 @@ def _first_round(entries: Iterable[ListedSample | ListEntry]) -> Iterator[Paired
     for path, found in by_line.items():
         first = min(found, key=lambda line: (line.file, line.line))
         yield PairedSample(first.source, path, names.by_precedence(line.split for line in found), list_entry=first)
+
+
+def _with_mask(sample: ListedSample, masks: Mapping[str, ClassMask]) -> ListedSample:
+    """Gives an annotation the class mask that it names."""
+    annotation = _annotation(sample)
+    if not (mask := annotation.class_mask and masks.get(annotation.class_mask.file)):
+        return sample
+    return replace(sample, annotation=replace(annotation, class_mask=mask, declared_size=mask.size))
 
 
 def _pair_one_path(images: list[ListedSample], labels: list[ListedSample]) -> Iterator[PairedSample | Leftover]:

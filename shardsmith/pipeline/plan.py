@@ -65,9 +65,15 @@ def make_plan(known: Classes, read: ReadCounts, checked: CheckCounts, copies: Co
         if (source, split) not in checked.present_splits:
             missing.add((source, split))
             faults.append(MissingSplit(f"the source has nothing for its {counted(lines, 'line')}", file))
+    # Only a class that is written gets an id, since an id can never be taken back.
+    task, class_ids = spec.rules.task, classes.extended(known.ids, sorted(copies.classes), spec.rules.task)
+    if (largest := max(class_ids.values(), default=0)) > task.last_class_id:
+        raise ConfigError(
+            f"{task.name.title()} has at most {task.last_class_id + 1} classes, and the ids here reach {largest:,}. "
+            "List fewer in labels.classes, and name the others in labels.rename or labels.ignore."
+        )
     return Plan(
-        # Only a class that is written gets an id, since an id can never be taken back.
-        class_ids=classes.extended(known.ids, sorted(copies.classes), spec.rules.task),
+        class_ids=class_ids,
         keypoints=max(checked.keypoints, default=0),
         part_counts=counts,
         missing_splits=frozenset(missing),

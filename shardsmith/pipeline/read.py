@@ -13,8 +13,8 @@ from shardsmith.names import split_of_file
 from shardsmith.pipeline.cache import CachePart
 from shardsmith.pipeline.counts import DeclaredClass, ReadCounts
 from shardsmith.pipeline.spec import BuildSpec, ListedSource, check_worker
-from shardsmith.samples import BrokenLink, ClassTable, Entry, File, ListedSample, ListEntry, SourceFault
-from shardsmith.versions.classes import with_tables
+from shardsmith.samples import BrokenLink, ClassTable, Entry, File, ListedMask, ListedSample, ListEntry, SourceFault
+from shardsmith.versions.classes import extended, with_tables
 from shardsmith.vocabulary import Vocabulary, settle_spellings
 
 CachePartKey = tuple[str, int]
@@ -40,7 +40,7 @@ def files_by_cache_part(page: tuple[str, int], spec: BuildSpec) -> Iterator[tupl
 
 def read_files(
     key: CachePartKey, files: Iterable[File], spec: BuildSpec, counts: ReadCounts
-) -> Iterator[ListedSample | ListEntry | SourceFault]:
+) -> Iterator[ListedSample | ListedMask | ListEntry | SourceFault]:
     """Streams the entries in the files of one cache part, and adds to `counts` on the way."""
     check_worker(spec)
     name, number = key
@@ -111,4 +111,6 @@ def settle_classes(counts: ReadCounts, spec: BuildSpec) -> Classes:
     ids = dict(spec.known_classes)
     if not spec.policy.declared:
         ids = with_tables(ids, tables, vocabulary.class_of, spec.rules.task)
+    if background := spec.rules.task.background and vocabulary.class_of(spec.rules.task.background):
+        ids = extended(ids, [background], spec.rules.task) if 0 in ids.values() else {background: 0} | ids
     return Classes(vocabulary, ids)

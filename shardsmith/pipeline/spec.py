@@ -1,14 +1,17 @@
 """The input of the build job, and how it is made from a config. Its size does not depend on the samples."""
 
+import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
+
+import msgspec
 
 from shardsmith import paths, storage
 from shardsmith.config.model import Config, Output
 from shardsmith.errors import ConfigError
 from shardsmith.files import recording_reads
 from shardsmith.formats.detect import detect
-from shardsmith.formats.layout import Layout, ReaderContext, Role
+from shardsmith.formats.layout import Layout, MaskValues, ReaderContext, Role
 from shardsmith.paths import VersionFolder
 from shardsmith.pipeline.cache import Cache
 from shardsmith.pipeline.digests import code_digest
@@ -20,7 +23,7 @@ from shardsmith.sources.gather import source_files
 from shardsmith.sources.listing import Listing
 from shardsmith.sources.tree import Tree, list_files
 from shardsmith.tasks.base import Task
-from shardsmith.tasks.registry import task_for
+from shardsmith.tasks.registry import task_for, task_named
 from shardsmith.tfrecord import label_maps
 from shardsmith.versions import classes
 from shardsmith.versions.catalog import Catalog
@@ -52,6 +55,12 @@ class BuildSpec:
     code_digest: str
     previous: ReusableVersion | None
     is_remote: bool  # Whether any of its reads goes to a remote store.
+
+    @property
+    def optional_steps(self) -> frozenset[str]:
+        """The steps of the graph that only some builds need."""
+        needs = {"native ids": self.rules.output.source_id == "native"}
+        return frozenset(name for name, is_needed in needs.items() if is_needed)
 
     @property
     def batches(self) -> int:
@@ -93,16 +102,19 @@ def list_sources(config: Config, work: str, version: str) -> dict[str, Tree]:
     }
 
 
-def detect_sources(config: Config, trees: Mapping[str, Tree], work: str, version: str) -> dict[str, ListedSource]:
+def detect_sources(
+    config: Config, trees: Mapping[str, Tree], work: str, version: str, mask_values: Mapping[str, MaskValues]
+) -> dict[str, ListedSource]:
     class_names = label_maps.by_id(classes.listed_classes(config.labels))
     # If the config refers to classes by number, those numbers must stay the labels.
     is_by_number = any(name.isdigit() for name in (*config.labels.rename, *config.labels.ignore, *class_names.values()))
     scratch = paths.scratch_folder(work, version)
-    context = ReaderContext(config.limits, config.output, scratch, {} if is_by_number else class_names)
+    task = task_named(config.task) if config.task else None
+    context = ReaderContext(config.limits, config.output, scratch, {} if is_by_number else class_names, task)
     sources = {}
     for source, tree in zip(config.sources, trees.values(), strict=True):
         with recording_reads() as opened:
-            layout = detect(tree, source, context)
+            layout = detect(tree, source, dataclasses.replace(context, mask_values=mask_values.get(source.name)))
         cache = Cache.of(work, source.name, tree, code_digest())
         probed = frozenset(path for path in opened if layout.role(path) is Role.LABELS)
         sources[source.name] = ListedSource(layout, tree.listing, cache, probed, tree.files, tree.size)
@@ -113,8 +125,9 @@ def prepare(
     config: Config, trees: Mapping[str, Tree], catalog: Catalog, work: str, version: str, reuse: Summary | None = None
 ) -> BuildSpec:
     """Detects the formats and makes the spec. Files go under `work`, and shards may come from the version `reuse`."""
-    sources = detect_sources(config, trees, work, version)
-    task = _shared_task({name: source.layout for name, source in sources.items()})
+    mask_values = {name: msgspec.convert(one, MaskValues) for name, one in catalog.mask_values.items()}
+    sources = detect_sources(config, trees, work, version, mask_values)
+    task = chosen_task(config, {name: source.layout for name, source in sources.items()})
     _check_output(config.output, task, [source.layout for source in sources.values()])
     declared = classes.declared_classes(config.labels, task)
     known = classes.known_classes(catalog, config.labels, declared, task)
@@ -123,7 +136,7 @@ def prepare(
         rules=RuleSettings(task, frozenset(config.exclude), config.rules, config.output, config.limits),
         splitter=Splitter(config.splits, config.split_group),
         policy=LabelPolicy(
-            declared=frozenset(declared.ids),
+            declared=frozenset([*declared.ids, task.background] if declared.ids and task.background else declared.ids),
             issued=frozenset(known),
             rename=config.labels.rename,
             ignore=frozenset(config.labels.ignore),
@@ -145,7 +158,8 @@ def _is_reusable(version: Summary, config: Config) -> bool:
 
 
 def _check_output(output: Output, task: Task, layouts: list[Layout]) -> None:
-    options = {"masks": output.masks, "keypoints": output.keypoints, "ssd": output.profile == "ssd"}
+    options = {name: getattr(output, name) for name in ("masks", "keypoints", "oriented")}
+    options["ssd"] = output.profile == "ssd"
     if unfit := [name for name, is_set in options.items() if is_set and name not in task.options]:
         setting = "profile: ssd" if unfit[0] == "ssd" else unfit[0]
         raise ConfigError(f"output.{setting} does not apply to {task.name}, which the source is for. Remove it.")
@@ -155,9 +169,11 @@ def _check_output(output: Output, task: Task, layouts: list[Layout]) -> None:
         )
 
 
-def _shared_task(layouts: Mapping[str, Layout]) -> Task:
+def chosen_task(config: Config, layouts: Mapping[str, Layout]) -> Task:
+    if config.task:
+        return task_named(config.task).built_from({layout.label_kind for layout in layouts.values()})
     tasks = {task_for(layout.label_kind): name for name, layout in layouts.items()}
     if len(tasks) > 1:
         mixed = " and ".join(f"{name} is for {task.name}" for task, name in tasks.items())
-        raise ConfigError(f"The source {mixed}. One dataset serves one task: give each its own config.")
+        raise ConfigError(f"The source {mixed}. One dataset serves one task: set `task`, or give each its own config.")
     return next(iter(tasks))

@@ -10,16 +10,15 @@ import yaml
 from shardsmith import storage
 from shardsmith.config.model import Config, Gates, Output
 from shardsmith.formats.layout import Layout, Role
-from shardsmith.pipeline.spec import ListedSource, detect_sources, list_sources
+from shardsmith.pipeline.spec import ListedSource, chosen_task, detect_sources, list_sources
 from shardsmith.records.order import is_source_id
 from shardsmith.samples import ListedSample
-from shardsmith.tasks.registry import task_for
 
 
 def starter(config: Config, folder: str) -> tuple[str, Layout]:
     """The text of a config that will be saved in `folder`, and the layout that was detected."""
     with tempfile.TemporaryDirectory(prefix="shardsmith-") as work:
-        [listed] = detect_sources(config, list_sources(config, work, "init"), work, "init").values()
+        [listed] = detect_sources(config, list_sources(config, work, "init"), work, "init", {}).values()
         is_native = listed.layout.source.format == "coco" and _has_unique_ids(listed)
     return "".join(f"{line}\n" for line in _lines(config, listed.layout, folder, is_native)), listed.layout
 
@@ -40,11 +39,13 @@ def _lines(config: Config, layout: Layout, folder: str, is_native: bool) -> Iter
         is_near = storage.is_local(uri) and storage.is_local(folder) and posixpath.commonpath([uri, folder]) != "/"
         return os.path.relpath(uri, folder) if is_near else uri
 
-    source, gates, task = layout.source, Gates(), task_for(layout.label_kind)
+    source, gates, task = layout.source, Gates(), chosen_task(config, {"": layout})
     yield "# Check it with `shardsmith check`, and build it with `shardsmith build`, each with this file's name."
     yield "# Paths start at this file. Remove a # to use the setting after it."
     yield f"name: {_yaml(config.title)}"
     yield f"out: {_yaml(place(config.out))}"
+    if config.task:
+        yield f"task: {config.task}"
     yield ""
     yield "sources:"
     yield f"  # Detected: {''.join(char if char.isprintable() else '?' for char in layout.description)}"

@@ -6,14 +6,16 @@ from collections.abc import Iterator
 from datetime import datetime
 from importlib import metadata
 
+import msgspec
+
 from shardsmith.config.model import Config
 from shardsmith.errors import DataError, ShardsmithError
-from shardsmith.names import by_precedence, is_evaluation
+from shardsmith.names import by_precedence
+from shardsmith.pipeline import notes
 from shardsmith.pipeline.counts import BuildResult, WriteCounts
 from shardsmith.pipeline.digests import code_digest
 from shardsmith.pipeline.spec import BuildSpec
 from shardsmith.samples import Status
-from shardsmith.text import quoted, some
 from shardsmith.versions.summary import ClassCount, Example, RuleCount, SourceSummary, Summary, Work
 
 _TOOLS = ("shardsmith", "apache-beam", "tensorflow", "pillow", "simplejpeg", "lxml", "protobuf", "pyarrow")
@@ -48,20 +50,24 @@ def with_sources(summary: Summary, spec: BuildSpec, current: Summary | None) -> 
     layouts = [source.layout for source in spec.sources.values()]
     sources = [
         SourceSummary(
-            name=stored["name"], path=stored["path"], format=str(layout.source.format), layout=layout.description
+            name=stored["name"],
+            path=stored["path"],
+            format=str(layout.source.format),
+            layout=layout.description,
+            mask_values=msgspec.to_builtins(layout.mask_values),
         )
         for stored, layout in zip(summary.config["sources"], layouts, strict=True)
     ]
     before = {one.name: one.format for one in current.sources} if current else {}
     # If a source holds two formats, one edit can change which of them is detected.
-    notes = [
+    changed = [
         f"The source {one.name} is now read as {one.format}, and the current version read it as {before[one.name]}. "
         "Set its `format` to keep to one."
         for one, stored in zip(sources, summary.config["sources"], strict=True)
         if before.get(one.name, one.format) != one.format and not stored["format"]
     ]
-    notes += [note for layout in layouts for note in layout.notes]
-    return summary.amended(task=spec.rules.task.name, sources=sources, notes=notes)
+    found = [note for layout in layouts for note in layout.notes]
+    return summary.amended(task=spec.rules.task.name, sources=sources, notes=[*changed, *found])
 
 
 def with_result(summary: Summary, spec: BuildSpec, result: BuildResult) -> Summary:
@@ -102,7 +108,7 @@ def with_result(summary: Summary, spec: BuildSpec, result: BuildResult) -> Summa
         samples={status.value: written.statuses[status.value] for status in Status},
         findings=dict(findings),
         rules=rules,
-        notes=[*summary.notes, *_notes(result, spec)],
+        notes=[*summary.notes, *notes.on_settings(result, spec), *notes.on_other_tasks(result, spec, summary)],
         work=Work(
             source_files_opened=probed + result.read.files_opened + result.checked.files_opened + written.files_opened,
             shards_written=written.shards.total() - written.shards_reused,
@@ -116,25 +122,3 @@ def _rule_counts(written: WriteCounts) -> Iterator[RuleCount]:
         found = (one for one in written.examples if (one.rule, one.action) == (rule, action))
         examples = [Example(file=one.file, location=one.location, message=one.message) for one in found]
         yield RuleCount(rule=rule, action=action, count=count, examples=examples)
-
-
-def _notes(result: BuildResult, spec: BuildSpec) -> Iterator[str]:
-    splitter, checked = spec.splitter, result.checked
-    if (splits := sorted(result.copies.records)) and not any(map(is_evaluation, splits)):
-        advice = "" if splitter.shares else " `splits` in a config assigns a split to each sample that has none."
-        yield f"There is no evaluation split: every record is in {' or '.join(splits)}.{advice}"
-    if splitter.shares and not checked.assigned:
-        yield "`splits` had no effect, since a list, a file's name or a folder's name gives each sample its split."
-    if splitter.group and checked.ungrouped:
-        names = f"{checked.ungrouped:,} of {checked.assigned:,} names"
-        yield f"`split_group` does not match {names}, so each of those samples gets its split on its own."
-    matched, example = Counter(entry for entry, _ in checked.exclusions), f"{next(iter(spec.sources))}/JPEGImages/a.jpg"
-    if unused := sorted(spec.rules.exclude - matched.keys()):
-        yield f"`exclude` matches no sample for {some(map(quoted, unused))}. A sample id looks like {example}."
-    if shared := sorted(entry for entry, sources in matched.items() if sources > 1 and "." in entry):
-        yield f"`exclude` matches {some(map(quoted, shared))} in several sources. An id such as {example} names one."
-    declared = (one.name for one in result.read.declared)
-    labels = {label.lower() for label in (*result.read.labels, *declared, *spec.policy.rename.values())}
-    for setting, named in (("rename", spec.policy.rename), ("ignore", spec.policy.ignore)):
-        if unused := sorted(name for name in named if name.lower() not in labels):
-            yield f"labels.{setting} matches no label for {some(map(quoted, unused))}."

@@ -12,6 +12,7 @@ from shardsmith.images import pixels
 from shardsmith.images.fetch import file_of, read_image
 from shardsmith.paths import Shard
 from shardsmith.pipeline import reuse
+from shardsmith.pipeline.class_masks import stored_mask
 from shardsmith.pipeline.counts import BuildResult, CheckCounts, CopyCounts, ReadCounts, WriteCounts
 from shardsmith.pipeline.plan import Part, Plan
 from shardsmith.pipeline.spec import BuildSpec
@@ -72,7 +73,9 @@ def finish(
 
 def record_schema(plan: Plan, spec: BuildSpec) -> Schema:
     output = spec.rules.output
-    return Schema(spec.rules.task, plan.class_ids, output.masks, plan.keypoints, output.profile == "ssd")
+    return Schema(
+        spec.rules.task, plan.class_ids, output.masks, plan.keypoints, output.profile == "ssd", output.oriented
+    )
 
 
 def _count(part: Part) -> WriteCounts:
@@ -104,8 +107,11 @@ def _write_shard(
         counts.shards_reused += 1
     else:
         placements = {}
-        images = zip(samples, _images(shard, samples, spec, counts), strict=True)
-        records = ((one.id, image, example.serialized(one, image, schema, output)) for one, image in images)
+        images, masks = _images(shard, samples, spec, counts), _class_masks(samples, plan, spec)
+        records = (
+            (one.id, image, example.serialized(one, image, mask, schema, output))
+            for one, image, mask in zip(samples, images, masks, strict=True)
+        )
         digest = storage.create(spec.folder.file(name), _shard_bytes(records, name, placements))
     storage.create(spec.folder.index(shard), (b"%d %d\n" % (at.offset, at.length) for at in placements.values()))
     counts.shards[shard.split] += 1
@@ -146,6 +152,11 @@ def _images(shard: Shard, samples: list[CheckedSample], spec: BuildSpec, counts:
     for fetched in storage.read_ahead(fetch, batches, remote=spec.is_remote, size=size, file=file):
         counts.files_opened += sum(is_opened for _, is_opened in fetched)
         yield from (image for image, _ in fetched)
+
+
+def _class_masks(samples: list[CheckedSample], plan: Plan, spec: BuildSpec) -> Iterator[bytes]:
+    is_remote = spec.is_remote and spec.rules.task.has_class_mask
+    return storage.read_ahead(lambda one: stored_mask(one, plan.class_ids, spec), samples, remote=is_remote)
 
 
 def _is_first_read(sample: CheckedSample) -> bool:

@@ -13,8 +13,8 @@ from shardsmith.tasks.base import RecordData, Schema, StoredImage
 from shardsmith.tfrecord.messages import Example
 
 
-def serialized(sample: CheckedSample, image: StoredImage, schema: Schema, output: Output) -> bytes:
-    data = RecordData(sample, sample.kept_objects, image, _source_id(sample, output), schema)
+def serialized(sample: CheckedSample, image: StoredImage, class_mask: bytes, schema: Schema, output: Output) -> bytes:
+    data = RecordData(sample, sample.kept_objects, image, _source_id(sample, output), schema, class_mask)
     example = Example()
     features = example.features.feature
     for feature in schema.features:
@@ -32,7 +32,8 @@ def recipe(samples: Iterable[CheckedSample], schema: Schema, output: Output) -> 
         image = (one.facts.sha256, one.repair, one.size)
         names = (one.id, one.stored_filename, _source_id(one, output))
         objects = [(schema.class_ids[item.label], replace(item, location="", raw=None)) for item in one.kept_objects]
-        hasher.update(msgspec.json.encode((image, names, objects, one.coarse_label)))
+        class_mask = one.class_mask and replace(one.class_mask, picture=None)  # It has the picture's digest.
+        hasher.update(msgspec.json.encode((image, names, objects, one.coarse_label, class_mask)))
     return hasher.hexdigest()
 
 

@@ -13,6 +13,9 @@ def _keys(features: Iterable[Feature]) -> dict[str, str]:
 _ALL = [one for task in TASKS for one in task.features]
 
 PER_IMAGE = {task.name: _keys(one for one in task.features if one.count is Count.ONE) for task in TASKS}
-PER_OBJECT = {task.name: _keys(one for one in task.features if one.is_per_object) for task in TASKS}
+PER_OBJECT = {
+    task.name: _keys(one for one in task.features if one.is_per_object or one.count is Count.PER_CLASS)
+    for task in TASKS
+}
 OPTIONAL = _keys(one for one in _ALL if one.option or one.count is Count.OTHER)
 SSD = _keys(one for one in _ALL if one.option == "ssd")

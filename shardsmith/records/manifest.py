@@ -34,6 +34,7 @@ SCHEMAS = {
             "class_id": _INT,
             **dict.fromkeys((*_EDGES, *(f"raw_{edge}" for edge in _EDGES)), pa.float64()),
             **dict.fromkeys(("dropped", *FLAGS), pa.bool_()),
+            "area": pa.float64(),
         }
     ),
     "findings": pa.schema(
@@ -43,6 +44,10 @@ SCHEMAS = {
         {"path": _TEXT, "split": _TEXT, "records": _INT, "bytes": _INT, "xxh3": _TEXT, "recipe": _TEXT}
     ),
 }
+
+
+# The first release did not write these columns, so they are null in its versions.
+_ADDED_LATER = {"objects": ("area",)}
 
 
 class Placement(NamedTuple):
@@ -77,6 +82,7 @@ def object_rows(sample: CheckedSample, class_ids: Mapping[str, int]) -> Iterator
             *_edges(item.box if written else None),
             *_edges(item.raw),
             *(not written, item.is_crowd, item.difficult, item.truncated, item.group_of),
+            item.area_in(sample.size) if written else None,
         )
 
 
@@ -94,7 +100,13 @@ def _edges(box: Box | None) -> Row:
 
 
 def read_rows(folder: VersionFolder, table: str, part: str, columns: Sequence[str] = ()) -> list[dict[str, Any]]:
-    return list(read_table(folder.table_part(table, part), columns or SCHEMAS[table].names).to_pylist())
+    return list(read_part(folder, table, part, columns).to_pylist())
+
+
+def read_part(folder: VersionFolder, table: str, part: str, columns: Sequence[str] = ()) -> pa.Table:
+    schema = SCHEMAS[table]
+    added = [schema.field(name) for name in _ADDED_LATER.get(table, ())]
+    return read_table(folder.table_part(table, part), columns or schema.names, added)
 
 
 def parts_of(folder: VersionFolder, table: str) -> Iterator[str]:

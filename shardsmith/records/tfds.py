@@ -53,13 +53,13 @@ def shard_lengths(folder: VersionFolder) -> dict[str, list[int]]:
 def _features(schema: Schema) -> tuple[dict[str, Any], dict[str, str]]:
     """The features by key, and the file of class names."""
     features, files, names = {}, {}, {number: name for name, number in schema.class_ids.items()}
-    count = max(names, default=0) + 1
+    count = schema.num_classes
     for feature in (one for one in schema.features if one.count is not Count.OTHER):
         if feature.kind is Kind.CLASS_ID and count <= _MOST_NAMES:
             described = _feature("class_label_feature.ClassLabel", classLabel={"numClasses": str(count)})
             lines = (names.get(number) or _unused(number, schema) for number in range(count))
             files[f"{feature.key.replace('/', '.')}.labels.txt"] = "\n".join(lines)
-        elif channels := {Kind.IMAGE: "3", Kind.MASK: "1"}.get(feature.kind):
+        elif channels := {Kind.IMAGE: "3", Kind.MASK: "1", Kind.CLASS_MASK: "1"}.get(feature.kind):
             image = {"shape": {"dimensions": ["-1", "-1", channels]}, "dtype": "uint8"}
             described = _feature("image_feature.Image", image=image)
         else:

@@ -3,9 +3,10 @@
 import io
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from msgspec.structs import replace
-from PIL import Image
+from PIL import Image, ImageColor, ImageDraw
 
 from shardsmith import storage
 from shardsmith.errors import DamagedFileError, DataError, MissingFileError, SourceChangedError, StorageError
@@ -20,7 +21,7 @@ from shardsmith.pipeline.write import record_schema
 from shardsmith.records.lookup import find_record
 from shardsmith.report.material import COLOURS, Case, Mark, Picture, ReportContent
 from shardsmith.report.survey import MOST_MARKS, PicturedFinding, Survey
-from shardsmith.samples import Box, CheckedSample, File, Pixels, Repair, Status, Units
+from shardsmith.samples import IGNORE, Box, CheckedSample, File, Pixels, Repair, Status, Units
 from shardsmith.scratch import save_result
 
 _SIDE = 360
@@ -30,12 +31,20 @@ _MOST_POINTS = 120
 _END_OF_JPEG = b"\xff\xd9"
 
 
+class _Overlay(NamedTuple):
+    """What is drawn into a picture's pixels."""
+
+    masks: Sequence[bytes]
+    class_masks: Sequence[bytes]
+    corners: Sequence[tuple[float, float]]
+
+
 def save_content(survey: Survey, plan: Plan, spec: BuildSpec) -> WriteCounts:
     def case(pictured: PicturedFinding) -> Case:
         finding, sample = pictured
         is_written = sample.status is Status.WRITTEN
         picture = _stored(sample.id, plan, spec) if is_written else _withheld(sample, spec)
-        if picture.jpeg and spec.rules.task.has_geometry:
+        if picture.jpeg and spec.rules.task.has_boxes:
             picture = replace(picture, marks=_marks(pictured, picture))
         return Case(finding, picture, _stored(finding.twin, plan, spec) if finding.twin else None)
 
@@ -66,11 +75,14 @@ def _stored(sample_id: str, plan: Plan, spec: BuildSpec) -> Picture:
     picture = Picture(
         sample_id,
         split,
-        label="" if schema.task.has_geometry else ", ".join(labels),
+        label="" if schema.task.has_boxes else ", ".join(labels),
         marks=tuple(Mark("object", *one) for one in zip(boxes, labels, ids, strict=False))[:MOST_MARKS],
         points=tuple((x, y) for x, y, visibility in points if visibility)[:_MOST_POINTS],
     )
-    return _with_image(picture, values["image/encoded"][0], masks=next(iter(schema.columns("masks", values)), ()))
+    outlines = list(zip(*schema.columns("corners", values), strict=True))
+    masks, class_masks = (next(iter(schema.columns(name, values)), []) for name in ("masks", "mask"))
+    overlay = _Overlay(masks, class_masks, outlines)
+    return _with_image(picture, values["image/encoded"][0], overlay=overlay)
 
 
 def _withheld(sample: CheckedSample, spec: BuildSpec) -> Picture:
@@ -132,7 +144,7 @@ def _marks(pictured: PicturedFinding, picture: Picture) -> tuple[Mark, ...]:
     return tuple(marks)
 
 
-def _with_image(picture: Picture, content: bytes, *, turn: bool = False, masks: Sequence[bytes] = ()) -> Picture:
+def _with_image(picture: Picture, content: bytes, *, turn: bool = False, overlay: _Overlay | None = None) -> Picture:
     with pixels.DECODING, suppress(*pixels.DAMAGE):
         opened = pixels.opened(content)
         size, orientation = opened.size, pixels.orientation_of(opened)
@@ -144,12 +156,23 @@ def _with_image(picture: Picture, content: bytes, *, turn: bool = False, masks: 
             image = image.transpose(pixels.TURNS[orientation])
         width, height = sorted(size, reverse=image.width > image.height)
         image.thumbnail((_SIDE, _SIDE), Image.Resampling.BILINEAR)
-        for mark, mask in zip(picture.marks, map(pixels.opened, masks), strict=False):
-            if mask.width * mask.height <= _MOST_PIXELS:
-                tint = mask.resize(image.size, Image.Resampling.NEAREST).point([0] + [90] * 255)
-                image.paste(COLOURS[mark.class_id % len(COLOURS)], mask=tint)
+        if overlay and width * height <= _MOST_PIXELS:
+            _draw(overlay, picture.marks, image)
         for quality in (95, 75, 50, 25, 10)[max(image.size) > _SIDE // 2 :]:
             image.save(buffer := io.BytesIO(), "JPEG", quality=quality, comment=b"")
             if buffer.tell() <= _MOST_BYTES:
                 return replace(picture, jpeg=buffer.getvalue(), size=(width, height))
     return picture
+
+
+def _draw(overlay: _Overlay, marks: Sequence[Mark], image: Image.Image) -> None:
+    for mark, opened in zip(marks, map(pixels.opened, overlay.masks), strict=False):
+        tint = opened.resize(image.size, Image.Resampling.NEAREST).point([0] + [90] * 255)
+        image.paste(COLOURS[mark.class_id % len(COLOURS)], mask=tint)
+    for mask in (pixels.opened(one).resize(image.size, Image.Resampling.NEAREST) for one in overlay.class_masks):
+        tint = mask.point([40] + [140] * (IGNORE - 1) + [0])  # The first class is most often the background.
+        mask.putpalette([part for at in range(256) for part in ImageColor.getrgb(COLOURS[at % len(COLOURS)])])
+        image.paste(mask.convert("RGB"), mask=tint)
+    points = [(x * image.width, y * image.height) for x, y in overlay.corners]
+    for at, mark in enumerate(marks if points else ()):
+        ImageDraw.Draw(image).polygon(points[4 * at : 4 * at + 4], outline=COLOURS[mark.class_id % len(COLOURS)])

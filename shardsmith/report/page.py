@@ -1,12 +1,13 @@
 """Renders the report as one HTML page, which makes no request."""
 
 import base64
+import functools
 import hashlib
 import itertools
 import math
 from collections.abc import Mapping, Sequence
 from importlib import resources
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from shardsmith.report.material import (
     BOX_SIDES,
@@ -45,21 +46,11 @@ class RuleSection(NamedTuple):
 
 def render(summary: Summary, material: ReportContent) -> str:
     """Renders the page. If unusually long names make it too large, it shows fewer examples."""
-    import jinja2  # A build that finds nothing changed should not wait for it.
-
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"text": _text, "number": "{:,}".format, "size": file_size, "base64": _base64, "at": _at}
     files = resources.files(__package__)
     script, figures = files.joinpath("filter.js").read_text("utf-8"), material.figures
     splits = list(summary.splits)[:_MOST_SPLITS]
     for halvings in range(len(material.findings).bit_length() + 1):
-        page = environment.get_template("report.html").render(
+        page: str = _template().render(
             summary=summary,
             has_boxes="boxes" in summary.record_schema.arrays,
             style=files.joinpath("report.css").read_text("utf-8"),
@@ -83,6 +74,21 @@ def render(summary: Summary, material: ReportContent) -> str:
         if len(page.encode()) < _MOST_BYTES:
             break
     return page
+
+
+@functools.cache
+def _template() -> Any:
+    import jinja2  # A build that finds nothing changed should not wait for it.
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"text": _text, "number": "{:,}".format, "size": file_size, "base64": _base64, "at": _at}
+    return environment.get_template("report.html")
 
 
 def _sections(summary: Summary, material: ReportContent, halvings: int) -> list[RuleSection]:

@@ -107,4 +107,4 @@ def _short(finding: Finding) -> Finding:
 
 def _slim(sample: CheckedSample, finding: Finding) -> CheckedSample:
     objects = sorted(sample.objects, key=lambda item: item.location != finding.location)[:MOST_MARKS]
-    return replace(sample, objects=tuple(replace(item, mask=()) for item in objects), findings=())
+    return replace(sample, objects=tuple(replace(item, mask=()) for item in objects), class_mask=None, findings=())

@@ -1,13 +1,15 @@
 """Runs the rules of the registry, and turns their outcomes into findings. Nothing here reads a file."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from msgspec.structs import replace
 
+from shardsmith import geometry
+from shardsmith.images import masks
 from shardsmith.rules import registry
 from shardsmith.rules.base import DatasetEvidence, Outcome, Rule, RuleContext, RuleSettings, SampleCheck
-from shardsmith.samples import Action, CheckedSample, Finding, Sample, Size, Status, Units
+from shardsmith.samples import Action, CheckedSample, Finding, Object, RleMask, Sample, Size, Status, Units
 from shardsmith.units import from_fractions
 
 T = TypeVar("T")
@@ -20,9 +22,10 @@ def check_annotation(sample: CheckedSample, context: RuleContext) -> CheckedSamp
     sample = _apply(registry.SELECTION, sample, context)
     if sample.status is Status.SKIPPED:
         return sample
-    return _apply(
-        registry.LABELS, replace(sample, objects=tuple(map(context.vocabulary.named, sample.objects))), context
-    )
+    objects: Iterable[Object] = map(context.vocabulary.named, sample.objects)
+    if not context.settings.task.has_geometry:  # Of a shape, only the class counts.
+        objects = (replace(item, raw=None, box=None, area=None, no_area="") for item in objects)
+    return _apply(registry.LABELS, replace(sample, objects=tuple(objects)), context)
 
 
 def check_image(sample: CheckedSample, context: RuleContext) -> CheckedSample:
@@ -34,7 +37,19 @@ def check_image(sample: CheckedSample, context: RuleContext) -> CheckedSample:
     if not context.settings.task.has_geometry:
         return sample
     sample = _apply(registry.SIZE, _in_pixels(sample, context.annotation.declared_size), context)
-    return _apply(registry.OBJECTS, sample, context) if sample.status is Status.WRITTEN else sample
+    if sample.status is not Status.WRITTEN:
+        return sample
+    if not context.settings.task.has_boxes:
+        return _apply(registry.OUTLINES, sample, context)
+    sample = _apply(registry.OBJECTS, sample, context)
+    if context.settings.output.oriented and sample.status is Status.WRITTEN:
+        return replace(sample, objects=tuple(_with_corners(item, sample.size) for item in sample.objects))
+    return sample
+
+
+def check_class_mask(sample: CheckedSample, context: RuleContext) -> CheckedSample:
+    """Applies the rules that need the pixels of each class to have been counted."""
+    return _apply(registry.PIXELS, sample, context)
 
 
 def check_dataset(evidence: DatasetEvidence, settings: RuleSettings) -> Iterator[tuple[Sample | None, Finding]]:
@@ -106,3 +121,14 @@ def _in_pixels(sample: CheckedSample, declared: Size | None) -> CheckedSample:
     is_other_size = declared and min(declared) > 0 and not sample.facts.has_size(declared)
     size = declared if declared and is_other_size else sample.size
     return replace(sample, objects=tuple(from_fractions(item, size) for item in sample.objects), units=Units.PIXELS)
+
+
+def _with_corners(item: Object, size: tuple[int, int]) -> Object:
+    """An outline gives its smallest rectangle, whose envelope becomes the box. A plain box gives its own corners."""
+    if item.corners or item.dropped or not item.box:
+        return item
+    parts = () if masks.drawing_fault(item.mask, size) else item.mask
+    corners = geometry.smallest_rectangle(masks.outer_points(one) if isinstance(one, RleMask) else one for one in parts)
+    if (box := geometry.envelope([corners])) and min(box.clipped(size).area, item.box.area) >= 1:
+        return replace(item, corners=corners, box=box.clipped(size))
+    return replace(item, corners=geometry.corners(item.box))

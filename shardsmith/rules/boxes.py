@@ -39,11 +39,12 @@ def box_duplicate(sample: CheckedSample, context: RuleContext) -> SampleOutcomes
     for index, item in enumerate(sample.objects):
         if item.box and not item.dropped:
             box = item.box.ordered().clipped(sample.size)
-            if (item.label, box) in seen:
+            key = (item.label, box, context.settings.output.oriented and item.corners)
+            if key in seen:
                 objects[index] = _fitted(item, sample.size, dropped=True)
                 message = f"{quoted(item.label)} at {box} is there already"
                 yield Outcome(message, file=sample.annotation_file, location=item.location)
-            seen.add((item.label, box))
+            seen.add(key)
     if len(seen) < len(objects):
         yield Outcome(repaired=replace(sample, objects=tuple(objects)))
 

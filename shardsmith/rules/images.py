@@ -95,13 +95,22 @@ def size_missing(sample: CheckedSample, context: RuleContext) -> SampleOutcomes:
 
 @sample_rule(Action.QUARANTINED)
 def size_mismatch(sample: CheckedSample, context: RuleContext) -> SampleOutcomes:
-    """An annotation declares another size than the image has.
+    """An annotation declares another size than the image has, or a class mask has one.
 
     Up to 2 pixels off, the decoded size is used. Beyond that the boxes may belong to another copy of the picture:
     set the source's `on_size_mismatch` to `rescale` if the images were resized after labelling, or to `trust-image`
-    if only the declared size is wrong.
+    if only the declared size is wrong. A class mask must have exactly the image's size, unless `rescale` is set: each
+    pixel then takes the nearest.
     """
     declared, size, file = context.annotation.declared_size, sample.size, sample.annotation_file
+    if sample.class_mask:
+        if sample.class_mask.size != size:
+            fact = f"the mask is {_shown(sample.class_mask.size)}, but the image is {_shown(size)}"
+            if context.source.on_size_mismatch == "rescale":
+                yield Outcome(f"{fact}; the mask was rescaled", None, Action.REPAIRED, file)
+            else:
+                yield Outcome(f"{fact}; see `on_size_mismatch`", file=file)
+        return
     if not declared or min(declared) <= 0 or declared in (size, sample.facts.displayed_size, sample.facts.stored_size):
         return
     fact = f"it declares {_shown(declared)}, but the image is {_shown(size)}"

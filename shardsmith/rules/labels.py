@@ -48,9 +48,10 @@ def label_variant(sample: CheckedSample, context: RuleContext) -> SampleOutcomes
 
 @object_rule(Action.QUARANTINED)
 def label_unknown(item: Object, sample: CheckedSample, context: RuleContext) -> ObjectOutcomes:
-    """A label is not among the classes that the config or the source declares.
+    """A label is not among the declared classes, or over 1% of a mask's pixels have values that stand for none.
 
-    Add it to `labels.classes`, or name it in `labels.rename` or `labels.ignore`.
+    Add it to `labels.classes` or to the source's `mask_values`, or name it in `labels.rename` or
+    `labels.ignore`.
     """
     declared = context.vocabulary.policy.declared
     if (item.label not in declared if declared else item.undeclared) and item.label and not item.no_area:
@@ -63,14 +64,16 @@ def label_unknown(item: Object, sample: CheckedSample, context: RuleContext) -> 
 def label_conflict(sample: CheckedSample, context: RuleContext) -> SampleOutcomes:
     """In classification, an image has several labels.
 
-    A record has one. Remove the wrong label, or merge the classes with `labels.rename`.
+    A record has one. If images may have several, set `task: multilabel`. Otherwise remove the wrong label, or merge the
+    classes with `labels.rename`.
     """
-    if not context.settings.task.has_one_label or len(kept := sample.kept_objects) < 2:
+    if context.settings.task.has_geometry or len(kept := sample.kept_objects) < 2:
         return
-    if len(labels := sorted({item.label for item in kept})) > 1:
-        yield Outcome(f"it is labelled {some(map(quoted, labels))}", file=sample.annotation_file)
-    else:  # The same label twice is one label.
-        objects = tuple(item if item is kept[0] else replace(item, dropped=True) for item in sample.objects)
+    firsts = {item.label: item for item in reversed(kept)}
+    if context.settings.task.has_one_label and len(firsts) > 1:
+        yield Outcome(f"it is labelled {some(map(quoted, sorted(firsts)))}", file=sample.annotation_file)
+    elif len(firsts) < len(kept):  # The same label twice is one label.
+        objects = tuple(one if firsts.get(one.label) is one else replace(one, dropped=True) for one in sample.objects)
         yield Outcome(repaired=replace(sample, objects=objects))
 
 

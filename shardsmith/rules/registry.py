@@ -1,6 +1,6 @@
 """Every rule, in the order in which they run. `apply.py` has the steps between the groups."""
 
-from shardsmith.rules import boxes, dataset, images, labels, pairing, selection, shapes
+from shardsmith.rules import boxes, class_masks, dataset, doubtful_boxes, images, labels, pairing, selection, shapes
 from shardsmith.rules.base import ObjectCheck, SampleCheck
 
 Checks = tuple[ObjectCheck | SampleCheck, ...]
@@ -18,6 +18,7 @@ SELECTION: Checks = (
 )
 LABELS: Checks = (
     labels.annotation_unreadable,
+    class_masks.picture_unreadable,
     labels.label_variant,
     labels.label_unknown,
     labels.object_unreadable,
@@ -38,7 +39,19 @@ OBJECTS: Checks = (
     boxes.no_objects_left,
     shapes.mask_unreadable,
     shapes.keypoint_outside_image,
+    doubtful_boxes.box_conflict,
+    doubtful_boxes.box_near_duplicate,
+    doubtful_boxes.box_tiny,
     boxes.many_objects,
+)
+
+OUTLINES: Checks = (shapes.shape_unsupported, boxes.no_objects_left, shapes.mask_unreadable)
+
+PIXELS: Checks = (
+    class_masks.mask_thresholded,
+    class_masks.values_unknown,
+    class_masks.mask_stray_pixels,
+    class_masks.mask_empty,
 )
 DATASET = (
     dataset.duplicate_image,
@@ -51,6 +64,6 @@ DATASET = (
 
 RULES = {
     check.rule.name: check.rule
-    for group in (SELECTION, LABELS, DECODING, IMAGE, SIZE, OBJECTS, DATASET)
+    for group in (SELECTION, LABELS, DECODING, IMAGE, SIZE, OBJECTS, OUTLINES, PIXELS, DATASET)
     for check in group
 }

@@ -27,13 +27,14 @@ def annotation_missing(sample: CheckedSample, context: RuleContext) -> SampleOut
     """An image has no annotation file, no row or entry in one, and no class folder.
 
     It is not known to be free of objects, so it is not written. In YOLO, where a missing file means just that, it is
-    written as background and noted; `keep` does the same for any detection dataset.
+    written as background and noted; `keep` does the same wherever an image may have no label.
     """
-    has_one_label = context.settings.task.has_one_label
-    has_no_label = has_one_label and not sample.objects and not context.annotation.fault
+    task = context.settings.task
+    can_be_empty = not task.has_one_label and bool(task.background or not task.has_class_mask)
+    has_no_label = task.has_one_label and not sample.objects and not context.annotation.fault
     if sample.image and (has_no_label or not sample.annotation_file):
         is_background = context.paired.is_background or context.settings.overrides.get("annotation-missing") == "keep"
-        if is_background and not has_one_label:
+        if is_background and can_be_empty:
             yield Outcome("no annotation labels it; written as background", action=Action.NOTED)
         else:
             yield Outcome("no annotation labels it", action=Action.SKIPPED)

@@ -2,12 +2,12 @@
 
 from msgspec.structs import replace
 
+from shardsmith.images import masks
 from shardsmith.rules.base import ObjectOutcomes, Outcome, RuleContext, object_rule
-from shardsmith.samples import Action, CheckedSample, Object, RleMask, Units
+from shardsmith.samples import Action, CheckedSample, Object, Units
 from shardsmith.text import some
 
 _ROUNDING = 1e-5  # of a side
-_POLYGON_REACH = 10  # Times the longer side. pycocotools walks each edge, so a wild corner would take all memory.
 
 
 @object_rule(Action.QUARANTINED)
@@ -46,27 +46,15 @@ def box_from_polygon(item: Object, sample: CheckedSample, context: RuleContext) 
 
 @object_rule(Action.QUARANTINED)
 def mask_unreadable(item: Object, sample: CheckedSample, context: RuleContext) -> ObjectOutcomes:
-    """With `output.masks`, an object has no mask, or one that cannot be drawn.
+    """A class mask does not decode; or an object has no mask that can be drawn, although the build needs one.
 
-    Its polygons have under three points, or a corner far outside the image; or its RLE has another size than the image.
-    Draw its outline, or build without masks.
+    Objects need one in segmentation and with `output.masks`. A box is not a mask, and nor is a polygon with under three
+    points or with a corner far outside the image, or an RLE of another size than the image. Export the mask again, or
+    draw the outline.
     """
-    if not context.settings.output.masks:
-        return
-    whole = [part for part in item.mask if isinstance(part, RleMask) and part.origin is None]
-    polygons = [part for part in item.mask if not isinstance(part, RleMask) and part]
-    if not item.mask:
-        yield Outcome("the object has no mask that can be read")
-    elif wrong := [part for part in whole if (part.width, part.height) != sample.size]:
-        yield Outcome(
-            f"its mask is {wrong[0].width}x{wrong[0].height}, and the image {sample.size[0]}x{sample.size[1]}"
-        )
-    elif all(not isinstance(part, RleMask) and len(part) < 6 for part in item.mask):
-        yield Outcome("its polygons have under three points")
-    elif (far := max((max(map(abs, one)) for one in polygons), default=0)) > _POLYGON_REACH * max(sample.size):
-        yield Outcome(
-            f"its polygon has a coordinate of {far:g}, far outside the {sample.size[0]}x{sample.size[1]} image"
-        )
+    needs_mask = context.settings.output.masks or (context.settings.task.has_class_mask and not sample.class_mask)
+    if needs_mask and (fault := masks.drawing_fault(item.mask, sample.size)):
+        yield Outcome(fault)
 
 
 @object_rule(Action.REPAIRED)

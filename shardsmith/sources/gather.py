@@ -20,6 +20,9 @@ def source_files(source: Source, config: Config, cache: str) -> Iterator[File]:
     """Streams a source's files. A file outside the source gets its own folder's name as the start of its path."""
     named = [*source.annotations, *filter(None, [source.images])]
     unmatched = set(named)
+    has_pictures = not any(
+        names.extension_of(one) in ("csv", "tsv", "txt", "json", "xml") for one in source.annotations
+    )
     for place, file in _all_files(source, config, cache):
         if file.link_fault and names.may_be_folder(file.path):
             wanted = [pattern for pattern in named if _matches(place, pattern)]
@@ -31,15 +34,32 @@ def source_files(source: Source, config: Config, cache: str) -> Iterator[File]:
             is_kept = not source.images
         else:
             wanted = [pattern for pattern in source.annotations if _matches(place, pattern)]
-            is_kept = not source.annotations or names.is_side_file(file.path)
+            is_kept = (
+                not source.annotations
+                or names.is_side_file(file.path)
+                or (has_pictures and names.is_mask_table(file.path))
+            )
             if names.may_be_image(file.path):
                 is_kept |= not source.images or _matches(place, source.images)
         unmatched.difference_update(wanted)
         if wanted or is_kept:
             yield file
+    # Annotations that are pictures are masks. They are found in a second pass, since only now is that known.
+    if of_masks := [one for one in source.annotations if one in unmatched or source.format == "masks"]:
+        for place, file in _all_files(source, config, cache, with_masks=True):
+            wanted = [pattern for pattern in of_masks if _matches(place, pattern)]
+            is_new = source.images and not _matches(place, source.images)
+            if wanted and names.kind_of(file.path) == names.IMAGE:
+                unmatched.difference_update(wanted)
+                yield from [file] if is_new else []
     if pattern := min(unmatched, default=None):
         setting = "images" if pattern == source.images else "annotations"
         raise ConfigError(f"`{setting}`: there are no {setting} at {pattern}. Check the path.")
+
+
+def is_named_annotation(file: File, source: Source) -> bool:
+    places = (file.uri, f"{source.path}/{file.path}")
+    return any(_matches(place, pattern) for place in places for pattern in source.annotations)
 
 
 def unpacked_folders(config: Config, cache: str) -> set[str]:
@@ -48,7 +68,7 @@ def unpacked_folders(config: Config, cache: str) -> set[str]:
     return {archives.unpacked_folder(entry, cache, encoding) for entry, encoding in found if entry}
 
 
-def _all_files(source: Source, config: Config, cache: str) -> Iterator[tuple[str, File]]:
+def _all_files(source: Source, config: Config, cache: str, *, with_masks: bool = False) -> Iterator[tuple[str, File]]:
     """Each file, with the address by which a user would name it."""
     tops = set()
     for place, file in _own_files(source, config, cache):
@@ -59,7 +79,7 @@ def _all_files(source: Source, config: Config, cache: str) -> Iterator[tuple[str
         if not _matches(pattern, source.path):
             root = pattern if storage.find(pattern) or storage.is_folder(pattern) else names.before_wildcard(pattern)
             outside.setdefault(posixpath.dirname(root), []).append(root)
-    mounts = [(parent, _annotations_only(parent, roots, source)) for parent, roots in outside.items()]
+    mounts = [(parent, _annotations_only(parent, roots, source, with_masks)) for parent, roots in outside.items()]
     if source.images and not _matches(source.images, source.path):
         mounts.insert(0, (source.images, _images_only(source)))
     for root, skip in mounts:
@@ -79,6 +99,9 @@ def _own_files(source: Source, config: Config, cache: str) -> Iterator[tuple[str
         return
     folder = archives.unpacked_folder(single, cache, source.encoding)
     files = archives.unpacked_files(folder)
+    if names.kind_of(single.uri) == "parquet":
+        yield single.uri, File(normal_path(posixpath.basename(single.uri)), *single)
+        return
     if files is None and (is_named_as_records(single.uri) or holds_records(File("", *single))):
         for entry in filter(None, (single, label_maps.beside(single.uri, [single.uri]))):
             yield entry.uri, File(normal_path(posixpath.basename(entry.uri)), *entry)
@@ -100,13 +123,13 @@ def _folder_files(root: str, out: str, also_skip: Callable[[str], bool]) -> Iter
         yield File(normal_path(entry.uri[len(root) :].lstrip("/")), *entry)
 
 
-def _annotations_only(parent: str, roots: list[str], source: Source) -> Callable[[str], bool]:
+def _annotations_only(parent: str, roots: list[str], source: Source, with_masks: bool) -> Callable[[str], bool]:
     """Skips all of `parent` but the named annotations, and the class names and split lists beside them."""
 
     def skip(uri: str) -> bool:
         is_beside = posixpath.dirname(uri) == parent and uri not in roots
         is_class_or_split_list = names.is_side_file(names.name_of(uri)) or names.name_of(uri).lower() == "imagesets"
-        is_other_image = source.images is not None and names.kind_of(uri) == names.IMAGE
+        is_other_image = source.images is not None and not with_masks and names.kind_of(uri) == names.IMAGE
         return (is_beside and not is_class_or_split_list) or is_other_image or uri == source.path
 
     return skip

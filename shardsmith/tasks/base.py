@@ -3,7 +3,7 @@
 The encoder, the verifier, `features.json`, the loaders and the docs all work from a task's table of features.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
@@ -17,6 +17,7 @@ class Kind(Enum):
 
     IMAGE = auto()
     MASK = auto()  # A one-channel PNG of 0 and 1, as large as the image.
+    CLASS_MASK = auto()  # A one-channel PNG of class ids, as large as the image.
     TEXT = auto()
     CLASS_NAME = auto()
     CLASS_ID = auto()
@@ -33,6 +34,8 @@ class Count(Enum):
     ONE = "one"
     PER_OBJECT = "one for each object"
     PER_KEYPOINT = "one for each keypoint"
+    PER_CORNER = "four for each object"
+    PER_CLASS = "one for each class in the image"
     OTHER = ""  # TFDS is not told of such a feature, and only its task checks it.
 
 
@@ -60,18 +63,30 @@ class Feature:
 
     @property
     def is_per_object(self) -> bool:
-        return self.count in (Count.PER_OBJECT, Count.PER_KEYPOINT)
+        return self.count in (Count.PER_OBJECT, Count.PER_KEYPOINT, Count.PER_CORNER)
 
 
 class Task:
     """What a model is trained to do. Code outside this package goes by these attributes, and never by the name."""
 
     name: ClassVar[str]
-    label_kind: ClassVar[LabelKind]  # The kind of annotations that it is built from.
+    label_kinds: ClassVar[tuple[LabelKind, ...]]  # The kinds of annotations that it is built from, the best first.
     features: ClassVar[tuple[Feature, ...]]
-    has_geometry: ClassVar[bool] = False  # Labels have a place in the image, so the rules on sizes and boxes run.
+    has_boxes: ClassVar[bool] = False
+    has_class_mask: ClassVar[bool] = False
     has_one_label: ClassVar[bool] = False  # An image has exactly one label, and so cannot be background.
     first_class_id: ClassVar[int] = 0  # 1 leaves the id 0 to the background.
+    last_class_id: ClassVar[int] = (1 << 31) - 2
+    background: ClassVar[str] = ""  # The name of the class with the id 0, if the build adds one.
+
+    @property
+    def has_geometry(self) -> bool:
+        """Whether labels have a place in the image, so that the rules on sizes run."""
+        return self.has_boxes or self.has_class_mask
+
+    def built_from(self, kinds: Collection[LabelKind]) -> "Task":
+        """The task as it is for sources with these kinds of annotations."""
+        return self
 
     @property
     def options(self) -> set[str]:
@@ -91,6 +106,15 @@ class Schema:
     masks: bool
     keypoints: int  # How many each object has.
     ssd: bool
+    oriented: bool
+
+    @property
+    def num_classes(self) -> int:
+        return max(self.class_ids.values(), default=0) + 1
+
+    def per_object(self, feature: Feature) -> int:
+        """How many values of a feature each object has."""
+        return {Count.PER_KEYPOINT: self.keypoints, Count.PER_CORNER: 4}.get(feature.count, 1)
 
     @cached_property
     def features(self) -> list[Feature]:
@@ -131,6 +155,7 @@ class RecordData(NamedTuple):
     image: StoredImage
     source_id: int
     schema: Schema
+    class_mask: bytes
 
     def class_ids(self) -> list[int]:
         return [self.schema.class_ids[item.label] for item in self.objects]

@@ -12,7 +12,7 @@ def _coarse_label(data: RecordData) -> list[int] | None:
 
 class Classification(Task):
     name = "classification"
-    label_kind = LabelKind.TAGS
+    label_kinds = (LabelKind.TAGS,)
     has_one_label = True
     features = (
         *IMAGE_FEATURES,

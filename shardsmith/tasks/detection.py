@@ -1,4 +1,4 @@
-"""Detection: each image has objects, with a class and a box each, and perhaps a mask and keypoints."""
+"""Detection: each image has objects, with a class and a box each, and perhaps a mask, corners and keypoints."""
 
 import math
 from collections.abc import Iterator
@@ -8,6 +8,7 @@ from shardsmith.tasks.base import IMAGE_FEATURES, Count, Feature, Kind, RecordDa
 
 EDGES = tuple(f"image/object/bbox/{edge}" for edge in ("xmin", "ymin", "xmax", "ymax"))
 KEYPOINTS = tuple(f"image/object/keypoint/{part}" for part in ("x", "y", "visibility"))
+CORNERS = ("image/object/oriented/x", "image/object/oriented/y")
 MASK = "image/object/mask"
 
 
@@ -26,9 +27,7 @@ def _flag(name: str, array: str = "") -> Feature:
 
 
 def _areas(data: RecordData) -> list[float]:
-    """COCO's evaluation sorts objects by the source's own area, so that is kept wherever it is plausible."""
-    most = data.image.width * data.image.height
-    return [one.area if one.area and 0 < one.area <= most else one.box.area for one in data.objects if one.box]
+    return [item.area_in(data.sample.size) or 0 for item in data.objects]
 
 
 def _masks(data: RecordData) -> list[bytes]:
@@ -53,6 +52,13 @@ def _keypoint(index: int, kind: Kind, doc: str) -> Feature:
     return Feature(KEYPOINTS[index], kind, Count.PER_KEYPOINT, values, doc, "keypoints", "keypoints")
 
 
+def _corner(axis: int, kind: Kind, doc: str) -> Feature:
+    def values(data: RecordData) -> list[float]:
+        return [value / data.sample.size[axis] for item in data.objects for value in item.corners[axis::2]]
+
+    return Feature(CORNERS[axis], kind, Count.PER_CORNER, values, doc, "corners", "oriented")
+
+
 def _shape(data: RecordData) -> list[int]:
     return [data.image.height, data.image.width, 3]
 
@@ -67,8 +73,8 @@ _SSD_COPIES = {"label": _ID, "label_text": _NAME, "difficult": _DIFFICULT, "trun
 
 class Detection(Task):
     name = "detection"
-    label_kind = LabelKind.SHAPES
-    has_geometry = True
+    label_kinds = (LabelKind.SHAPES,)
+    has_boxes = True
     first_class_id = 1
     features = (
         *IMAGE_FEATURES,
@@ -95,6 +101,8 @@ class Detection(Task):
         _keypoint(0, Kind.X, "A fraction in [0, 1]. Every object has the same number of keypoints"),
         _keypoint(1, Kind.Y, "A fraction in [0, 1]"),
         _keypoint(2, Kind.INTEGER, "0 is unlabelled, 1 hidden and 2 visible"),
+        _corner(0, Kind.X, "The corners in order around the box, as fractions that may lie outside [0, 1]"),
+        _corner(1, Kind.Y, "The same corners"),
         Feature("image/shape", Kind.INTEGER, Count.OTHER, _shape, "The height, the width and 3", option="ssd"),
         Feature("image/channels", Kind.INTEGER, Count.OTHER, lambda data: [3], "3", option="ssd"),
         *(
@@ -110,6 +118,8 @@ class Detection(Task):
                 yield f"the box ({', '.join(f'{edge:.7g}' for edge in box)}) {fault}"
         if not all(0 <= value <= 1 for column in schema.columns("keypoints", values)[:2] for value in column):
             yield "a keypoint is outside [0, 1]"
+        if not all(math.isfinite(value) for column in schema.columns("corners", values) for value in column):
+            yield "a corner is not a number"
         if schema.ssd:
             wanted = {f"image/object/bbox/{key}": values[one.key] for key, one in _SSD_COPIES.items()}
             wanted |= {"image/shape": [*values["image/height"], *values["image/width"], 3], "image/channels": [3]}

@@ -2,12 +2,14 @@
 
 from shardsmith.errors import ConfigError
 from shardsmith.samples import LabelKind
-from shardsmith.tasks import classification, detection
+from shardsmith.tasks import classification, detection, multilabel, segmentation
 from shardsmith.tasks.base import Task
 
 TASKS = (
     detection.Detection(),
     classification.Classification(),
+    segmentation.Segmentation(),
+    multilabel.Multilabel(),
 )
 
 
@@ -19,5 +21,5 @@ def task_named(name: str | None) -> Task:
 
 
 def task_for(kind: LabelKind) -> Task:
-    """The task that a source with such annotations is built for: the first in the list that takes them."""
-    return next(task for task in TASKS if task.label_kind is kind)
+    """The task that a source with such annotations is built for, unless the config names one."""
+    return next(task for task in TASKS if task.label_kinds[0] is kind)

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from shardsmith.samples import Values
+from shardsmith.images.class_masks import count_numbers
+from shardsmith.samples import IGNORE, Values
 from shardsmith.tasks.base import Kind, Schema
 from shardsmith.verify.records import cause_of
 
@@ -54,3 +55,17 @@ def _faults(values: Values, shape: tuple[int, ...], schema: Schema) -> Iterator[
         yield "a mask is not a one-channel picture of 0 and 1, as large as the image"
     if shape != (declared := (values["image/height"][0], values["image/width"][0], 3)):
         yield f"the image decodes to the shape {shape}, not {declared}"
+
+
+def class_mask_faults(values: Values, schema: Schema) -> Iterator[str]:
+    """Every class mask is decoded, since a value that is no class would stop a trainer."""
+    for content in (values[one.key][0] for one in schema.features if one.kind is Kind.CLASS_MASK):
+        try:
+            mask = np.asarray(tf.raw_ops.DecodePng(contents=content))
+        except tf.errors.InvalidArgumentError as error:
+            yield f"TensorFlow rejects its mask: {cause_of(error)}"
+            return
+        if mask.shape != (values["image/height"][0], values["image/width"][0], 1):
+            yield f"its mask decodes to the shape {mask.shape}, and not to one channel as large as the image"
+        elif (found := count_numbers(mask).keys() - {IGNORE}) != set(listed := values[schema.class_id.key]):
+            yield f"its mask has the class ids {sorted(found)}, and the record lists {sorted(listed)}"

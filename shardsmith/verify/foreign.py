@@ -11,11 +11,13 @@ from shardsmith import names, storage
 from shardsmith.config.model import Limits
 from shardsmith.errors import DataError
 from shardsmith.formats import foreign_records as foreign
+from shardsmith.images import class_masks, png
 from shardsmith.images.inspect import probe
-from shardsmith.samples import Box, File, LabelKind, Values
+from shardsmith.samples import IGNORE, Box, File, LabelKind, MaskReading, Values
 from shardsmith.tasks.base import Task
 from shardsmith.tasks.registry import task_for
-from shardsmith.text import quoted
+from shardsmith.tasks.segmentation import CLASS_MASK
+from shardsmith.text import quoted, some
 from shardsmith.tfrecord import label_maps, reading
 from shardsmith.units import is_in_pixels
 
@@ -83,10 +85,11 @@ def audit(files: list[File], label_map: str | None, on_record: Callable[[int], N
                     continue
                 kinds.add(kind := foreign.label_kind_of(values))
                 task = task_for(kind or LabelKind.SHAPES)
-                contents = foreign.contents_of(values, task.label_kind)
+                contents = foreign.contents_of(values, task.label_kinds[0])
                 result.without_pixels += not reading.image_in(values)
                 shift = task.first_class_id if is_from_zero else 0
-                faults = (*_image_faults(values, contents, limits), *_box_faults(contents))
+                faults: tuple[tuple[str, str], ...] = (*_image_faults(values, contents, limits), *_box_faults(contents))
+                faults += tuple(_mask_faults(values, classes, limits)) if CLASS_MASK in values else ()
                 for rule, message in (*faults, *_class_faults(contents, task, classes, shift, seen)):
                     result.add(RecordProblem(rule, file.path, number, contents.filename, message))
         except DataError as error:
@@ -94,7 +97,7 @@ def audit(files: list[File], label_map: str | None, on_record: Callable[[int], N
                 RecordProblem("annotation-unreadable", file.path, 0, "", str(error).removeprefix(f"{file.path}: "))
             )
     if kinds == {None}:
-        result.add(RecordProblem("annotation-missing", files[0].path, 0, "", "no record has boxes or an image label"))
+        result.add(RecordProblem("annotation-missing", files[0].path, 0, "", "no record has boxes, labels or a mask"))
     return result
 
 
@@ -115,6 +118,22 @@ def _image_faults(values: Values, contents: foreign.Contents, limits: Limits) ->
             "size-mismatch",
             "it declares {}x{}, but the image is {}x{}".format(*contents.size, facts.width, facts.height),
         )
+
+
+def _mask_faults(values: Values, classes: Mapping[int, str], limits: Limits) -> Iterator[tuple[str, str]]:
+    content, nowhere = foreign.class_mask_in(values), File("", "", 0, "")
+    mask = class_masks.measured(content, nowhere, "", MaskReading.INDEXES, limits)
+    if mask.fault:
+        yield "mask-unreadable", mask.fault
+        return
+    if not content.startswith(png.SIGNATURE) or png.header(content)[2:4] != (8, 0):
+        yield "mask-unreadable", "the mask is not an 8-bit grey PNG, so TensorFlow reads its brightness and not its ids"
+    elif unknown := classes and sorted(mask.pixels.keys() - classes.keys() - {IGNORE}):
+        yield "label-unknown", f"the label map lacks the mask's {some(map(str, unknown))}"
+    if mask.pixels.keys() == {IGNORE}:
+        yield "mask-empty", "every pixel of the mask is ignored, which makes a loss NaN"
+    if (image := probe(reading.image_in(values), limits)).width and image.stored_size != mask.size:
+        yield "size-mismatch", "the mask is {}x{}, but the image is {}x{}".format(*mask.size, *image.stored_size)
 
 
 def _box_faults(contents: foreign.Contents) -> Iterator[tuple[str, str]]:

@@ -43,8 +43,8 @@ def record_faults(record: ParsedRecord, schema: Schema, class_names: Mapping[int
     if wrong := [one.key for one in schema.features if one.count is Count.ONE and len(values[one.key]) != 1]:
         yield f"{wrong[0]} has {len(values[wrong[0]])} values, not one"
         return
-    lists = [one for one in schema.features if one.is_per_object]
-    lengths = {len(values[one.key]) / (schema.keypoints if one.count is Count.PER_KEYPOINT else 1) for one in lists}
+    lists = [one for one in schema.features if one.is_per_object or one.count is Count.PER_CLASS]
+    lengths = {len(values[one.key]) / schema.per_object(one) for one in lists}
     if len(lengths) > 1:
         yield "its per-object lists differ in length"
         return

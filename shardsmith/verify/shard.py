@@ -11,7 +11,7 @@ from shardsmith.records.manifest import Placement
 from shardsmith.samples import Status
 from shardsmith.tfrecord import framing
 from shardsmith.verify import records
-from shardsmith.verify.decoding import decoding_faults
+from shardsmith.verify.decoding import class_mask_faults, decoding_faults
 from shardsmith.verify.spec import VerifyResult, VerifySpec
 from shardsmith.verify.version import RecordId, manifest_rows
 
@@ -75,7 +75,7 @@ def _read_back(
             row, count = rows[count] if count < len(rows) else None, count + 1
             faults = [read.fault] if read.fault else list(records.record_faults(read, schema, class_names))
             if row and not faults:
-                faults += _manifest_faults(read, row, name, offset)
+                faults += (*_manifest_faults(read, row, name, offset), *class_mask_faults(read.values, schema))
                 if spec.deep or count % _DECODE_ONE_IN == 1 or _must_decode(row):
                     to_decode[count] = read.values
             for fault in faults:

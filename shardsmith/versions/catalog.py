@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from datetime import UTC, datetime
+from typing import Any
 
 from shardsmith import storage
 from shardsmith.config.values import Duration
@@ -53,6 +54,7 @@ class Catalog(Document):
     classes: list[IssuedClass]
     task: str | None = None
     renames: dict[str, str] = {}  # The `labels.rename` under which the classes got their present names.
+    mask_values: dict[str, dict[str, Any]] = {}  # What the pixels of each source's masks were taken to mean.
     pins: dict[str, Pin] = {}  # By name.
     hold: Hold | None = None
     retention: StoredRetention | None = None  # The last build's setting, which `gc` uses.
@@ -134,5 +136,6 @@ def _with_version(catalog: Catalog, summary: Summary, now: datetime) -> Catalog:
         versions=[*catalog.versions, version],
         classes=classes,
         task=summary.task,
+        mask_values=catalog.mask_values | {one.name: one.mask_values for one in summary.sources if one.mask_values},
         renames=summary.config["labels"]["rename"],
     ).with_current(version.id, now)

@@ -38,13 +38,14 @@ def declared_classes(labels: Labels, task: Task) -> Declared:
     listed, place = listed_classes(labels), labels.classes if isinstance(labels.classes, str) else "labels.classes"
     if task.first_class_id and listed and not listed[0][0] and label_maps.is_background(listed[0][1]):
         listed = listed[1:] if listed[0][0] == 0 or listed[0][1].startswith("_") else listed
+    listed = [entry for entry in listed if entry[1] != task.background]
     numbered = [(position if number is None else number, name) for position, (number, name) in enumerate(listed)]
     for noun, values in (("class", [name for _, name in numbered]), ("id", [number for number, _ in numbered])):
         if repeated := [value for value, count in Counter(values).items() if count > 1]:
             raise ConfigError(f"{place} has the {noun} {repeated[0]!r} twice. Remove one.")
     ids = _from_first_id(dict(numbered), task)
     for old, new in labels.rename.items():
-        if ids and new not in ids and new not in labels.ignore:
+        if ids and new not in ids and new not in (*labels.ignore, task.background):
             raise ConfigError(
                 f"labels.rename turns {quoted(old)} into {quoted(new)}, which {place} lacks. Add it there."
             )
@@ -55,7 +56,8 @@ def known_classes(catalog: Catalog, labels: Labels, declared: Declared, task: Ta
     """The ids that are settled before any source is read."""
     if catalog.task not in (None, task.name):
         raise ConfigError(
-            f"The output holds a {catalog.task} dataset, and the source is for {task.name}. Use a new `out`."
+            f"The output holds a {catalog.task} dataset, and this build is for {task.name}. "
+            "Set `task`, or use a new `out`."
         )
     ids = {issued.name: issued.id for issued in catalog.classes}
     # Declaring a published class in another letter case merges its labels into that spelling: a rename.
@@ -71,9 +73,10 @@ def known_classes(catalog: Catalog, labels: Labels, declared: Declared, task: Ta
 def with_tables(
     ids: ClassIds, tables: Iterable[Mapping[int, str]], class_of: Callable[[str], str | None], task: Task
 ) -> ClassIds:
-    """Adds the classes that sources declare. In a first build they keep their own ids, as far as those are free."""
+    """Adds the classes that sources declare. They keep free ids in a first build, or if that number is their name."""
     ids, is_first = dict(ids), not ids
     for table in tables:
+        table = {number: label for number, label in table.items() if label != task.background}
         shift = task.first_class_id if 0 in table else 0
         named = [(number + shift, label, name) for number, label in sorted(table.items()) if (name := class_of(label))]
         own: ClassIds = {}
@@ -81,7 +84,8 @@ def with_tables(
         for number, _, name in sorted(named, key=lambda item: item[1] != item[2]):
             own.setdefault(name, number)
         taken = set(ids.values())
-        ids |= {name: number for name, number in own.items() if is_first and name not in ids and number not in taken}
+        free = {name: number for name, number in own.items() if number not in taken and number <= task.last_class_id}
+        ids |= {name: number for name, number in free.items() if name not in ids and (is_first or name == str(number))}
         ids = extended(ids, sorted(own, key=own.__getitem__), task)
     return ids
 

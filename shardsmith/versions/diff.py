@@ -64,13 +64,15 @@ def _compared(database: sqlite3.Connection, old: Summary | None, new: Summary) -
     if old:
         _describe_objects(database, "old", old.folder)
         _describe_objects(database, "new", new.folder)
-    aspects = ("image", *_ASPECTS)
+    aspects, has_class_mask = ("image", *_ASPECTS), new.record_schema.task.has_class_mask
     differences = ", ".join(f"new.{aspect} IS NOT old.{aspect}" for aspect in aspects)
     changed = f"SELECT id, new.split, old.objects, new.objects, {differences} {_CHANGED} ORDER BY id"
     for sample_id, split, had, has, *differs in database.execute(changed):
         words = list(itertools.compress(aspects, differs))
         if had != has:  # Then every list differs.
             words = [*words[: differs[0]], f"objects: {had:,} to {has:,}"]
+        if has_class_mask:  # Its objects are the classes in the mask.
+            words = [*words[: differs[0]], *["mask"] * (words != ["image"])]
         yield Change(kind="changed", sample_id=sample_id, split=split, detail=", ".join(words) or "other fields")
 
 

@@ -14,7 +14,7 @@ from shardsmith.versions.documents import Document, Stored
 class ClassCount(Stored):
     id: int
     name: str
-    objects: dict[str, int] = {}  # By split. In classification, an image is one object.
+    objects: dict[str, int] = {}  # By split. Without boxes, an image with the class is one object.
 
 
 class Example(Stored):
@@ -57,6 +57,7 @@ class SourceSummary(Stored):
     layout: str
     records: int | None = None  # The first release did not store it.
     objects: dict[str, int] = {}  # By class.
+    mask_values: dict[str, Any] | None = None  # What the pixels of its masks were taken to mean.
 
 
 class Work(Stored):
@@ -100,7 +101,7 @@ class Summary(Document):
     name: Annotated[str | None, about("The dataset's name")] = None
     version: Annotated[str | None, about("An opaque id, never reused")] = None
     path: Annotated[str | None, about("The version's folder")] = None
-    task: Annotated[str | None, about(" or ".join(f"`{task.name}`" for task in TASKS))] = None
+    task: Annotated[str | None, about(", ".join(f"`{task.name}`" for task in TASKS))] = None
     splits: Annotated[dict[str, int], about("Records, by split")] = {}
     shards: Annotated[dict[str, int], about("Shards, by split")] = {}
     shard_bytes: Annotated[dict[str, int], about("The shards' size, by split")] = {}
@@ -133,8 +134,9 @@ class Summary(Document):
 
     @property
     def record_schema(self) -> Schema:
-        class_ids, is_ssd = {one.name: one.id for one in self.classes}, self.config["output"]["profile"] == "ssd"
-        return Schema(task_named(self.task), class_ids, self.masks, self.keypoints, is_ssd)
+        class_ids, output = {one.name: one.id for one in self.classes}, self.config["output"]
+        options = (self.masks, self.keypoints, output["profile"] == "ssd", output.get("oriented", False))
+        return Schema(task_named(self.task), class_ids, *options)
 
     @property
     def seed(self) -> int:

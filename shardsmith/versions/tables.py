@@ -7,8 +7,7 @@ import pyarrow as pa
 
 from shardsmith import storage
 from shardsmith.errors import DamagedFileError
-from shardsmith.parquet import read_table
-from shardsmith.records.manifest import SCHEMAS, parts_of, read_rows
+from shardsmith.records.manifest import SCHEMAS, parts_of, read_part, read_rows
 from shardsmith.versions.summary import Summary
 
 
@@ -26,9 +25,8 @@ def whole_table(summary: Summary, table: str) -> pa.Table:
     folder = summary.folder
     # Every part of the samples has a file of objects with the same name.
     names = parts_of(folder, "samples" if table == "objects" else table)
-    files = [folder.table_part(table, part) for part in sorted(names)]
     parts = storage.read_ahead(
-        lambda uri: read_table(uri, SCHEMAS[table].names), files, remote=not storage.is_local(folder.uri)
+        lambda part: read_part(folder, table, part), sorted(names), remote=not storage.is_local(folder.uri)
     )
     whole = pa.concat_tables([SCHEMAS[table].empty_table(), *parts])
     dropped = sum(chunk.true_count for chunk in whole["dropped"].chunks) if table == "objects" else 0

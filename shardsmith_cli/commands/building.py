@@ -45,6 +45,7 @@ def demo(
 def init(
     source: Annotated[str, typer.Argument(metavar="SOURCE", help="A dataset's folder, archive or file of records.")],
     out: options.OutFlag = None,
+    task: options.Task = None,
     source_format: options.Format = None,
     annotations: options.Annotations = None,
     images: options.Images = None,
@@ -63,7 +64,7 @@ def init(
     name = storage.resolve(source).rpartition("/")[2].partition(".")[0] or "dataset"
     folder = uri.rpartition("/")[0]
     config = load_config(
-        source, Flags(out, source_format, annotations or (), images), default_out=f"{folder}/built/{name}"
+        source, Flags(out, source_format, annotations or (), images, task=task), default_out=f"{folder}/built/{name}"
     )
     text, layout = starter(config, folder)
     storage.write(uri, [text.encode()])
@@ -82,6 +83,7 @@ def init(
 def check(
     target: options.Target,
     beam_options: options.BeamOptions = None,
+    task: options.Task = None,
     source_format: options.Format = None,
     annotations: options.Annotations = None,
     images: options.Images = None,
@@ -98,7 +100,7 @@ def check(
     from shardsmith_cli.building import check_and_show
 
     with tempfile.TemporaryDirectory() as nowhere:
-        flags = Flags(None, source_format, annotations or (), images, None, from_flags(beam_options or []))
+        flags = Flags(None, source_format, annotations or (), images, None, from_flags(beam_options or []), task)
         config = load_config(target, flags, default_out=f"{nowhere}/check")
         return check_and_show(config, gates.NAMES if force else allow or [], show_all=show_all, as_json=as_json)
 
@@ -108,6 +110,7 @@ def build(
     target: options.Target,
     beam_options: options.BeamOptions = None,
     out: options.OutFlag = None,
+    task: options.Task = None,
     source_format: options.Format = None,
     annotations: options.Annotations = None,
     images: options.Images = None,
@@ -124,7 +127,7 @@ def build(
     from shardsmith.config.load import Flags, load_config
     from shardsmith_cli.building import build_and_show
 
-    flags = Flags(out, source_format, annotations or (), images, runner, from_flags(beam_options or []))
+    flags = Flags(out, source_format, annotations or (), images, runner, from_flags(beam_options or []), task)
     build_and_show(
         load_config(target, flags), allow or [], force=force, full=full, tracked=not no_prefect, as_json=as_json
     )

@@ -23,6 +23,12 @@ Format = Annotated[
         help=f"One of {', '.join(get_args(values.Format))}. Detected when left out.",
     ),
 ]
+Task = Annotated[
+    str | None,
+    typer.Option(
+        "--task", metavar="TASK", help=f"One of {', '.join(get_args(values.TaskName))}. Detected when left out."
+    ),
+]
 Annotations = Annotated[
     list[str] | None,
     typer.Option(metavar="PATH", help="The annotations to read: a file, a folder or a glob. May be repeated."),

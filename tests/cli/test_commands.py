@@ -17,7 +17,7 @@ from harness import COMMAND, Built, build, run, run_json, wait_for
 
 STAGES = [
     *("read-catalog", "list-sources", "compare-inputs", "prepare", "run-build-job"),
-    *("check-gates", "run-verify-job", "write-report", "publish", "apply-retention"),
+    *("check-gates", "run-verify-job", "files-digest", "write-report", "publish", "apply-retention"),
 ]
 TWO_WORKERS = ("--", "--direct_num_workers=2")
 

@@ -1,45 +1,15 @@
-"""The manual is true: its commands run and print what it shows, its tables are the code's, and its links lead there."""
+"""The manual is true: its tables are the code's, and its links lead there."""
 
 import os
 import re
 import subprocess
-import sys
-from pathlib import Path
 
 import generate
 import jsonschema
 import pytest
 import yaml
-from harness import COMMAND, invoke
-
-ROOT = Path(__file__).parents[2]
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
-ON_PATH = {"PATH": f"{Path(COMMAND).parent}:{os.environ['PATH']}"}
-# The environment is the one that runs this test, and the suite is not run again from within.
-MAKE = 'make() { command make --old-file=.venv/.ready $([ "$1" = demo ] || echo --dry-run) "$@"; }\n'
-
-
-def blocks_of(page):
-    return re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
-
-
-@pytest.mark.parametrize("page", ["README.md", "docs/getting-started.md"])
-def test_commands_of_a_page_run_and_print_what_it_shows(page, tmp_path):
-    (tmp_path / "Makefile").symlink_to(ROOT / "Makefile")
-    (tmp_path / ".venv").symlink_to(sys.prefix)
-    environment = os.environ | ON_PATH | {"PREFECT_HOME": str(tmp_path / ".prefect")}
-    printed = ""
-    for language, block in blocks_of(ROOT / page):
-        if language == "text":
-            for line in block.splitlines():
-                pattern = ".*".join(map(re.escape, line.split("...")))
-                assert re.search(f"^{pattern}$", printed, re.MULTILINE), f"{line}\nis not in\n{printed}"
-            continue
-        script = re.sub(r"(.*?) +# exits with (\d)", r"code=0; \1 || code=$?; [ $code = \2 ]", block)
-        command = ["bash", "-ec", MAKE + script] if language == "sh" else [sys.executable, "-c", block]
-        result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=600)
-        assert result.returncode == 0, block + result.stdout + result.stderr
-        printed = result.stdout + result.stderr
+from harness import invoke
+from manual import ON_PATH, PAGES, ROOT, blocks_of
 
 
 def test_generated_files_are_up_to_date():

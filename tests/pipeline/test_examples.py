@@ -34,6 +34,11 @@ def test_classifier_learns(example, cifar):
     assert (len(losses), losses[-1] < losses[0] / 2, figures(output, "val_accuracy")[-1] > 0.5) == (6, True, True)
 
 
+def test_segmenter_learns(example, segmentation):
+    losses = figures(example("train_segmenter.py", segmentation.folder, 8), "loss")
+    assert losses[-1] < losses[0] / 2
+
+
 def test_detector_trains_on_a_box_that_passed_the_edge_and_an_image_with_none(example, detection):
     losses = figures(example("train_detector.py", detection.folder, 12), "loss")
     assert losses[-1] < losses[0] / 2

@@ -116,6 +116,7 @@ def test_refused_build_keeps_its_findings_and_leaves_the_current_version(voc, ou
 def test_boxes_in_the_wrong_convention_are_refused(voc):
     voc.add("a", [thing(), thing(box=(80, 0, 99, 9))]).add("b", [thing(), thing(box=(80, 0, 101, 9))])
     assert build(voc.root, force=False).gate("max_far_outside") | {"message": ""} == {
+        "measurable": True,
         "name": "max_far_outside",
         "passed": True,
         "waived": False,

@@ -1,6 +1,7 @@
 """Public datasets, from `shared/data` beside the checkout. Their photographs may not be copied into it."""
 
 import io
+import json
 import random
 from collections import Counter
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 from drawing import saved
 from harness import build, judged
+from masking import mask_of
 from PIL import Image
 from pycocotools.coco import COCO
 
@@ -89,3 +91,21 @@ def test_last_batch_of_bccd_is_kept_dropped_or_padded(tmp_path):
     for remainder, sizes, valid in (("keep", [32, 32, 23], 87), ("drop", [32, 32], 64), ("pad", [32] * 3, 87)):
         flags = [batch["valid"].numpy() for batch in dataset.tf_dataset("val", 32, remainder=remainder)]
         assert (list(map(len, flags)), sum(map(sum, flags))) == (sizes, valid)
+
+
+def test_class_masks_equal_their_sources(tmp_path):
+    built = build(DATA / "coal_rock_vocseg", tmp_path / "voc", force=False)
+    assert built.summary["splits"] == {"train": 31, "val": 4}
+    for name, record in built.records.items():
+        source = DATA / "coal_rock_vocseg" / name.replace("JPEGImages", "SegmentationClass").replace(".jpg", ".png")
+        assert np.array_equal(mask_of(record), Image.open(source))
+
+    root = DATA / "coco_panoptic_sample/sample_data"
+    built = build(root.parent, tmp_path / "panoptic", force=False, task="segmentation")
+    for annotation in json.loads((root / "panoptic_examples.json").read_text())["annotations"]:
+        segments = np.asarray(Image.open(root / "panoptic_examples" / annotation["file_name"])) @ (1, 256, 65536)
+        wanted = np.full(segments.shape, 255)
+        for segment in annotation["segments_info"]:
+            wanted[segments == segment["id"]] = segment["category_id"]
+        record = built.records[f"sample_data/input_images/{annotation['file_name'][:-4]}.jpg"]
+        assert np.array_equal(mask_of(record), wanted)

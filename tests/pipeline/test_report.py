@@ -84,7 +84,7 @@ def test_few_withheld_images_are_opened_and_they_are_counted(voc):
     for number in range(300):
         voc.add(f"u{number}", image=b"" if number < 2 else photo("u"), xml=None)
     built = build(voc.add("a").root)
-    assert built.summary["work"]["source_files_opened"] == 2 + 4
+    assert built.summary["work"]["source_files_opened"] == 2 + 2  # Of the four that are pictured, two are empty.
     assert "200 of the 300 findings" in words(page_of(built))
 
 

@@ -70,13 +70,13 @@ def test_coco_masks_and_keypoints_survive_a_second_build_from_the_records(tmp_pa
     )
     output = {"masks": True, "keypoints": True}
     built = build(raw.root, output=output)
-    assert (built.summary["findings"], len(built.records)) == ({"mask-unreadable": 4}, 3)
+    assert (built.summary["findings"], len(built.records)) == ({"keypoint-outside-image": 1, "mask-unreadable": 5}, 2)
     again = build(built.folder, tmp_path / "again", output=output)
     for record in (built.records["good.jpg"], again.records["good.jpg"]):
         assert all(np.array_equal(mask, wanted) for mask in masks_of(record))
-        assert record["image/object/keypoint/x"] == [0.5, 1, *[0] * 7]
-        assert record["image/object/keypoint/y"] == [0.25, 0.5, *[0] * 7]
-        assert record["image/object/keypoint/visibility"] == [2, 1, *[0] * 7]
+        assert record["image/object/keypoint/x"] == [0.5, *[0] * 8]
+        assert record["image/object/keypoint/y"] == [0.25, *[0] * 8]
+        assert record["image/object/keypoint/visibility"] == [2, *[0] * 8]
         assert record["image/object/is_crowd"] == [0, 0, 1]
     assert built.records["good.jpg"]["image/object/area"] == [300, 32 * 25, 32 * 26]
     assert built.records["negative.jpg"]["image/object/mask"] == []

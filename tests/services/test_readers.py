@@ -13,6 +13,7 @@ import parts
 import pytest
 import versions
 from harness import run
+from masking import mask_of
 
 import shardsmith
 
@@ -84,7 +85,9 @@ def ids_in(batches):
     return [name for batch in batches for name in batch["sample_id"][batch["valid"]]]
 
 
-def test_torch_loader_with_two_workers_gives_the_batches_of_tensorflow(torch, tmp_path, detection, shapes, cifar):
+def test_torch_loader_with_two_workers_gives_the_batches_of_tensorflow(
+    torch, tmp_path, detection, shapes, cifar, segmentation, multilabel
+):
     val = {"split": "val", "batch_size": 32}
     resized = {"split": "train", "batch_size": 3, "image_size": (128, 192), "box_format": "xyxy"}
     requests = [
@@ -94,6 +97,8 @@ def test_torch_loader_with_two_workers_gives_the_batches_of_tensorflow(torch, tm
         (shapes.folder, resized | {"remainder": "pad"}),
         (shapes.folder, resized | {"remainder": "pad", "num_hosts": 8}),
         (cifar.folder, {"split": "test", "batch_size": 64, "remainder": "pad"}),
+        (segmentation.folder, resized | {"remainder": "pad"}),
+        (multilabel.folder, {"split": "train", "batch_size": 2, "remainder": "pad"}),
     ]
     found = [epochs[0] for epochs in torch_epochs(torch, tmp_path, requests)]
     sizes = [[len(batch["valid"]) for batch in batches] for batches in found[:3]]
@@ -171,6 +176,17 @@ def test_tfds_opens_slices_and_names_the_classes(tfds, tmp_path, detection, shap
     assert (labelled[0], len(labelled[1])) == (list(cifar.classes), 70)
 
 
+def test_tfds_opens_masks_and_several_labels(tfds, tmp_path, segmentation, multilabel):
+    script = """
+        import tensorflow_datasets as tfds
+        result = [list(tfds.as_numpy(tfds.builder_from_directory(one).as_dataset("train"))) for one in given]
+    """
+    masked, tagged = result_of(script, tfds, tmp_path, [str(segmentation.folder), str(multilabel.folder)])
+    record = segmentation.records[masked[0]["image/filename"].decode()]
+    assert masked[0]["image/segmentation/class/encoded"][..., 0].tolist() == mask_of(record).tolist()
+    assert sorted(one["image/class/label"].tolist() for one in tagged) == [[], [0, 1], [1]]
+
+
 def test_tfrecord_package_reads_by_the_index(tfds, tmp_path, detection):
     script = """
         from tfrecord.reader import tfrecord_loader
@@ -182,7 +198,7 @@ def test_tfrecord_package_reads_by_the_index(tfds, tmp_path, detection):
     assert result_of(script, tfds, tmp_path, given) == rows
 
 
-def test_model_garden_decodes_records_and_its_label_map(tmp_path, shapes):
+def test_model_garden_decodes_records_and_its_label_map(tmp_path, shapes, segmentation):
     garden = parts.packages("model-garden-2.20.0", "--no-deps", "tf-models-official==2.20.0", "tf-keras~=2.20")
     script = """
         import glob, types, official, tensorflow as tf
@@ -190,11 +206,19 @@ def test_model_garden_decodes_records_and_its_label_map(tmp_path, shapes):
         sys.modules["official.vision"] = types.ModuleType("official.vision")
         sys.modules["official.vision"].__path__ = [official.__path__[0] + "/vision"]
         from official.vision.dataloaders import tf_example_decoder as by_id, tf_example_label_map_decoder as by_name
+        given, masked = given
         decoders = by_id.TfExampleDecoder(include_mask=True), by_name.TfExampleDecoderLabelMap(given + "/label_map.csv")
         records = tf.data.TFRecordDataset(glob.glob(given + "/train*"))
         result = [list(records.map(decoder.decode).as_numpy_iterator()) for decoder in decoders]
+        from unittest import mock
+        for unused in ("official.vision.configs", "official.vision.ops"):  # Only its parser needs these.
+            sys.modules[unused] = mock.MagicMock()
+        from official.vision.dataloaders import segmentation_input
+        records = tf.data.TFRecordDataset(glob.glob(masked + "/val*")).map(segmentation_input.Decoder().decode)
+        result.append([tf.io.decode_image(one["image/segmentation/class/encoded"], 1).numpy() for one in records])
     """
-    by_id, by_name = result_of(script, garden, tmp_path, str(shapes.folder))
+    by_id, by_name, masks = result_of(script, garden, tmp_path, [str(shapes.folder), str(segmentation.folder)])
+    assert [((mask == 1).sum(), set(mask.flat)) for mask in masks] == [(32 * 24, {0, 1, 255})] * 3
     for found in (by_id, by_name):
         assert sorted(one["groundtruth_classes"].tolist() for one in found) == [[], [3], [3], [3, 7], [3, 7]]
     one = next(one for one in by_id if len(one["groundtruth_classes"]) == 1)

@@ -6,11 +6,13 @@ import random
 import struct
 from pathlib import PurePosixPath
 from typing import NamedTuple
+from urllib.parse import quote
 from xml.sax.saxutils import quoteattr
 
 import numpy as np
 import tensorflow as tf
 from drawing import annotation, saved, scene, thing
+from infra_tools import Image
 
 
 class Shot(NamedTuple):
@@ -124,6 +126,77 @@ def kitti(folder, shots):
         folder.put(f"{shot.split}/label_2/{shot.stem}.txt", rows)
 
 
+def label_studio(folder, shots):
+    for split, part in by_split(shots).items():
+        tasks = []
+        for shot in part:
+            folder.put(f"{split}/{shot.stem}.jpg", shot.jpeg)
+            results = []
+            for label, box in shot.objects:
+                left, top, right, bottom = (100 * edge for edge in fractions(box, shot.size))
+                value = {"x": left, "y": top, "width": right - left, "height": bottom - top, "rectanglelabels": [label]}
+                results.append({"original_width": shot.size[0], "original_height": shot.size[1], "value": value})
+            address = f"/data/upload/1/0badf00d-{quote(shot.stem)}.jpg"
+            tasks.append({"id": len(tasks), "annotations": [{"result": results}], "data": {"image": address}})
+        folder.put(f"{split}.json", json.dumps(tasks, indent=1))
+
+
+def sized(box):
+    return {"x": box[0], "y": box[1], "width": box[2] - box[0], "height": box[3] - box[1]}
+
+
+def via(folder, shots):
+    for split, part in by_split(shots).items():
+        images = {}
+        for shot in part:
+            folder.put(f"{split}/{shot.stem}.jpg", shot.jpeg)
+            regions = [
+                {"shape_attributes": {"name": "rect", **sized(box)}, "region_attributes": {"kind": label}}
+                for label, box in shot.objects
+            ]
+            images[f"{shot.stem}.jpg99"] = {"filename": f"{shot.stem}.jpg", "regions": regions, "file_attributes": {}}
+        folder.put(f"{split}/project.json", json.dumps({"_via_settings": {}, "_via_img_metadata": images}, indent=1))
+
+
+def createml(folder, shots):
+    for split, part in by_split(shots).items():
+        images = []
+        for shot in part:
+            folder.put(f"{split}/{shot.stem}.jpg", shot.jpeg)
+            boxes = [
+                {"label": label, "coordinates": sized(box) | {"x": (box[0] + box[2]) / 2, "y": (box[1] + box[3]) / 2}}
+                for label, box in shot.objects
+            ]
+            images.append({"image": f"{shot.stem}.jpg", "annotations": boxes})
+        folder.put(f"{split}/_annotations.createml.json", json.dumps(images, indent=1))
+
+
+def dota(folder, shots):
+    for shot in shots:
+        rows = "".join("{1} {2} {3} {2} {3} {4} {1} {4} {0} 0\n".format(label, *box) for label, box in shot.objects)
+        folder.put(f"{shot.split}/images/{shot.stem}.jpg", shot.jpeg)
+        folder.put(f"{shot.split}/labelTxt/{shot.stem}.txt", "imagesource:drawn\ngsd:null\n" + rows)
+
+
+def huggingface(folder, shots):
+    for split, part in by_split(shots).items():
+        lines = ""
+        for shot in part:
+            folder.put(f"{split}/{shot.stem}.jpg", shot.jpeg)
+            boxes, labels = [list(sized(box).values()) for _, box in shot.objects], [label for label, _ in shot.objects]
+            lines += (
+                json.dumps({"file_name": f"{shot.stem}.jpg", "objects": {"bbox": boxes, "category": labels}}) + "\n"
+            )
+        folder.put(f"{split}/metadata.jsonl", lines)
+
+
+def masks(folder, shots):
+    folder.put("classes.txt", "0\n1\n2\n")
+    for shot in shots:
+        folder.put(f"images/{shot.split}/{shot.stem}.jpg", shot.jpeg)
+        folder.put(f"masks/{shot.split}/{shot.stem}.png", saved(Image.new("L", shot.size, int(shot.objects[0])), "PNG"))
+
+
 def example(**values):
     """A serialized record. In a key, `__` stands for a slash below `image/`."""
     made = tf.train.Example()
@@ -205,8 +278,13 @@ def cifar(folder, shots):
         folder.put("data_batch_1.bin" if split == "train" else "test_batch.bin", b"".join(rows))
 
 
-DETECTION = {one.__name__: one for one in (voc, coco, yolo, csv, labelme, cvat, kitti, tfrecord)}
-CLASSIFICATION = {one.__name__: one for one in (folders, imagenet, cifar, idx)}
+DETECTION = {
+    one.__name__.replace("_", "-"): one
+    for one in (voc, coco, yolo, csv, labelme, cvat, kitti, tfrecord, label_studio, via, createml, dota, huggingface)
+}
+CLASSIFICATION = {
+    one.__name__: one for one in (folders, imagenet, cifar, idx, masks)
+}  # An image has one class, or a mask that is all one.
 
 
 def stem_of(filename):

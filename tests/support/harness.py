@@ -1,6 +1,5 @@
 """Runs builds, and reads what they stored as a user would."""
 
-import functools
 import importlib
 import json
 import os
@@ -8,6 +7,7 @@ import subprocess
 import sys
 import time
 import traceback
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -27,12 +27,14 @@ from beam_jobs.failures import error_in
 from beam_jobs.launch import Job
 from beam_jobs.parcels import unpacked
 from beam_jobs.request import Request
-from flows import attempt, sequence, stages
+from flows import attempt, checking, sequence, stages
 from shardsmith.config.model import Config
 from shardsmith.errors import ShardsmithError
+from shardsmith.pipeline.class_masks import stored_mask
 from shardsmith.pipeline.plan import fault_findings
 from shardsmith.pipeline.spec import check_config, list_sources, prepare
 from shardsmith.versions.catalog import read_catalog
+from shardsmith.versions.classes import extended
 from shardsmith.versions.opening import open_version
 from shardsmith_cli.main import app
 
@@ -54,7 +56,12 @@ beam_core.get_function_args_defaults = _remembered_signature
 
 
 class JobInThisProcess(Job):
-    """Runs the real Beam graph, but spares each test the seconds that a new process takes to import TensorFlow."""
+    """Runs a job's graph, but spares each test the seconds that a new process takes to import TensorFlow.
+
+    Beam's runner takes seconds too. So it is used only where a test asks for it, or with SHARDSMITH_ALWAYS_BEAM=1.
+    """
+
+    on_beam = bool(os.environ.get("SHARDSMITH_ALWAYS_BEAM"))
 
     def __enter__(self):
         return self
@@ -62,9 +69,21 @@ class JobInThisProcess(Job):
     def run(self, spec, workers, on_progress):
         graph = importlib.import_module(f"beam_jobs.{self.name}").graph
         try:
-            direct.run(lambda pipeline: graph(pipeline, spec), Request(self.name, self._settings, spec, 1))
+            if self.on_beam:
+                direct.run(lambda pipeline: graph(pipeline, spec), Request(self.name, self._settings, spec, 1))
+            else:
+                in_memory.graph_for(graph, spec).run(spec)
         except Exception as error:
             raise error_in(traceback.format_exc(), self.name) from error
+
+
+@contextmanager
+def jobs_in_this_process(on_beam=False):
+    with ExitStack() as stack:
+        stack.enter_context(mock.patch.object(JobInThisProcess, "on_beam", on_beam or JobInThisProcess.on_beam))
+        for module in (attempt, checking, stages):
+            stack.enter_context(mock.patch.object(module, "Job", JobInThisProcess))
+        yield
 
 
 def config_for(path, out=None, source=None, **settings):
@@ -72,9 +91,9 @@ def config_for(path, out=None, source=None, **settings):
     return Config.model_validate({"sources": sources, "out": str(out or Path(path).with_name("out")), **settings})
 
 
-def build(path, out=None, *, force=True, allow=(), full=False, **settings):
+def build(path, out=None, *, force=True, allow=(), full=False, on_beam=False, **settings):
     """Builds, verifies and publishes. Gates are waived unless a test is about them."""
-    with mock.patch.object(attempt, "Job", JobInThisProcess):
+    with jobs_in_this_process(on_beam):
         try:
             summary = sequence.run_build(config_for(path, out, **settings), allow, force, full)
         except ShardsmithError as error:
@@ -85,7 +104,7 @@ def build(path, out=None, *, force=True, allow=(), full=False, **settings):
 
 
 def validate(out, deep=False):
-    with mock.patch.object(stages, "Job", JobInThisProcess):
+    with jobs_in_this_process():
         return stages.validate(open_version(str(out)), deep=deep)
 
 
@@ -99,7 +118,7 @@ def run_json(*arguments, **options):
 
 
 def invoke(*arguments):
-    """Runs a light command in this process. Returns its exit code, and what it printed."""
+    """Runs a command in this process. Returns its exit code, and what it printed."""
     result = _invoked(*arguments)
     return result.exit_code, result.output
 
@@ -109,7 +128,8 @@ def invoke_json(*arguments):
 
 
 def _invoked(*arguments):
-    with mock.patch.dict(os.environ):  # The command quietens Prefect through it, which later tests must not inherit.
+    # The command quietens Prefect through the environment, which later tests must not inherit.
+    with mock.patch.dict(os.environ), jobs_in_this_process():
         return CliRunner().invoke(app, list(map(str, arguments)))
 
 
@@ -222,22 +242,19 @@ class Built:
         return " | ".join(row["message"] for row in self.table("findings") if row["sample_id"] == f"main/{filename}")
 
 
-@functools.cache
-def _sample_graph():
-    return in_memory.Graph(sample_graph)
-
-
 def judged(path, **settings):
     """Runs the build job's graph up to each sample's verdict, without a Beam runner. It takes milliseconds."""
     config = config_for(path, **settings)
     check_config(config)
     spec = prepare(config, list_sources(config, config.out, "test"), read_catalog(config.out), config.out, "test")
-    (read, checked), elements = _sample_graph().outputs, _sample_graph().run(spec)
+    graph = in_memory.graph_for(sample_graph, spec)
+    (read, checked), elements = graph.outputs, graph.run(spec)
     samples = [one for parcels in checked.samples for parcel in elements[parcels] for one in unpacked(parcel)]
     layout = spec.sources["main"].layout
     findings = [one for parcel in elements[read.findings] for one in unpacked(parcel)]
     [classes], [read_counts], [check_counts] = (elements[one] for one in (read.classes, read.counts, checked.counts))
     return Judged(
+        spec,
         samples,
         [*fault_findings(layout.faults, spec), *findings],
         layout,
@@ -248,6 +265,7 @@ def judged(path, **settings):
 
 
 class Judged(NamedTuple):
+    spec: object
     samples: list
     findings: list
     layout: object
@@ -269,6 +287,17 @@ class Judged(NamedTuple):
             ]
             for one in self.samples
             if one.status == "written"
+        }
+
+    @property
+    def masks(self):
+        """By file name, for the written samples: the class mask as its record would hold it."""
+        written = [one for one in self.samples if one.status == "written"]
+        labels = sorted({item.label for one in written for item in one.kept_objects})
+        ids = extended(self.class_ids, labels, self.spec.rules.task)
+        return {
+            one.stored_filename: tf.io.decode_png(stored_mask(one, ids, self.spec)).numpy()[..., 0].tolist()
+            for one in written
         }
 
     @property

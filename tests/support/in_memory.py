@@ -1,11 +1,10 @@
 """Evaluates the product's own Beam graph with plain lists.
 
-Beam takes over half a second to build and run a small pipeline, which is too slow for the tests that try a reader on
-thousands of inputs. Here the graph is built once, and each run puts its own spec in place of the one it was built with.
+Beam takes seconds to build and run a small pipeline, which is too slow for tests that make hundreds of builds, or that
+try a reader on thousands of inputs. Here the graph is built once, and each run puts in its own spec.
 """
 
 from collections import defaultdict
-from types import SimpleNamespace
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
@@ -13,11 +12,21 @@ from apache_beam.pipeline import PipelineVisitor
 from apache_beam.pvalue import TaggedOutput
 from apache_beam.utils.windowed_value import WindowedValue
 
+_graphs = {}
+
+
+def graph_for(compose, spec):
+    """A graph for each set of the optional steps."""
+    key = compose, getattr(spec, "optional_steps", None)
+    if key not in _graphs:
+        _graphs[key] = Graph(compose, spec)
+    return _graphs[key]
+
 
 class Graph(PipelineVisitor):
-    def __init__(self, compose):
+    def __init__(self, compose, spec):
         pipeline, self._steps = beam.Pipeline(options=PipelineOptions(["--no_pipeline_type_check"])), []
-        self.outputs = compose(pipeline, SimpleNamespace(batches=4))
+        self.outputs = compose(pipeline, spec)
         pipeline.visit(self)
 
     def enter_composite_transform(self, node):
@@ -53,7 +62,7 @@ def _results(transform, inputs, elements, spec):
             groups[key].append(value)
         return groups.items()
     arguments = [
-        spec if isinstance(one, SimpleNamespace) else elements[one.pvalue][0] if hasattr(one, "pvalue") else one
+        spec if type(one) is type(spec) else elements[one.pvalue][0] if hasattr(one, "pvalue") else one
         for one in transform.raw_side_inputs[0]
     ]
     transform.fn.start_bundle()

@@ -5,6 +5,7 @@ import json
 import numpy as np
 from drawing import Folder, Voc, photo, saved, scene, thing
 from harness import build
+from masking import ids, paletted
 
 SPOTS = {"fox": (8, 12, 40, 36), "owl": (50, 4, 90, 60)}
 
@@ -23,11 +24,11 @@ def detection(folder, **settings):
         extension="png",
     )
     voc.split("val", *names).split("train", "grey", "empty", "wide", "cut")
-    return build(voc.root, **settings | {"output": {"shard_size": "150kB", **settings.get("output", {})}})
+    return build(voc.root, on_beam=True, **settings | {"output": {"shard_size": "150kB", **settings.get("output", {})}})
 
 
 def shapes(folder):
-    """Masks and keypoints, and class ids with gaps. Each object is its image's white patch."""
+    """Masks, corners and keypoints, and class ids with gaps. Each object is its image's white patch."""
     raw, outline = Folder(folder / "raw"), [8, 12, 40, 12, 40, 36, 8, 36]
     images = [{"id": n, "file_name": f"{n}.jpg", "width": 96, "height": 64} for n in range(5)]
     fields = {"bbox": [8, 12, 32, 24], "segmentation": [outline], "keypoints": [24, 16, 2, 0, 0, 0]}
@@ -36,7 +37,7 @@ def shapes(folder):
         raw.put(image["file_name"], photo(image["file_name"]))
     categories = [{"id": 3, "name": "fox"}, {"id": 7, "name": 'owl, "é"'}]
     raw.put("coco.json", json.dumps({"images": images, "annotations": objects, "categories": categories}))
-    return build(raw.root, output={"masks": True, "keypoints": True})
+    return build(raw.root, on_beam=True, output={"masks": True, "keypoints": True, "oriented": True})
 
 
 def cifar(folder):
@@ -47,4 +48,23 @@ def cifar(folder):
         labels = np.arange(count) % 10
         pixels = colours[labels] + rng.integers(0, 60, (count, 3, 1024))
         raw.put(f"{name}.bin", np.hstack([labels[:, None], pixels.reshape(count, -1)]).astype(np.uint8).tobytes())
-    return build(raw.root)
+    return build(raw.root, on_beam=True)
+
+
+def segmentation(folder):
+    """Masks that can be learned: class 1 is the white patch, with a rim that is ignored."""
+    raw = Folder(folder / "raw")
+    raw.put("classes.txt", "ground\npatch\nunused\n")
+    for number in range(10):
+        spot, split = (8 + 4 * number, 12, 40 + 4 * number, 36), "val" if number < 3 else "train"
+        raw.put(f"images/{split}/{number}.jpg", saved(scene(str(number), spot)))
+        raw.put(f"masks/{split}/{number}.png", paletted(ids((255, (spot[0] - 1, 11, spot[2] + 1, 37)), (1, spot))))
+    return build(raw.root, on_beam=True)
+
+
+def multilabel(folder):
+    raw = Folder(folder / "raw")
+    raw.put("labels.csv", "filename,owl,fox,bat\nboth.jpg,1,1,0\none.jpg,0,1,0\nnone.jpg,0,0,0\n")
+    for name in ("both.jpg", "one.jpg", "none.jpg"):
+        raw.put(name, photo(name))
+    return build(raw.root, on_beam=True, task="multilabel")

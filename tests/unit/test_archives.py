@@ -17,7 +17,7 @@ from shardsmith.sources.archives import unpack
 
 def unpacked(archive, encoding="utf-8"):
     files = unpack(storage.find(str(archive)), str(archive.with_name("cache")), encoding, 1000)
-    return {file.path: read_file(file) for file in files}
+    return {file.path: read_file(file) for file in files if not file.link_fault}
 
 
 def write_tar(path, members, mode="w"):

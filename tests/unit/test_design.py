@@ -4,6 +4,7 @@ import importlib
 import pkgutil
 import re
 import textwrap
+import typing
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ from harness import build, judged
 
 import shardsmith
 from shardsmith import rules, samples
+from shardsmith.config.values import TaskName
 from shardsmith.rules import base, registry
 from shardsmith.tasks import base as task_base
 from shardsmith.tasks import registry as task_registry
@@ -41,7 +43,10 @@ def test_only_the_tasks_package_asks_which_task_it_is():
     asking = re.compile(rf"""["']({names})["']|\b({names.title()})\(|isinstance\([\w.]*task\b""")
     packages = ("shardsmith", "beam_jobs", "flows", "shardsmith_cli")
     files = [file for package in packages for kind in ("py", "html") for file in (ROOT / package).rglob(f"*.{kind}")]
+    # The setting lists the names, and COCO has a field and folders that are called so.
+    files = [file for file in files if file.name != "values.py" and file.parent.name != "formats"]
     assert {file.parent.name for file in files if asking.search(file.read_text())} == {"tasks"}
+    assert [task.name for task in task_registry.TASKS] == list(typing.get_args(TaskName))
 
 
 def test_rule_from_the_guide_needs_only_its_line_in_the_registry(voc, monkeypatch):

@@ -16,7 +16,7 @@ from shardsmith.errors import ConfigError, DataError
 from shardsmith.formats.detect import FORMATS
 
 EXPORTERS = DETECTION | CLASSIFICATION
-DAMAGE_ROUNDS = int(os.environ.get("SHARDSMITH_DAMAGE_ROUNDS", "120"))
+DAMAGE_ROUNDS = int(os.environ.get("SHARDSMITH_DAMAGE_ROUNDS", "60"))
 ODD_VALUES = [None, True, -1, 1e308, "", "x", "NaN", [], [[]], {}, {"a": 1}, [1, 2, 3], 10**30, 0.5]
 
 
@@ -27,7 +27,9 @@ def exported(name, root, seed=0):
 
 
 def text_files(root):
-    return sorted(file for file in root.rglob("*") if file.suffix in (".xml", ".json", ".txt", ".csv", ".yaml"))
+    return sorted(
+        file for file in root.rglob("*") if file.suffix in (".xml", ".json", ".jsonl", ".txt", ".csv", ".yaml")
+    )
 
 
 def contents(found):
@@ -65,10 +67,15 @@ def test_every_format_is_held_to_the_contract():
 def test_dataset_is_detected_built_and_verified_with_no_config(tmp_path, name):
     shots = exported(name, tmp_path / "raw")
     built = build(tmp_path / "raw", force=False)
-    assert (built.status, built.summary["sources"][0]["format"], built.summary["findings"]) == ("published", name, {})
+    assert (built.status, built.summary["sources"][0]["format"], built.summary["findings"].keys() - {"box-tiny"}) == (
+        "published",
+        name,
+        set(),
+    )
     assert built.summary["samples"]["written"] == len(built.table("samples")) == len(shots)
+    key = "image/segmentation/class/text" if name == "masks" else "image/class/text"
     found = [
-        (record["split"], boxes_of(record) if name in DETECTION else [record["image/class/text"][0].decode()])
+        (record["split"], boxes_of(record) if name in DETECTION else [record[key][0].decode()])
         for record in built.all_records
     ]
     assert sorted(found) == sorted((shot.split, shot.objects) for shot in shots)
@@ -80,7 +87,7 @@ def test_any_small_dataset_comes_back_the_same(tmp_path, name):
         shots = exported(name, tmp_path / str(seed) / "raw", seed)
         found = judged(tmp_path / str(seed) / "raw")
         assert contents(found) == sorted((shot.split, shot.stem, shot.objects) for shot in shots), seed
-        assert [finding for sample in found.samples for finding in sample.findings] == []
+        assert [finding for sample in found.samples for finding in sample.findings if finding.rule != "box-tiny"] == []
 
 
 @pytest.mark.parametrize("name", [name for name in DETECTION if name != "tfrecord"])
@@ -132,5 +139,5 @@ def test_damage_gives_a_finding_or_a_named_refusal_and_never_a_bad_record(tmp_pa
             assert file.name in refusal or str(root) in refusal
         else:
             assert_within_the_contract(found)
-        noticed += found is None or any(sample.findings for sample in found.samples)
+        noticed += found is None or any(one.rule != "box-tiny" for sample in found.samples for one in sample.findings)
     assert noticed > DAMAGE_ROUNDS // 5

@@ -1,0 +1,120 @@
+"""COCO panoptic: a JSON file gives the category of each segment, and the colours of a PNG are the segments' ids."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec.structs import replace
+
+from shardsmith import names
+from shardsmith.config.model import Source
+from shardsmith.errors import DataError
+from shardsmith.files import read_file
+from shardsmith.formats import values
+from shardsmith.formats.coco_sections import Section, class_table, classes_in, id_of, images_in, section
+from shardsmith.formats.layout import Layout, ReaderContext, Role, UnusableError
+from shardsmith.formats.whole_files import WholeFileLayout, shared_fields, survey
+from shardsmith.images.class_masks import colour_value, measured
+from shardsmith.parsing import load_json
+from shardsmith.samples import (
+    Annotation,
+    ClassMask,
+    ClassTable,
+    Entry,
+    File,
+    LabelKind,
+    ListedMask,
+    MaskReading,
+    OrphanAnnotation,
+)
+from shardsmith.sources.tree import Tree
+from shardsmith.text import normal_path, quoted
+
+_UNLABELLED = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class PanopticLayout(WholeFileLayout):
+    mask_folders: dict[str, str]  # By the path of a JSON file.
+
+    def role(self, path: str) -> Role | None:
+        if names.kind_of(path) == names.IMAGE and self._is_mask(path):
+            return Role.LABELS
+        return super().role(path)
+
+    def parse(self, file: File) -> Iterator[Entry]:
+        if file.path in self.bases:
+            yield from super().parse(file)
+        else:
+            yield ListedMask(self.source.name, self._mask(file))
+
+    def cache_key_parts(self, path: str) -> object:
+        return (super().cache_key_parts(path), self.mask_folders[path]) if path in self.bases else None
+
+    def entries(self, file: File) -> Iterator[Entry]:
+        images, annotations, categories = _sections(file, self.source, self.context)
+        classes, by_image = classes_in(categories, file), dict[str, Annotation]()
+        for index, annotation in annotations.items():
+            if (number := id_of(annotation.get("image_id"))) in by_image:
+                raise DataError(f"{file.path}: annotations[{index}] is the second one for its image. Remove one.")
+            by_image[number] = self._annotation(annotation, f"annotations[{index}]", classes, file)
+        yield ClassTable(file.path, class_table(classes, categories, {"0"}))
+        for number, name, _ in images_in(images, file):
+            if found := by_image.pop(number, None):
+                yield self.sample_for(name, replace(found, native_id=number))
+        yield from (OrphanAnnotation(f"no image has the id {quoted(number)}", file.path) for number in by_image)
+
+    def _annotation(self, given: dict[str, Any], location: str, classes: dict[str, str], file: File) -> Annotation:
+        if not isinstance(segments := given.get("segments_info"), list):
+            return Annotation(file.path, fault=f"{location} has no list of `segments_info`")
+        objects = []
+        for at, segment in enumerate(one if isinstance(one, dict) else {} for one in segments):
+            category, number = id_of(segment.get("category_id")), values.number(segment.get("id"))
+            is_valid = number is not None and number.is_integer() and 0 < number < 1 << 24
+            objects.append(
+                values.boxed(
+                    classes.get(category, category),
+                    f"{location}.segments_info[{at}]",
+                    None,
+                    "" if is_valid else "its `id` is not a whole number from 1 to 2^24",
+                    undeclared=bool(category) and category not in classes,
+                    pixel_values=(colour_value(*int(number or 0).to_bytes(3, "little")),) if is_valid else (),
+                )
+            )
+        if len({item.pixel_values for item in objects}) < len(objects):
+            return Annotation(file.path, fault=f"two segments of {location} have the same `id`")
+        path = names.join(self.mask_folders[file.path], normal_path(values.name(given.get("file_name"))))
+        missing = ClassMask(path, "there is no such mask, or it does not have its image's name")
+        return Annotation(file.path, tuple(objects), class_mask=missing)
+
+    def _mask(self, file: File) -> ClassMask:
+        if file.link_fault or file.size > self.context.limits.annotation_bytes:
+            fault = file.link_fault or f"has {file.size:,} bytes, which pass limits.annotation_bytes"
+            return ClassMask(file.path, f"the mask {fault}")
+        mask = measured(read_file(file), file, file.path, MaskReading.COLOURS, self.context.limits)
+        return replace(mask, ignored_values=(_UNLABELLED,))
+
+    def _is_mask(self, path: str) -> bool:
+        return any(folder in self.mask_folders.values() for folder in names.lineage(names.folder_of(path)))
+
+
+def layout_of(files: Sequence[File], tree: Tree, source: Source, context: ReaderContext) -> Layout:
+    """The masks of `a.json` are in the folder `a/`: beside it, or else anywhere in the source."""
+    mask_folders, surveys = {}, []
+    folders = sorted({above for folder in tree.having(names.IMAGE) for above in names.lineage(folder)})
+    for file in files:
+        wanted = file.path.rpartition(".")[0]
+        alike = [name for name in folders if names.name_of(name) == names.name_of(wanted)]
+        if not alike:
+            message = f"the panoptic masks of {file.path} are not in the source. Put them in {names.shown(wanted)}."
+            raise UnusableError(message, label_kind=LabelKind.MASKS)
+        mask_folders[file.path] = max(alike, key=lambda name: names.nearness(name, wanted))
+        surveys.append(survey(file, (name for _, name, _ in images_in(_sections(file, source, context)[0], file))))
+    masks = set(mask_folders.values())
+    fields = shared_fields("COCO panoptic", LabelKind.MASKS, surveys, tree, source, context, apart=masks)
+    return PanopticLayout(**fields, mask_folders=mask_folders)
+
+
+def _sections(file: File, source: Source, context: ReaderContext) -> list[Section]:
+    document = load_json(read_file(file), source.encoding, file.path, context.limits.nesting)
+    return [section(document, key, file) for key in ("images", "annotations", "categories")]

@@ -1,0 +1,72 @@
+"""The sections of a COCO file, and the ids and the categories in them."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from shardsmith.errors import DataError
+from shardsmith.formats import values
+from shardsmith.samples import File, Size
+from shardsmith.text import quoted
+from shardsmith.tfrecord.label_maps import is_background
+
+Section = dict[int | str, dict[str, Any]]
+"""The items of `images`, `annotations` or `categories`, by their index or their quoted key."""
+
+
+def section(document: Any, key: str, file: File) -> Section:
+    """A section is a list or, as pycocotools holds it, an object that is keyed by id."""
+    if not isinstance(document, dict) or "images" not in document:
+        raise DataError(f"{file.path} has no list of `images`, so it is not a COCO dataset. Export it again.")
+    given = document.get(key)
+    if not isinstance(given, list | dict | None):
+        raise DataError(f"{file.path}: `{key}` is not a list. Export the file again.")
+    items: Section = {}
+    for index, item in given.items() if isinstance(given, dict) else enumerate(given or ()):
+        place = index if isinstance(index, int) else f'"{index}"'
+        if not isinstance(item, dict):
+            raise DataError(f"{file.path}: {key}[{place}] is not an object. Export the file again.")
+        items[place] = item if isinstance(index, int) or "id" in item else item | {"id": index}
+    return items
+
+
+def id_of(value: object) -> str:
+    return str(value) if type(value) is int else values.name(value)
+
+
+def classes_in(categories: Section, file: File) -> dict[str, str]:
+    classes: dict[str, str] = {}
+    for index, category in categories.items():
+        number, name = id_of(category.get("id")), values.name(category.get("name"))
+        if not number or not name or classes.setdefault(number, name) != name:
+            raise DataError(f"{file.path}: categories[{index}] needs a `name`, and an `id` of its own. Mend it there.")
+    return classes
+
+
+def class_table(classes: dict[str, str], categories: Section, used: set[str]) -> dict[int, str]:
+    """The categories by id, without the unused root category 0 that Roboflow adds."""
+    root = classes.get("0") if "0" not in used else None
+    parents = {values.name(category.get("supercategory")) for category in categories.values()}
+    if root and (root in parents or is_background(root) or "none" in parents):
+        classes = {number: name for number, name in classes.items() if number != "0"}
+    if all(re.fullmatch("[0-9]{1,9}", number) for number in classes):
+        return {int(number): name for number, name in classes.items()}
+    return dict(enumerate(classes.values()))
+
+
+def images_in(images: Section, file: File) -> Iterator[tuple[str, str, Size | None]]:
+    """Each image's id, name and declared size. An entry that is repeated counts once."""
+    seen: dict[str, str] = {}
+    for index, image in images.items():
+        number, name = id_of(image.get("id")), values.name(image.get("file_name"))
+        if not number or not name:
+            raise DataError(f"{file.path}: images[{index}] needs an `id` and a `file_name`. Export the file again.")
+        if number in seen and seen[number] != name:
+            raise DataError(
+                f"{file.path}: images[{index}] has the id {quoted(number)} of {quoted(seen[number])}, so their "
+                "annotations cannot be told apart. If files were merged, list each in `annotations` instead."
+            )
+        if number not in seen:
+            spelled = image["file_name"] if isinstance(image["file_name"], str) else name
+            yield number, spelled, values.size(image.get("width"), image.get("height"))
+        seen[number] = name

@@ -1,0 +1,152 @@
+"""Hugging Face's Parquet files, which hold the images themselves."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import xxhash
+from msgspec.structs import replace
+
+from shardsmith import names, storage
+from shardsmith.config.model import Source
+from shardsmith.errors import DataError
+from shardsmith.files import FileStream, check_expansion
+from shardsmith.formats import mask_values
+from shardsmith.formats.huggingface_rows import Columns, annotation_of, choose_columns, class_names_in
+from shardsmith.formats.json_exports import mapping
+from shardsmith.formats.layout import GET_AGAIN, Layout, ReaderContext, Role, UnusableError
+from shardsmith.images import class_masks
+from shardsmith.images.fetch import read_image
+from shardsmith.parsing import load_json
+from shardsmith.samples import NO_ANNOTATION, Annotation, ClassTable, Embedded, Entry, File, LabelKind, ListedSample
+from shardsmith.sources.tree import Tree
+from shardsmith.text import normal_path, quoted, some
+
+_BATCH_ROWS = 64
+
+
+@dataclass(frozen=True, kw_only=True)
+class ParquetLayout(Layout):
+    splits: dict[str, str | None]  # By the path of a file to read.
+    image_column: str
+    columns: Columns
+
+    def role(self, path: str) -> Role | None:
+        return Role.LABELS if path in self.splits else None
+
+    def parse(self, file: File) -> Iterator[Entry]:
+        """Copies the pictures to a scratch file, since a row of Parquet cannot be read by itself."""
+        rows: list[tuple[dict[str, Any], dict[str, tuple[int, int]]]] = []
+
+        def pictures() -> Iterator[bytes]:
+            offset = 0
+            for row in _rows(file, self.context):
+                rows.append((row, spans := {}))
+                for column in (self.image_column, self.columns.labels):
+                    if isinstance(content := mapping(row.get(column)).pop("bytes", None), bytes):
+                        spans[column], offset = (offset, len(content)), offset + len(content)
+                        yield content
+
+        uri = f"{self.context.scratch}/unpacked/{xxhash.xxh3_128_hexdigest(f'{self.source.name}/{file.path}'.encode())}"
+        digest = storage.create(uri, pictures())
+        pack = File(file.path, uri, digest.size, digest.xxh3, offset=0)
+        for number, (row, spans) in enumerate(rows):
+            inside = {column: Embedded(pack, span[1], span, is_bare=True) for column, span in spans.items()}
+            annotation = self._annotation(row, f"#{number}", inside.get(self.columns.labels), file)
+            if self.mask_values:
+                yield from mask_values.numbered_classes(annotation, self.mask_values)
+            name = normal_path(str(mapping(row.get(self.image_column)).get("path") or ""))
+            annotation = replace(annotation or NO_ANNOTATION, record_filename=name)
+            split = self.splits[file.path]
+            image = inside.get(self.image_column)
+            yield ListedSample(self.source.name, f"{file.path}#{number}", (split,) if split else (), image, annotation)
+
+    def _annotation(self, row: dict[str, Any], location: str, mask: Embedded | None, file: File) -> Annotation | None:
+        if not self.mask_values:
+            return annotation_of(row, location, self.columns, file)
+        if mask is None:
+            return None
+        content = read_image(mask, "utf-8", self.context.limits)
+        found = class_masks.measured(content, mask, file.path, self.mask_values.reading, self.context.limits)
+        return mask_values.annotation_of(found, self.mask_values)
+
+
+def find_parquet(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
+    candidates = sorted(tree.files_of("parquet"), key=lambda file: file.path)
+    schemas, counts = {}, 0
+    for file in candidates:
+        with _opened(file) as table:
+            if any(map(_is_picture, table.schema_arrow)):
+                schemas[file], counts = table.schema_arrow, counts + table.metadata.num_rows
+    if not schemas:
+        return None
+    first, schema = next(iter(schemas.items()))
+    image, *masks = sorted(
+        (one.name for one in schema if _is_picture(one)), key=lambda name: name not in ("image", "img")
+    )
+    blank = {one.name: _blank(one.type) for one in schema if one.name != image}
+    label_kind, column = choose_columns(blank, masks, source, context)
+    known = {file: _class_names(one, column, file, context) for file, one in schemas.items() if column in one.names}
+    if other := next((file for file in known if known[file] != known[first]), None):
+        raise UnusableError(f"{first.path} and {other.path} have different classes. Choose with --annotations.", counts)
+    columns, meaning = Columns(label_kind, column, known[first] or context.class_names), None
+    tables = (ClassTable("", columns.class_names),) * bool(known[first])
+    if label_kind is LabelKind.MASKS:
+        meaning = mask_values.decide(lambda: _probes(list(known), column, context), None, source, context)
+        tables = mask_values.class_table(meaning)
+    return ParquetLayout(
+        source=source,
+        context=context,
+        label_kind=label_kind,
+        description=f"Hugging Face, the column {quoted(column)} of {some(file.path for file in schemas)}",
+        labelled=counts,
+        tables=tables,
+        mask_values=meaning,
+        splits=names.splits_of_files(file.path for file in schemas),
+        image_column=image,
+        columns=columns,
+    )
+
+
+@contextmanager
+def _opened(file: File) -> Iterator[Any]:
+    try:
+        yield pq.ParquetFile(FileStream(file), pre_buffer=False, page_checksum_verification=True)
+    except (pa.ArrowException, OSError, ValueError) as error:
+        raise DataError(f"{file.path} is not a whole Parquet file: {str(error).strip()[:200]} {GET_AGAIN}") from error
+
+
+def _rows(file: File, context: ReaderContext) -> Iterator[dict[str, Any]]:
+    with _opened(file) as table:
+        size = 0
+        for batch in table.iter_batches(_BATCH_ROWS, use_threads=False):
+            check_expansion(file.path, file.size, size := size + batch.nbytes, context.limits.archive_expansion)
+            yield from batch.to_pylist()
+
+
+def _probes(files: Sequence[File], column: str, context: ReaderContext) -> list[mask_values.Probe]:
+    rows = (row for file in files for row in _rows(file, context))
+    contents = filter(None, (mapping(row[column]).get("bytes") for row in rows))
+    return list(mask_values.probed(itertools.islice(contents, _BATCH_ROWS), context.limits))
+
+
+def _is_picture(field: Any) -> bool:
+    return bool(pa.types.is_struct(field.type)) and {one.name for one in field.type} == {"bytes", "path"}
+
+
+def _blank(kind: Any) -> Any:
+    """A value with the structure of a column's type."""
+    if pa.types.is_struct(kind):
+        return {one.name: None for one in kind}
+    return [_blank(kind.value_type)] if hasattr(kind, "value_field") else None
+
+
+def _class_names(schema: Any, column: str, file: File, context: ReaderContext) -> dict[int, str]:
+    described = load_json(
+        (schema.metadata or {}).get(b"huggingface", b"{}"), "utf-8", file.path, context.limits.nesting
+    )
+    return class_names_in(mapping(mapping(mapping(described).get("info")).get("features")).get(column))

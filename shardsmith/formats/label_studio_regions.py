@@ -1,0 +1,107 @@
+"""The regions of a Label Studio annotation. Their coordinates are percent of the image, and become fractions."""
+
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from shardsmith import geometry
+from shardsmith.formats import values
+from shardsmith.formats.layout import ReaderContext
+from shardsmith.images import masks
+from shardsmith.samples import Box, Object, Size
+from shardsmith.units import scaled
+
+_CHANNELS = 4
+_HEAD_BITS = 53
+
+
+def is_region(value: dict[str, Any]) -> bool:
+    return not value.keys().isdisjoint(("x", "points", "rle"))
+
+
+def region_object(
+    label: str, location: str, value: dict[str, Any], size: Size | None, context: ReaderContext
+) -> Object:
+    """A turn is about a point in pixels, so a shape is worked out in pixels where the image's size is known."""
+    if "x" in value and "height" not in value and "radiusX" not in value:
+        return Object(label, location, no_area="point")
+    if size is None and ("rle" in value or values.number(value.get("rotation"))):
+        return values.boxed(label, location, None, "it needs `original_width` and `original_height`")
+    width, height = size or (100, 100)
+    if "rle" in value:
+        item = _brush(label, location, value["rle"], int(width), int(height), context)
+    elif "points" in value:
+        item = _polygon(label, location, value["points"], width / 100, height / 100, context)
+    else:
+        item = _rectangle_or_ellipse(label, location, value, width / 100, height / 100, context)
+    item = scaled(item, 1 / width, 1 / height)
+    return replace(item, raw=item.box)
+
+
+def _rectangle_or_ellipse(
+    label: str, location: str, value: dict[str, Any], across: float, down: float, context: ReaderContext
+) -> Object:
+    sides = ("radiusX", "radiusY") if "radiusX" in value else ("width", "height")
+    given = {key: value.get(key) for key in ("x", "y", *sides)} | {"rotation": value.get("rotation") or 0}
+    found, fault = values.read_numbers(given)
+    if fault:
+        return values.boxed(label, location, None, fault)
+    x, y, width, height, degrees = (
+        found[0] * across,
+        found[1] * down,
+        found[2] * across,
+        found[3] * down,
+        found[4] % 360,
+    )
+    if "radiusX" in value:  # Its x and y are the centre.
+        box, outline = geometry.ellipse(x, y, width, height, degrees)
+        return values.boxed(label, location, box, **context.outline(outline))
+    box = Box(x, y, x + width, y + height)
+    return values.boxed(
+        label, location, box, "", geometry.rotated(geometry.corners(box), x, y, degrees) if degrees else ()
+    )
+
+
+def _polygon(label: str, location: str, pairs: Any, across: float, down: float, context: ReaderContext) -> Object:
+    if not (points := values.points(pairs)):
+        return values.boxed(label, location, None, "its `points` are not pairs of numbers")
+    outline = tuple(value * (across, down)[at % 2] for at, value in enumerate(points))
+    return values.boxed(label, location, geometry.envelope([outline]), **context.outline(outline))
+
+
+def _brush(label: str, location: str, rle: Any, width: int, height: int, context: ReaderContext) -> Object:
+    if width * height > context.most_pixels:
+        return values.boxed(label, location, None, f"its {width}x{height} pixels pass limits.image_megapixels")
+    try:
+        alpha = _alpha(bytes(rle if isinstance(rle, list) else ()), width * height).reshape(height, width)
+    except (ValueError, TypeError):
+        return values.boxed(label, location, None, f"its `rle` is not a mask of {width}x{height} pixels")
+    if not alpha.any():
+        return Object(label, location, no_area="blank mask")
+    runs = masks.rle_of(alpha > alpha.max() // 2)
+    return values.boxed(label, location, masks.envelope_of(runs), **context.outline(runs))
+
+
+def _alpha(packed: bytes, pixels: int) -> np.ndarray:
+    """Unpacks the last channel of RGBA pixels. Raises ValueError if they are not that many.
+
+    A header gives the number of values, their bits, and four widths for a run's length. Each run then has a bit that
+    says whether it repeats one value, the number of its width, its length less one, and its value or values.
+    """
+    bits = f"{int.from_bytes(packed):0{8 * len(packed)}b}"
+    total, word = int(bits[:32], 2), int(bits[32:37], 2) + 1
+    widths = [int(bits[start : start + 4], 2) + 1 for start in range(37, _HEAD_BITS, 4)]
+    if total != pixels * _CHANNELS or word > 8:
+        raise ValueError
+    alpha, at, done = np.zeros(pixels, np.uint8), _HEAD_BITS, 0
+    while done < total:
+        start = at + 3 + widths[int(bits[at + 1 : at + 3], 2)]
+        repeats, length = bits[at] == "1", int(bits[at + 3 : start], 2) + 1
+        if (at := start + word * (1 if repeats else length)) > len(bits):
+            raise ValueError
+        first, end = done // _CHANNELS, min(done + length, total) // _CHANNELS
+        starts = (start + word * (pixel * _CHANNELS + _CHANNELS - 1 - done) for pixel in range(first, end))
+        alpha[first:end] = int(bits[start:at], 2) if repeats else [int(bits[one : one + word], 2) for one in starts]
+        done += length
+    return alpha

@@ -1,0 +1,115 @@
+"""The files that say which class each value of a mask stands for."""
+
+import csv
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from shardsmith import names
+from shardsmith.config.model import Source
+from shardsmith.errors import DataError
+from shardsmith.files import read_file
+from shardsmith.formats.layout import UnusableError
+from shardsmith.images.class_masks import colour_value, parsed
+from shardsmith.samples import File, LabelKind
+from shardsmith.sources.tree import Tree
+from shardsmith.text import decode, normal_name, quoted, some
+
+_MAX_BYTES = 1 << 20
+_COLOUR = r"(?P<red>\d{1,3})[\s,]+(?P<green>\d{1,3})[\s,]+(?P<blue>\d{1,3})"
+_LINES = (
+    rf"(?P<name>[^:]+):\s*{_COLOUR}\s*(:.*)?",  # The labelmap.txt of CVAT and Datumaro.
+    rf"{_COLOUR}\s+(?P<name>.+)",  # CamVid's label_colors.txt.
+    r"(?P<value>\d{1,5})(\s*[:,]\s*|\s+)(?P<name>.+)",
+)
+_HEADINGS = {
+    "value": ("pixelvalue", "value", "idx", "index", "id", "classid", "labelid"),
+    "name": ("name", "classname", "classnames", "class", "label", "labelname"),
+    **{colour: (colour, colour[0]) for colour in ("red", "green", "blue")},
+    "hex": ("color", "colour", "hex"),
+}
+
+
+class MaskTable(NamedTuple):
+    origin: str  # A file or a setting.
+    rows: tuple[tuple[int | None, str], ...]  # Each value with its class. A list of names has no values.
+
+
+def find_table(tree: Tree, mask_folders: Iterable[str], source: Source) -> MaskTable | None:
+    """The tables that are nearest above each folder of masks, which must agree."""
+    files = [file for file in tree.files_of("csv", "txt", "names") if names.is_mask_table(file.path)]
+    chosen: set[File] = set()
+    for folder in mask_folders:
+        levels = ([file for file in files if names.folder_of(file.path) == above] for above in names.lineage(folder))
+        chosen.update(next(filter(None, levels), files if len(files) == 1 else []))
+    tables = [MaskTable(file.path, _rows(file, source)) for file in sorted(chosen, key=lambda file: file.path)]
+    tables = [table for table in tables if table.rows[0][0] is not None] or tables
+    if len({table.rows for table in tables}) > 1:
+        raise UnusableError(
+            f"{some(table.origin for table in tables)} name different classes for the masks. Keep one, or set the "
+            "source's `mask_values`.",
+            label_kind=LabelKind.MASKS,
+        )
+    return next(iter(tables), None)
+
+
+def _rows(file: File, source: Source) -> tuple[tuple[int | None, str], ...]:
+    text = decode(read_file(file), source.encoding, file.path) if file.size <= _MAX_BYTES else ""
+    lines = {at: line.strip() for at, line in enumerate(text.splitlines(), 1) if line.strip(",; \t")}
+    lines = {at: line for at, line in lines.items() if not line.startswith("#")}
+    if not lines:
+        raise DataError(f"{file.path} lists no class. Give one name a line, or remove it.")
+    fields = _with_header(lines) or _without_header(lines, file)
+    rows: dict[int, tuple[int | None, str]] = {}
+    for at, found in fields.items():
+        try:
+            rows[at] = _value(found), normal_name(found["name"])
+        except (KeyError, ValueError):
+            rows[at] = None, ""
+        if not rows[at][1]:
+            raise DataError(f"{file.path}:{at}: the line needs a class, and its grey value or colour. Mend it there.")
+    owners: dict[int | None, str] = {}
+    for at, (value, name) in rows.items():
+        if value is not None and owners.setdefault(value, name) != name:
+            raise DataError(
+                f"{file.path}:{at}: {quoted(name)} has the value of {quoted(owners[value])}. Mend it there."
+            )
+    return tuple(rows.values())
+
+
+def _with_header(lines: dict[int, str]) -> dict[int, dict[str, str]]:
+    """The cells of a table by their role, if one of its first lines is a header with a column of names."""
+    for start, delimiter in ((start, delimiter) for start in list(lines)[:5] for delimiter in ",;\t"):
+        keys = [re.sub(r"[\W_]", "", cell.lower()) for cell in lines[start].split(delimiter)]
+        columns = {role: keys.index(key) for role, known in _HEADINGS.items() for key in known[::-1] if key in keys}
+        if "name" in columns and len(columns) > 1:
+            rows = {at: _cells(line, delimiter) for at, line in lines.items() if at > start and line != lines[start]}
+            return {at: {role: row[n] for role, n in columns.items() if n < len(row)} for at, row in rows.items()}
+    return {}
+
+
+def _without_header(lines: dict[int, str], file: File) -> dict[int, dict[str, str]]:
+    if names.kind_of(file.path) == "csv":
+        delimiter = max(",;\t", key="".join(lines.values()).count)
+        rows = {at: _cells(line, delimiter) for at, line in lines.items()}
+        roles = {1: ("name",), 2: ("value", "name"), 4: ("name", "red", "green", "blue")}.get(
+            max(map(len, rows.values()))
+        )
+        return {at: dict(zip(roles or (), row + [""] * 4, strict=False)) for at, row in rows.items()}
+    for pattern in _LINES:
+        matches = {at: re.fullmatch(pattern, line) for at, line in lines.items()}
+        if 2 * sum(map(bool, matches.values())) > len(matches):
+            return {at: match.groupdict() if match else {} for at, match in matches.items()}
+    return {at: {"name": line.partition("::")[0]} for at, line in lines.items() if line != "__ignore__"}
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    return [cell.strip() for cell in next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True))]
+
+
+def _value(fields: dict[str, str]) -> int | None:
+    if "red" in fields:
+        return colour_value(*bytes(int(fields[colour].removesuffix(".0")) for colour in ("red", "green", "blue")))
+    if "value" in fields:
+        return parsed(fields["value"].removesuffix(".0"))
+    return parsed("#" + fields["hex"].removeprefix("#")) if "hex" in fields else None

@@ -1,0 +1,64 @@
+"""The notes of a summary: what a person should know about a build, although it is no finding."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+
+from shardsmith.names import is_evaluation
+from shardsmith.pipeline.counts import BuildResult
+from shardsmith.pipeline.spec import BuildSpec
+from shardsmith.text import counted, quoted, some
+from shardsmith.versions.summary import Summary
+
+
+def on_settings(result: BuildResult, spec: BuildSpec) -> Iterator[str]:
+    splitter, checked = spec.splitter, result.checked
+    if (splits := sorted(result.copies.records)) and not any(map(is_evaluation, splits)):
+        advice = "" if splitter.shares else " `splits` in a config assigns a split to each sample that has none."
+        yield f"There is no evaluation split: every record is in {' or '.join(splits)}.{advice}"
+    if splitter.shares and not checked.assigned:
+        yield "`splits` had no effect, since a list, a file's name or a folder's name gives each sample its split."
+    if splitter.group and checked.ungrouped:
+        names = f"{checked.ungrouped:,} of {checked.assigned:,} names"
+        yield f"`split_group` does not match {names}, so each of those samples gets its split on its own."
+    matched, example = Counter(entry for entry, _ in checked.exclusions), f"{next(iter(spec.sources))}/JPEGImages/a.jpg"
+    if unused := sorted(spec.rules.exclude - matched.keys()):
+        yield f"`exclude` matches no sample for {some(map(quoted, unused))}. A sample id looks like {example}."
+    if shared := sorted(entry for entry, sources in matched.items() if sources > 1 and "." in entry):
+        yield f"`exclude` matches {some(map(quoted, shared))} in several sources. An id such as {example} names one."
+    declared = (one.name for one in result.read.declared)
+    labels = {label.lower() for label in (*result.read.labels, *declared, *spec.policy.rename.values())}
+    for setting, named in (("rename", spec.policy.rename), ("ignore", spec.policy.ignore)):
+        if unused := sorted(name for name in named if name.lower() not in labels):
+            yield f"labels.{setting} matches no label for {some(map(quoted, unused))}."
+
+
+def on_other_tasks(result: BuildResult, spec: BuildSpec, summary: Summary) -> Iterator[str]:
+    """What else the labels could give."""
+    task, output, checked = spec.rules.task, spec.rules.output, result.checked
+    if task.has_boxes and checked.turned and not output.oriented:
+        boxes = counted(checked.turned, "turned box", "turned boxes")
+        yield f"{boxes} became upright. output.oriented adds the corners."
+    elif (
+        task.has_boxes and 2 * checked.outlined > checked.boxes.total() and not (summary.config["task"] or output.masks)
+    ):
+        yield "The objects have outlines. output.masks adds them, and `task: segmentation` draws class masks from them."
+    if not task.has_geometry and (joined := joined_tags(result.class_ids)):
+        name, separator = joined
+        yield (
+            f"Many classes look like several tags in one, such as {quoted(name)}. To cut them apart, set "
+            f"`task: multilabel` and the source's `label_separator: '{separator}'`."
+        )
+
+
+def joined_tags(classes: Collection[str]) -> tuple[str, str] | None:
+    """An example and its separator, if a third of the names are made of parts that other names have too."""
+    for separator in "|;,+ ":
+        parts = {name: set(filter(None, map(str.strip, name.split(separator)))) for name in classes}
+        uses = Counter(part for found in parts.values() for part in found)
+        is_sure = separator in "|;"
+        joined = [
+            name for name, found in parts.items() if len(found) > 1 and (is_sure or all(uses[one] > 1 for one in found))
+        ]
+        if joined and 3 * len(joined) >= len(classes):
+            return min(joined), separator
+    return None
