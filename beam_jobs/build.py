@@ -10,6 +10,7 @@ from beam_jobs import progress
 from beam_jobs.comparing import Copies, FindCopies, FindNearDuplicates
 from beam_jobs.parcels import Group, grouped, unpacked
 from beam_jobs.per_sample import Checked, CheckSamples, PairSamples, Read, ReadSources
+from beam_jobs.shaping import ReassignSplits, TakeTrial
 from beam_jobs.transforms import Step, tagged
 from shardsmith.pipeline import plan, write
 from shardsmith.pipeline.counts import WriteCounts
@@ -39,10 +40,13 @@ def plan_graph(pipeline: beam.Pipeline, spec: BuildSpec) -> Planned:
 
 
 def sample_graph(pipeline: beam.Pipeline, spec: BuildSpec) -> tuple[Read, Checked]:
-    """The steps that look at one sample at a time."""
+    """The steps up to the status and the split of each sample."""
     read = pipeline | ReadSources(spec)
     paired = read.entries | PairSamples(spec)
-    return read, (paired, read.classes) | CheckSamples(spec)
+    if "limit" in spec.optional_steps:
+        paired = paired | TakeTrial(spec)
+    checked = (paired, read.classes) | CheckSamples(spec)
+    return read, checked | ReassignSplits(spec) if "reassign" in spec.optional_steps else checked
 
 
 class AssignShards(Step):

@@ -24,7 +24,7 @@ class _Options(PipelineOptions):  # type: ignore[misc]
     """Beam asks for a view at every step of a graph, and builds a parser each time. A view shares the values."""
 
     def view_as(self, kind: type) -> Any:
-        views = vars(self).setdefault("_views", {})
+        views = self.__dict__.setdefault("_views", {})
         if kind not in views:
             views[kind] = super().view_as(kind)
         return views[kind]

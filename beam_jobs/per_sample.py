@@ -31,7 +31,7 @@ class Checked(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class _Batch:
+class Batch:
     """Beam would encode the items of a bare list one by one, to learn its size."""
 
     samples: list[PairedSample]
@@ -104,14 +104,14 @@ def _pair_by_path(bucket: Group) -> Iterator[Any]:
             yield tagged("leftovers", tuple(item))
         else:
             paired.append(item)
-    yield _Batch(paired)
+    yield Batch(paired)
 
 
-def _pair_by_name(bucket: Group) -> _Batch:
-    return _Batch([sample for items in bucket.by_key().values() for sample in pair.pair_by_name(items)])
+def _pair_by_name(bucket: Group) -> Batch:
+    return Batch([sample for items in bucket.by_key().values() for sample in pair.pair_by_name(items)])
 
 
-def _check(batch: _Batch, classes: read.Classes, spec: BuildSpec) -> Iterator[Any]:
+def _check(batch: Batch, classes: read.Classes, spec: BuildSpec) -> Iterator[Any]:
     samples, counts = check.check_batch(batch.samples, spec, classes.vocabulary)
     caches = {name: source.cache for name, source in spec.sources.items()}
     yield packed(samples)

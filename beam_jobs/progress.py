@@ -11,6 +11,7 @@ LIST = "Listing the sources"
 READ = "Reading annotations"
 EXAMINE = "Checking images"
 WRITE = "Writing shards"
+EXPORT = "Exporting"
 VERIFY = "Verifying with TensorFlow"
 
 

@@ -1,16 +1,16 @@
 """The request that a job's process receives. Imports no Beam."""
 
 import ipaddress
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
 from urllib.parse import urlsplit
 
 from shardsmith import paths, storage
-from shardsmith.config.model import Config, Runner
+from shardsmith.config.model import Runner
 from shardsmith.errors import ConfigError
 
-JobName = Literal["options", "build", "check", "verify"]
+JobName = Literal["options", "build", "check", "verify", "export"]
 Graph = Callable[[Any], None]
 """Adds a job's steps to a pipeline."""
 
@@ -59,10 +59,10 @@ def is_loopback(address: str) -> bool:
         return False
 
 
-def check_locations(config: Config) -> None:
-    local = next(filter(storage.is_local, [*config.places, config.out]), None)
-    if local and not is_on_this_machine(config.runner):
+def check_locations(places: Iterable[str], runner: Runner) -> None:
+    local = next(filter(storage.is_local, places), None)
+    if local and not is_on_this_machine(runner):
         raise ConfigError(
-            f"{local} is on this machine, where the workers of {config.runner.name.title()} cannot reach it. "
-            "Keep the sources and `out` in buckets, or use the direct runner."
+            f"{local} is on this machine, where the workers of {runner.name.title()} cannot reach it. "
+            "Keep the sources, `out` and any exports in buckets, or use the direct runner."
         )

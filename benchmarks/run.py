@@ -68,6 +68,23 @@ class Bench:
         boxes, masks = in_turn(builds, self.rounds).values()
         verdict("masks against boxes", masks.seconds / boxes.seconds, 1.5)
 
+    def exporting(self) -> None:
+        source, to = workloads.photographs(self.photos, self.work, range(self.count(50_000))), self.work / "export"
+        in_turn([self.build("the version", source)], 1)
+
+        def prepare(folder: Path) -> None:
+            shutil.rmtree(to, ignore_errors=True)
+            _warm(folder)
+
+        contenders = [Contender("floor", [sys.executable, HERE / "floor.py", source, to], lambda: prepare(source))]
+        for kind in ("coco", "yolo"):
+            command = [COMMAND, "export", self.out, "--format", kind, "--to", to]
+            contenders.append(Contender(kind, command, lambda: prepare(self.out), "Exported"))
+        found = in_turn(contenders, self.rounds)
+        shutil.rmtree(to)
+        for kind in ("coco", "yolo"):
+            verdict(f"{kind} against the floor", found[kind].seconds / found["floor"].seconds, 1)
+
     def tiny(self) -> None:
         for kind, make in (("folders", workloads.tiny_files), ("cifar", workloads.tiny_batches)):
             source = make(self.photos, self.work, range(self.count(60_000)))
@@ -145,9 +162,7 @@ class Bench:
     def fresh(self, source: Path) -> None:
         """No output, and the source in the page cache."""
         shutil.rmtree(self.out, ignore_errors=True)
-        with ThreadPoolExecutor(16) as pool:
-            for folder, _, names in os.walk(source):
-                list(pool.map(_read, ([f"{folder}/{name}" for name in names[at::16]] for at in range(16))))
+        _warm(source)
 
     def build(self, name: str, source: Path, *options: str) -> Contender:
         command = [COMMAND, "build", source, "--out", self.out, "--no-prefect", *options]
@@ -156,6 +171,12 @@ class Bench:
     def tfds(self, kind: str, source: Path) -> Contender:
         command = [sys.executable, HERE / "with_tfds.py", kind, source, self.out]
         return Contender("TFDS", command, lambda: self.fresh(source), environment={"PYTHONPATH": parts.tfds()})
+
+
+def _warm(root: Path) -> None:
+    with ThreadPoolExecutor(16) as pool:
+        for folder, _, names in os.walk(root):
+            list(pool.map(_read, ([f"{folder}/{name}" for name in names[at::16]] for at in range(16))))
 
 
 def _read(files: list[str]) -> None:
@@ -172,7 +193,7 @@ def verdict(name: str, figure: float, most: float | None = None, *, least: float
 
 
 def main() -> None:
-    names = ["photographs", "segmentation", "tiny", "scaling", "latency", "loading", "starting"]
+    names = ["photographs", "segmentation", "exporting", "tiny", "scaling", "latency", "loading", "starting"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=Path, help="a folder of photographs, from which the sources are made")
     parser.add_argument("--only", nargs="+", choices=names, default=names)

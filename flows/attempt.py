@@ -7,10 +7,11 @@ from typing import ParamSpec, Protocol, TypeVar
 
 from beam_jobs.launch import Job
 from beam_jobs.request import JobSettings
-from flows import stages
+from flows import own_checks, stages
 from shardsmith import paths, storage
 from shardsmith.config.model import Config
 from shardsmith.errors import DataError, ShardsmithError
+from shardsmith.exports.steps import check_task
 from shardsmith.paths import VersionFolder
 from shardsmith.pipeline import gates, summarize
 from shardsmith.pipeline.spec import prepare
@@ -47,6 +48,7 @@ class Attempt:
         base, current = track(stages.read_catalog)(config.out)
         if base.hold:
             return self._keep_current("held", base, current)
+        gates.check_trial(config, base, current)
         if config.runner.name != "direct":
             track(stages.check_runner)(self.job_settings)
         trees = track(stages.list_sources)(config, self.version, self.deadline, full)
@@ -95,7 +97,9 @@ class Attempt:
         config, track = self.config, self.track
         # Both start now, so that TensorFlow loads while the build job runs.
         with Job("build", self.job_settings) as builder, Job("verify", self.job_settings) as verifier:
-            spec = track(prepare)(config, trees, base, config.out, self.version, current if reuse else None)
+            spec = track(prepare)(config, trees, base, config.out, self.version, current, reuse)
+            for export in config.exports:
+                check_task(export.format, spec.rules.task)
             self.summary = summarize.with_sources(self.summary, spec, current)
             result = track(stages.run_build_job)(builder, spec)
             stages.sweep_cache(config, spec, self.version)
@@ -108,6 +112,10 @@ class Attempt:
             if reason := gates.refusal(self.summary, config.rules):
                 raise DataError(reason)
             track(stages.run_verify_job)(verifier, self.summary, self.scratch)
+        for check in own_checks.load(config):
+            self._update(gates=[*self.summary.gates, track(own_checks.as_stage(check))(self.summary, self.waived)])
+        if reason := gates.refusal(self.summary, config.rules):
+            raise DataError(reason)
 
     def _keep_current(self, status: str, base: Catalog, current: Summary | None) -> Summary:
         """Ends a build that has nothing to do, and reports the current version."""

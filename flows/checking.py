@@ -19,9 +19,9 @@ from shardsmith.versions.summary import Summary
 
 
 @contextmanager
-def run_check(config: Config, waived: Collection[str]) -> Iterator[tuple[Summary, VersionFolder]]:
+def run_check(config: Config, allow: Collection[str], force: bool = False) -> Iterator[tuple[Summary, VersionFolder]]:
     """Yields the summary, and a temporary folder that holds the table of findings."""
-    gates.check_waivers(waived)
+    waived = gates.waived_gates(config, allow, force)
     with_retries(check_config)(config)
     started = datetime.now(UTC)
     with tempfile.TemporaryDirectory(prefix="shardsmith-") as work:
@@ -31,7 +31,7 @@ def run_check(config: Config, waived: Collection[str]) -> Iterator[tuple[Summary
             catalog, current = with_retries(stages.read_catalog)(config.out)
             stages.announce(progress.LIST)
             spec = with_retries(prepare)(
-                config, with_retries(list_sources)(config, work, "check"), catalog, work, "check"
+                config, with_retries(list_sources)(config, work, "check"), catalog, work, "check", current
             )
             result = with_retries(stages.run_build_job)(job, spec)
         summary = summarize.with_sources(summarize.begun(config, started), spec, current)
@@ -39,5 +39,9 @@ def run_check(config: Config, waived: Collection[str]) -> Iterator[tuple[Summary
         summary = summary.amended(
             status="passed", gates=gates.check_gates(summary, result, catalog, current, spec, config, waived)
         )
+        if config.checks:
+            summary = summary.amended(
+                notes=[*summary.notes, "`checks` need a built version, so only `build` runs them."]
+            )
         reason = gates.refusal(summary, config.rules)
         yield summarize.ended(summary, DataError(reason)) if reason else summary, spec.folder

@@ -22,7 +22,7 @@ _MAX_CHARACTERS = 3000
 
 def send_notification(config: Config, summary: Summary) -> Summary:
     """Returns the summary, with a note if the notification could not be sent."""
-    if config.notify is None or summary.status in ("unchanged", "held"):
+    if config.notify is None or (summary.status in ("unchanged", "held") and not summary.error):
         return summary
     variable = config.notify.webhook_env
     url = os.environ.get(variable, "").strip()
@@ -35,7 +35,7 @@ def send_notification(config: Config, summary: Summary) -> Summary:
 
 
 def _lines(summary: Summary) -> Iterator[str]:
-    if summary.status == "published":
+    if summary.status == "published" and not summary.error:
         yield f"{summary.name}: published version {summary.version}"
     else:
         yield f"{summary.name}: the build {'was refused' if summary.status == 'refused' else 'failed'}"

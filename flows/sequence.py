@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from typing import ParamSpec, TypeVar
 
 from beam_jobs.request import check_locations
-from flows import stages
+from flows import exporting, own_checks, stages
 from flows.attempt import Attempt, Tracker
 from flows.notify import send_notification
 from shardsmith import storage
@@ -43,10 +43,12 @@ def with_retries(stage: Callable[P, R], /) -> Callable[P, R]:
 def check_request(config: Config, allow: Collection[str]) -> None:
     """Rejects a request that cannot work, before anything starts. The webhook is told, as of any failed build."""
     try:
-        gates.check_waivers(allow)
-        check_locations(config)
+        gates.waived_gates(config, allow, force=False)
+        check_locations([*config.places, config.out, *(one.to for one in config.exports)], config.runner)
         with_retries(storage.check_output)(config.out)
         with_retries(check_config)(config)
+        with_retries(exporting.check_exports)(config)
+        own_checks.load(config)
     except ShardsmithError as error:
         send_notification(config, summarize.ended(summarize.begun(config, datetime.now(UTC)), error))
         raise
@@ -59,9 +61,10 @@ def run_build(
     check_request(config, allow)
     listings, reuse, deadline = 0, not full, datetime.now(UTC) + config.runner.timeout
     while True:
-        attempt = Attempt(config, gates.NAMES if force else allow, track, deadline)
+        attempt = Attempt(config, gates.waived_gates(config, allow, force), track, deadline)
         try:
-            return send_notification(config, attempt.run(full=full, reuse=reuse))
+            summary = attempt.run(full=full, reuse=reuse)
+            break
         except ShardsmithError as error:
             if isinstance(error, SourceChangedError) and listings < _FRESH_LISTINGS:
                 listings += 1
@@ -80,3 +83,20 @@ def run_build(
                     config, summarize.ended(attempt.summary.amended(version=None, path=None), as_bug(error))
                 )
             raise
+    return _with_exports(config, summary, track, deadline)
+
+
+def _with_exports(config: Config, summary: Summary, track: Tracker, deadline: datetime) -> Summary:
+    """Refreshes the exports that lack the current version. If one fails, that version stays published."""
+    faults = []
+    for export in config.exports if summary.task and not config.limit else ():
+        try:
+            if note := track(exporting.refresh_export)(summary, export, config.runner, deadline):
+                summary = summary.amended(notes=[*summary.notes, note])
+        except ShardsmithError as error:
+            faults.append(f"The export to {export.to} failed, and the next build tries it again. {error}")
+    if not faults:
+        return send_notification(config, summary)
+    failure = ShardsmithError("\n".join([f"Version {summary.version} is the current one.", *faults]))
+    failure.summary = send_notification(config, summary.amended(error=str(failure), exit_code=failure.exit_code))
+    raise failure

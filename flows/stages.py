@@ -47,7 +47,7 @@ def watching(watcher: Callable[[Progress], None]) -> Iterator[None]:
 
 
 def announce(stage: str) -> None:
-    _report_progress(Progress(stage))
+    report_progress(Progress(stage))
 
 
 def read_catalog(out: str) -> tuple[Catalog, Summary | None]:
@@ -64,7 +64,7 @@ def check_runner(settings: JobSettings) -> None:
     """Finds a wrong option or a missing program now, and not after an hour of listing."""
     announce("Checking the runner")
     with Job("options", settings) as job:
-        job.run(None, 1, _report_progress)
+        job.run(None, 1, report_progress)
 
 
 def list_sources(config: Config, version: str, deadline: datetime, full: bool) -> dict[str, Tree]:
@@ -86,7 +86,7 @@ def run_build_job(job: Job, spec: BuildSpec) -> BuildResult:
     if not job.has_remote_job():
         storage.remove(spec.folder.uri)  # A failed attempt's partial files must not be published.
     sources = spec.sources.values()
-    job.run(spec, workers_for(sum(one.files for one in sources), sum(one.size for one in sources)), _report_progress)
+    job.run(spec, workers_for(sum(one.files for one in sources), sum(one.size for one in sources)), report_progress)
     return read_result(BuildResult, spec.scratch)
 
 
@@ -146,10 +146,10 @@ def _verify(job: Job, spec: VerifySpec) -> VerifyResult:
     announce(progress.VERIFY)
     records = sum(spec.summary.splits.values())
     workers = workers_for(records, sum(spec.summary.shard_bytes.values()))
-    job.run(spec, workers, lambda latest: _report_progress(latest._replace(total=records)))
+    job.run(spec, workers, lambda latest: report_progress(latest._replace(total=records)))
     return read_result(VerifyResult, spec.scratch)
 
 
-def _report_progress(latest: Progress) -> None:
+def report_progress(latest: Progress) -> None:
     for watcher in _watchers.get():
         watcher(latest)

@@ -44,6 +44,8 @@ def check(target: Target) -> Summary:
 def _run(command: str, target: Target, **options: object) -> Summary:
     if not isinstance(target, str | os.PathLike | Mapping):
         raise ConfigError(f"The target is of type {type(target).__name__}. Give a path, a URL or a dict of settings.")
+    if not os.path.exists(os.path.join(os.path.dirname(os.path.dirname(__file__)), "flows", "api_process.py")):
+        raise ConfigError(f"shardsmith-reader only reads datasets. To {command} one, install shardsmith in its place.")
     request, verbose = pickle.dumps({"target": _as_text(target), **options}), LOG.isEnabledFor(logging.DEBUG)
     with processes.start(
         "flows.api_process", command, "DEBUG" if verbose else "WARNING", verbose=verbose, stop_seconds=STOP_SECONDS

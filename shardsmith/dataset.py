@@ -1,10 +1,11 @@
 """The Python API: a published version, and the ways to read it. Each method loads what it needs when it is called."""
 
 import os
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from shardsmith.errors import ConfigError
-from shardsmith.loaders.epochs import BoxFormat, Epoch, Remainder, SampleFormat, check_split
+from shardsmith.loaders.epochs import BoxFormat, Epoch, Fit, Remainder, SampleFormat, check_split
 from shardsmith.versions.opening import open_version
 from shardsmith.versions.summary import Summary
 
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def open(out: str | os.PathLike[str]) -> "Dataset":  # noqa: A001
-    """Opens the current version of `OUT`, or `OUT@VERSION`, or a version's folder; on a disk or in a bucket."""
+    """Opens the current version of `OUT`, `OUT@VERSION`, `OUT@PIN` or a version's folder; on a disk or in a bucket."""
     return Dataset(open_version(os.fspath(out)))
 
 
@@ -70,17 +71,38 @@ class Dataset:
         return tables.whole_table(self._summary, name)
 
     def get(
-        self, sample_id: str, *, image_size: tuple[int, int] | None = None, box_format: BoxFormat = "rel_yxyx"
+        self,
+        sample_id: str,
+        *,
+        image_size: tuple[int, int] | None = None,
+        box_format: BoxFormat = "rel_yxyx",
+        fit: Fit = "stretch",
+        encoded: bool = False,
     ) -> dict[str, Any]:
         """One sample as NumPy arrays, with its `split`. Raises KeyError if no record has that id."""
         from shardsmith.loaders.arrays import decoded
         from shardsmith.records.lookup import find_record
         from shardsmith.text import normal_path
 
-        summary, form = self._summary, SampleFormat(self._summary, image_size, box_format)
+        summary, form = self._summary, SampleFormat(self._summary, image_size, box_format, fit, encoded)
         if (found := find_record(summary.folder, summary.shards, summary.seed, normal_path(sample_id))) is None:
             raise KeyError(f"No record has the id {sample_id!r}. The table `samples` has every id, with its status.")
         return decoded(found[1], form) | {"split": found[0]}
+
+    def samples(
+        self,
+        split: str,
+        *,
+        image_size: tuple[int, int] | None = None,
+        box_format: BoxFormat = "rel_yxyx",
+        fit: Fit = "stretch",
+        encoded: bool = False,
+    ) -> Sequence[dict[str, Any]]:
+        """A split's samples as NumPy arrays. With `encoded`, `image` is the bytes of a JPEG or a PNG."""
+        from shardsmith.loaders.samples import Samples
+
+        check_split(self._summary, split)
+        return Samples(SampleFormat(self._summary, image_size, box_format, fit, encoded), split)
 
     def tf_dataset(
         self,
@@ -89,6 +111,7 @@ class Dataset:
         *,
         image_size: tuple[int, int] | None = None,
         box_format: BoxFormat = "rel_yxyx",
+        fit: Fit = "stretch",
         remainder: Remainder = "keep",
         shuffle: bool = False,
         seed: int = 0,
@@ -96,21 +119,27 @@ class Dataset:
         host_index: int = 0,
     ) -> Any:
         """One epoch as a `tf.data.Dataset` of batches. `image_size` is (height, width)."""
-        form = SampleFormat(self._summary, image_size, box_format)
+        form = SampleFormat(self._summary, image_size, box_format, fit)
         epoch = Epoch(form, split, batch_size, remainder, shuffle, seed, num_hosts, host_index)
         from shardsmith.loaders import for_tensorflow
 
         return for_tensorflow.dataset(epoch)
 
     def torch_dataset(
-        self, split: str, *, image_size: tuple[int, int] | None = None, box_format: BoxFormat = "rel_yxyx"
+        self,
+        split: str,
+        *,
+        image_size: tuple[int, int] | None = None,
+        box_format: BoxFormat = "rel_yxyx",
+        fit: Fit = "stretch",
+        transform: Callable[[dict[str, Any]], Any] | None = None,
     ) -> Any:
         """A map-style PyTorch dataset of single samples, with the channels first."""
         check_split(self._summary, split)
-        form = SampleFormat(self._summary, image_size, box_format)
+        form = SampleFormat(self._summary, image_size, box_format, fit)
         from shardsmith.loaders import for_torch
 
-        return for_torch.Samples(form, split)
+        return for_torch.TensorSamples(form, split, transform)
 
     def torch_loader(
         self,
@@ -119,16 +148,18 @@ class Dataset:
         *,
         image_size: tuple[int, int] | None = None,
         box_format: BoxFormat = "rel_yxyx",
+        fit: Fit = "stretch",
         remainder: Remainder = "keep",
         shuffle: bool = False,
         seed: int = 0,
         num_hosts: int = 1,
         host_index: int = 0,
+        transform: Callable[[dict[str, Any]], Any] | None = None,
         **loader_options: Any,
     ) -> Any:
         """As `tf_dataset`, for PyTorch. `loader_options`, such as `num_workers`, go to the DataLoader."""
-        form = SampleFormat(self._summary, image_size, box_format)
-        epoch = Epoch(form, split, batch_size, remainder, shuffle, seed, num_hosts, host_index)
+        form = SampleFormat(self._summary, image_size, box_format, fit)
+        epoch = Epoch(form, split, batch_size, remainder, shuffle, seed, num_hosts, host_index, bool(transform))
         from shardsmith.loaders import for_torch
 
-        return for_torch.loader(epoch, loader_options)
+        return for_torch.loader(epoch, transform, loader_options)

@@ -90,6 +90,9 @@ class FileStream(io.RawIOBase):
     def __init__(self, file: File) -> None:
         self._file, self._position = file, 0
 
+    def readable(self) -> bool:
+        return True
+
     def seekable(self) -> bool:
         return True
 

@@ -67,6 +67,7 @@ class Repair(StrEnum):
     UNTAG = "untag"
     TURN = "turn"
     CONVERT = "convert"
+    SCALE = "scale"  # An image that is turned or converted may be scaled as well.
 
 
 class Units(StrEnum):
@@ -345,6 +346,7 @@ class PairedSample(Sample, frozen=True):
     expected_filename: str = ""  # Where the annotation expected the image, if it was found elsewhere.
     conflicting_splits: tuple[str, ...] = ()  # The splits that claim it, if there are several.
     name_conflict: str = ""  # Set if another file's name gives the same sample id.
+    is_beyond_limit: bool = False  # The build is a trial that does not take it.
     list_entry: ListEntry | None = None  # The line that names it, if it has neither an image nor an annotation.
 
 
@@ -362,12 +364,18 @@ class CheckedSample(Sample, frozen=True):
     facts: ImageFacts = NOT_INSPECTED
     size: tuple[int, int] = (0, 0)  # The width and height of the image as it will be stored.
     repair: Repair | None = None
+    is_assigned: bool = False  # The config's `splits` gave it its split.
     status: Status = Status.WRITTEN
     findings: tuple[Finding, ...] = ()
 
     @property
     def image_bytes(self) -> int:
         return self.image.size if self.image else 0
+
+    @property
+    def source_size(self) -> tuple[int, int]:
+        """The size before `output.max_side`."""
+        return self.facts.displayed_size if self.repair is Repair.TURN else self.facts.stored_size
 
     @property
     def kept_objects(self) -> list[Object]:

@@ -142,6 +142,31 @@ def create(uri: str, chunks: Iterable[bytes]) -> Digest:
     return digest
 
 
+def write_all(folder: str, files: Iterable[tuple[str, Iterable[bytes]]]) -> None:
+    """Writes many files into a folder that nobody reads yet. On a disk, that spares each its draft."""
+    if not is_local(folder):
+        deque(read_ahead(lambda file: write(f"{folder}/{file[0]}", file[1]), files, remote=True), maxlen=0)
+        return
+    make_folder = functools.cache(functools.partial(os.makedirs, exist_ok=True))
+    with _failures("write", folder):
+        for name, chunks in files:
+            make_folder(posixpath.dirname(path := f"{folder}/{name}"))
+            with open(path, "wb") as file:
+                file.writelines(chunks)
+
+
+def rename(path: str, new: str) -> None:
+    """Moves a file or a folder on a disk."""
+    with _failures("move", path):
+        os.rename(path, new)
+
+
+def children(uri: str) -> list[str]:
+    """The names of the files and folders directly in a folder of an output, which need not exist."""
+    with _failures("list", uri):
+        return sorted(_output(uri).children(uri))
+
+
 def replace_if(uri: str, content: bytes, expected: bytes | None) -> bool:
     """Atomically replaces a file if it still holds `expected`; None expects no file."""
     with _draft(uri, [content]) as (draft, _):

@@ -18,6 +18,7 @@ class LabelPolicy:
     rename: Mapping[str, str]
     ignore: frozenset[str]
     merges_variants: bool = True
+    keep: frozenset[str] = frozenset()  # If there are any, all other classes are ignored.
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,21 +33,51 @@ class Vocabulary:
         """The class that a label of the source stands for. None if it is ignored."""
         spelled = self.spelling.get(label, label)
         name = self.policy.rename.get(spelled, spelled)
-        return None if spelled in self.policy.ignore or name in self.policy.ignore else name
+        is_kept = not self.policy.keep or name in self.policy.keep or is_background(name)
+        return name if is_kept and self.policy.ignore.isdisjoint((spelled, name)) else None
 
     def named(self, item: Object) -> Object:
         """The object under the name of its class. An ignored one is dropped."""
+        if item.ignored:
+            return item
         spelled, name = self.spelling.get(item.label, item.label), self.class_of(item.label)
-        if name is None:
+        if name is None and (item.label or not item.fault):  # An object with no class may be of a kept one.
             return replace(item, label=spelled, ignored=True, dropped=True)
         is_mapped = spelled != item.label or spelled in self.policy.rename
-        return replace(item, label=name, undeclared=False) if is_mapped else item
+        return replace(item, label=name, undeclared=False) if is_mapped and name else item
+
+
+class SourceLabels:
+    """A source's own `rename` and `ignore`. They match a label in any letter case, unless it has one letter."""
+
+    def __init__(self, rename: Mapping[str, str], ignore: Iterable[str]) -> None:
+        self._exact: dict[str, str | None] = {**rename, **dict.fromkeys(ignore)}
+        self._by_case = {label.lower(): name for label, name in self._exact.items() if len(label) > 1}
+
+    def __bool__(self) -> bool:
+        return bool(self._exact)
+
+    def named(self, item: Object) -> Object:
+        if (name := self._name_of(item.label)) is None:
+            return replace(item, ignored=True, dropped=True)
+        return item if name == item.label else replace(item, label=name, undeclared=False)
+
+    def table(self, classes: Mapping[int, str]) -> dict[int, str]:
+        return {number: name for number, label in classes.items() if (name := self._name_of(label))}
+
+    def _name_of(self, label: str) -> str | None:
+        return self._exact.get(label, self._by_case.get(label.lower(), label))
+
+
+def is_background(name: str) -> bool:
+    """Whether a name is one that stands in for a model's class 0."""
+    return name.strip("_").lower() == "background"
 
 
 def settle_spellings(counts: Mapping[str, int], tables: Sequence[Collection[str]], policy: LabelPolicy) -> Vocabulary:
     """Settles the spelling of each label, given how often each occurs and the names in each file of classes."""
     configured, in_sources = {*policy.rename, *policy.ignore}, frozenset().union(*tables)
-    known = ({*policy.declared, *policy.rename.values()}, configured, policy.issued, *tables)
+    known = ({*policy.declared, *policy.rename.values()}, configured, policy.issued, policy.keep, *tables)
     tiers = [_by_case(tier) for tier in known]
     tiers.append({key: {max(group, key=lambda name: (counts[name], name))} for key, group in _by_case(counts).items()})
     apart = {name for table in tables for group in _by_case(table).values() if len(group) > 1 for name in group}

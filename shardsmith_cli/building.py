@@ -34,11 +34,11 @@ def build_and_show(
         show_build(summary, config.out)
 
 
-def check_and_show(config: Config, waived: Sequence[str], *, show_all: bool, as_json: bool) -> str | None:
+def check_and_show(config: Config, allow: Sequence[str], *, force: bool, show_all: bool, as_json: bool) -> str | None:
     """Returns why a build would be refused, if it would."""
     with ExitStack() as stack:
         with progress_display() as watcher, stages.watching(watcher):
-            summary, folder = stack.enter_context(run_check(config, waived))
+            summary, folder = stack.enter_context(run_check(config, allow, force))
         rows = manifest.rows_of(folder, "findings") if show_all else None
         if as_json:
             print_json(summary.model_dump(mode="json") | ({} if rows is None else {"all_findings": list(rows)}))

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from shardsmith_cli.commands import building, examining, history, looking, serving
+from shardsmith_cli.commands import building, examining, exporting, history, looking, serving
 from shardsmith_cli.console import OUT
 
 app = typer.Typer(
@@ -35,7 +35,7 @@ def _shardsmith(
     """Turns raw labelled vision datasets into verified, versioned TFRecords."""
 
 
-for commands in (building, looking, serving, history, examining):
+for commands in (building, looking, exporting, serving, history, examining):
     app.add_typer(commands.app)
 
 

@@ -69,7 +69,15 @@ def test_json_documents_have_the_listed_fields(released, monkeypatch):
     shard.unlink()
     found = set()
     for line in (
-        *("path out", "report out", "versions out", "diff out", "pin out --name a", "unpin out --name a"),
+        *(
+            "export out --format coco --to coco --split val",
+            "path out",
+            "report out",
+            "versions out",
+            "diff out",
+            "pin out --name a",
+            "unpin out --name a",
+        ),
         *("validate out", "validate cut.tfrecord", "inspect cut.tfrecord", "explain", "explain box-empty"),
         *("rollback out", "resume out", "gc out", "doctor", "init raw --file new.yaml", "path nowhere"),
     ):

@@ -2,7 +2,7 @@
 
 import posixpath
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple, TypeVar, get_args
 
 import yaml
 from pydantic import ValidationError
@@ -15,6 +15,8 @@ from shardsmith.names import before_wildcard
 from shardsmith.parsing import load_yaml
 from shardsmith.text import nearest, quoted
 
+S = TypeVar("S", bound=Section)
+
 
 class Flags(NamedTuple):
     """What the command line says, which wins over a config file. Its paths start at the working folder."""
@@ -26,11 +28,12 @@ class Flags(NamedTuple):
     runner: str | None = None
     runner_options: Mapping[str, Any] | None = None
     task: str | None = None
+    limit: int | None = None
 
 
 def load_config(target: str | dict[str, Any], flags: Flags | None = None, *, default_out: str | None = None) -> Config:
     """The config for a YAML file, for a dict of settings, or for a source that needs no settings."""
-    out, source_format, annotations, images, runner, runner_options, task = flags or Flags()
+    out, source_format, annotations, images, runner, runner_options, task, limit = flags or Flags()
     root, folder = None, ""  # Relative paths start at the folder of a config file, or else at the working folder.
     if isinstance(target, dict):
         settings, target = dict(target), "The config"
@@ -49,6 +52,12 @@ def load_config(target: str | dict[str, Any], flags: Flags | None = None, *, def
     settings["out"] = storage.resolve(settings["out"], folder)
     if isinstance(settings["labels"]["classes"], str):
         settings["labels"]["classes"] = storage.resolve(settings["labels"]["classes"], folder)
+    if isinstance(settings["exclude"], str):
+        settings["exclude"] = storage.resolve(settings["exclude"], folder)
+    if settings["checks"]:
+        settings["checks_path"] = storage.resolve(settings["checks_path"] or ".", folder)
+    for export in settings["exports"]:
+        export["to"] = storage.resolve(export["to"], folder)
     if len(settings["sources"]) > 1 and (source_format or annotations or images):
         raise ConfigError(f"{target} has several sources, so set `format`, `annotations` and `images` in each of them.")
     for source in settings["sources"]:
@@ -58,10 +67,19 @@ def load_config(target: str | dict[str, Any], flags: Flags | None = None, *, def
         source["annotations"] = [_located(path, source["path"], start) for path in annotations or source["annotations"]]
         if path := images or source["images"]:
             source["images"] = _located(path, source["path"], "" if images else folder)
-    settings["task"] = task or settings["task"]
+    settings["task"], settings["limit"] = task or settings["task"], limit or settings["limit"]
     settings["runner"]["name"] = runner or settings["runner"]["name"]
     settings["runner"]["options"].update(runner_options or {})
     return _validated(settings, "", None)
+
+
+def section_from(kind: type[S], **flags: object) -> S:
+    """A section of settings, from a command's flags."""
+    try:
+        return kind.model_validate(flags)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise ConfigError(_explained(fault, str(fault["loc"][0]), kind)) from None
 
 
 def _located(path: str, source: str, start: str) -> str:

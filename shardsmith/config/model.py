@@ -34,6 +34,9 @@ class Source(Section):
     annotations: Annotated[values.Paths, about("A path, a glob or a list of them, where detection is not enough")] = []
     images: Annotated[Text | None, about("The folder of the images, where detection is not enough")] = None
     split: Annotated[values.SplitName | None, about("Puts all its samples in one split")] = None
+    resplit: Annotated[bool, about("Ignores its own splits, so that `splits` assigns them")] = False
+    rename: Annotated[dict[ClassName, ClassName], about("As `labels.rename`, for this source, and before that")] = {}
+    ignore: Annotated[list[ClassName], about("As `labels.ignore`, for this source, and before that")] = []
     encoding: Annotated[
         values.Encoding, about("The encoding of text that declares none, and of names in an archive")
     ] = "utf-8"
@@ -55,6 +58,10 @@ class Source(Section):
         Literal["pixels", "fractions"] | None, about("The units of the boxes. By default, the format decides")
     ] = None
 
+    @property
+    def uses_own_splits(self) -> bool:
+        return not (self.split or self.resplit)
+
 
 class Labels(Section):
     classes: Annotated[
@@ -66,6 +73,8 @@ class Labels(Section):
         list[ClassName],
         about("Classes that are left out: their objects, their pixels or, in classification, their images"),
     ] = []
+    keep: Annotated[list[ClassName], about("The only classes to keep, by their new names. All others are ignored")] = []
+    drop_empty: Annotated[bool, about("Skips the images that `keep` or `ignore` has emptied")] = False
 
 
 class Gates(Section):
@@ -93,6 +102,7 @@ class Output(Section):
     profile: Annotated[Literal["default", "ssd"], about("`ssd` adds SSD-Tensorflow's keys and file names")] = "default"
     masks: Annotated[bool, about("Adds instance masks")] = False
     keypoints: Annotated[bool, about("Adds keypoints")] = False
+    max_side: Annotated[int | None, Field(gt=0), about("Larger images are scaled down to this many pixels")] = None
     oriented: Annotated[bool, about("Adds the four corners of each box, which may be turned")] = False
     source_id: Annotated[
         Literal["hash", "native"], about("`native` keeps COCO's image ids, which must be unique whole numbers")
@@ -139,6 +149,13 @@ class Notify(Section):
     ]
 
 
+class Export(Section):
+    format: Annotated[values.ExportFormat, about("What to write after each build. Needed only with `exports`")]
+    to: Annotated[Text, about("A folder of its own, on a disk or in a bucket. Needed only with `exports`")]
+    splits: Annotated[list[values.SplitName], about("By default, all")] = []
+    labels_only: Annotated[bool, about("Leaves out the images")] = False
+
+
 class Config(Section):
     """A dataset's settings."""
 
@@ -148,19 +165,29 @@ class Config(Section):
     sources: Annotated[list[Source], Field(min_length=1)]
     labels: Labels = Labels()
     exclude: Annotated[
-        list[values.SampleKey], about("Samples to skip: ids, places as findings print them, or the SHA-256 of images")
+        list[values.SampleKey] | Text,
+        about("Samples to skip, as a list or a file of lines: ids, places as findings print them, or images' SHA-256"),
     ] = []
+    limit: Annotated[int | None, Field(gt=0), about("Takes only this many samples, for a trial")] = None
     splits: Annotated[
         values.Shares, about("The share of each split. It assigns a split to each sample that has none")
     ] = {}
     split_group: Annotated[
         values.Pattern | None, about("A regular expression. Samples with one match share a split")
     ] = None
+    stratify: Annotated[bool, about("Makes `splits` bring each class close to the shares")] = False
     rules: Annotated[
         dict[str, Literal["keep", "quarantine", "fail"]], about("Makes a rule, by its name, stricter or laxer")
     ] = {}
     gates: Gates = Gates()
+    checks: Annotated[
+        list[values.CheckName], about("Your own functions, as `module:function`, which may refuse a version")
+    ] = []
+    checks_path: Annotated[
+        Text | None, about("Where `checks` are looked for first. By default, the config's folder")
+    ] = None
     output: Output = Output()
+    exports: list[Export] = []
     limits: Limits = Limits()
     runner: Runner = Runner()
     schedule: Schedule | None = None
@@ -177,6 +204,10 @@ class Config(Section):
     def _groups_need_splits(self) -> Self:
         if self.split_group and not self.splits:
             raise ValueError("`split_group` keeps samples together when `splits` assigns them, so set `splits` too")
+        if not self.splits and (self.stratify or any(source.resplit for source in self.sources)):
+            raise ValueError("`stratify` and `resplit` say how `splits` assigns samples, so set `splits` too")
+        if any(source.resplit and source.split for source in self.sources):
+            raise ValueError("a source has both `split` and `resplit`. Remove one")
         return self
 
     @property

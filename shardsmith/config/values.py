@@ -92,6 +92,12 @@ def _pixel_value(value: str) -> str:
     return value.lower()
 
 
+def _check_name(name: str) -> str:
+    if not re.fullmatch(r"[\w.]+:\w+", name):
+        raise ValueError("give a module and a function, such as mypackage.checks:enough_night_images")
+    return name
+
+
 def sample_key(entry: str) -> str:
     """A sample id, a path or a SHA-256 digest, as the manifests spell it."""
     return entry.lower() if re.fullmatch("[0-9a-fA-F]{64}", entry) else normal_path(entry).removeprefix("./")
@@ -105,6 +111,7 @@ ClassName = Annotated[
     str, AfterValidator(normal_name), Field(min_length=1), WithJsonSchema({"type": ["string", "number", "boolean"]})
 ]
 PixelValue = Annotated[str, AfterValidator(_pixel_value)]
+CheckName = Annotated[str, AfterValidator(_check_name)]
 SourceName = Annotated[str, AfterValidator(_source_name)]
 SampleKey = Annotated[Text, AfterValidator(sample_key)]
 Encoding = Annotated[str, AfterValidator(_encoding)]
@@ -120,6 +127,8 @@ FirstFormat = Literal[
 # These came later. They are detected only where none of the above can be built, so that such a source builds as before.
 LaterFormat = Literal["label-studio", "via", "createml", "dota", "huggingface", "masks"]
 Format = Literal[FirstFormat, LaterFormat]
+# Each is a module in `exports`.
+ExportFormat = Literal["coco", "yolo", "folders", "huggingface", "webdataset"]
 # Each is a module in `tasks`.
 TaskName = Literal["detection", "classification", "segmentation", "multilabel"]
 Column = Literal[

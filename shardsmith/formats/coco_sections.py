@@ -8,7 +8,7 @@ from shardsmith.errors import DataError
 from shardsmith.formats import values
 from shardsmith.samples import File, Size
 from shardsmith.text import quoted
-from shardsmith.tfrecord.label_maps import is_background
+from shardsmith.vocabulary import is_background
 
 Section = dict[int | str, dict[str, Any]]
 """The items of `images`, `annotations` or `categories`, by their index or their quoted key."""

@@ -13,6 +13,7 @@ from shardsmith.formats import links
 from shardsmith.formats.folders import FoldersLayout
 from shardsmith.formats.imagenet import ImageNetLayout
 from shardsmith.formats.layout import Layout, ReaderContext, Role, UnusableError
+from shardsmith.formats.masks import is_mask_folder
 from shardsmith.formats.whole_files import WholeFileLayout
 from shardsmith.names import IMAGE, shown
 from shardsmith.samples import LabelKind
@@ -83,7 +84,9 @@ def _find_all(tree: Tree, source: Source, context: ReaderContext) -> _Found:
                 raise
             found[name] = UnusableError(str(error))
     others = found.keys() - {"folders", "imagenet"}
-    if others - set(() if context.task else _LATER):
+    folders = found.get("folders")
+    is_mask_class = "masks" in found and isinstance(folders, FoldersLayout) and any(map(is_mask_folder, folders.splits))
+    if is_mask_class or others - set(() if context.task else _LATER):
         found.pop("folders", None)  # Beside annotations, folders are not classes.
     return found
 
@@ -136,7 +139,7 @@ def _seen(tree: Tree) -> str:
     seen = some((f"{counted(-count, f'{kind} file'.strip())} in {shown(path)}" for count, path, kind in groups), 6)
     examples = [file for folder in tree.folders.values() for files in folder.examples.values() for file in files]
     if masks := [path for path in tree.having(IMAGE) if names.is_derived_folder(path)]:
-        advice = f"{shown(masks[0])} seems to hold masks, but no images have their names. Name those with --images."
+        advice = f"{shown(masks[0])} seems to hold masks, but they are not masks of these images. Name the two folders with --images and --annotations."
     elif empty := [
         file.path for file in examples if not file.size and names.kind_of(file.path) in ("json", "csv", "txt", "xml")
     ]:

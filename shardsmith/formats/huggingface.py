@@ -35,7 +35,7 @@ class MetadataLayout(WholeFileLayout):
         for line, row in _rows(file, self.source, self.context):
             if not (name := values.name(row.get("file_name"))):
                 yield OrphanAnnotation("the row has no `file_name`", file.path, line)
-            elif annotation := annotation_of(row, line, self.columns, file):
+            elif annotation := annotation_of(row, line, self.columns, file, self.context):
                 numbers |= {item.label for item in annotation.objects}
                 yield self.sample_for(name, annotation)
         if all(label.isascii() and label.isdecimal() and len(label) < 10 for label in numbers):

@@ -1,6 +1,7 @@
 """Hugging Face's Parquet files, which hold the images themselves."""
 
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,10 +16,11 @@ from shardsmith import names, storage
 from shardsmith.config.model import Source
 from shardsmith.errors import DataError
 from shardsmith.files import FileStream, check_expansion
-from shardsmith.formats import mask_values
+from shardsmith.formats import mask_values, values
 from shardsmith.formats.huggingface_rows import Columns, annotation_of, choose_columns, class_names_in
 from shardsmith.formats.json_exports import mapping
 from shardsmith.formats.layout import GET_AGAIN, Layout, ReaderContext, Role, UnusableError
+from shardsmith.formats.mask_tables import MaskTable
 from shardsmith.images import class_masks
 from shardsmith.images.fetch import read_image
 from shardsmith.parsing import load_json
@@ -67,7 +69,7 @@ class ParquetLayout(Layout):
 
     def _annotation(self, row: dict[str, Any], location: str, mask: Embedded | None, file: File) -> Annotation | None:
         if not self.mask_values:
-            return annotation_of(row, location, self.columns, file)
+            return annotation_of(row, location, self.columns, file, self.context)
         if mask is None:
             return None
         content = read_image(mask, "utf-8", self.context.limits)
@@ -96,7 +98,9 @@ def find_parquet(tree: Tree, source: Source, context: ReaderContext) -> Layout |
     columns, meaning = Columns(label_kind, column, known[first] or context.class_names), None
     tables = (ClassTable("", columns.class_names),) * bool(known[first])
     if label_kind is LabelKind.MASKS:
-        meaning = mask_values.decide(lambda: _probes(list(known), column, context), None, source, context)
+        meaning = mask_values.decide(
+            lambda: _probes(list(known), column, context), _mask_table(schema, first), source, context
+        )
         tables = mask_values.class_table(meaning)
     return ParquetLayout(
         source=source,
@@ -143,6 +147,12 @@ def _blank(kind: Any) -> Any:
     if pa.types.is_struct(kind):
         return {one.name: None for one in kind}
     return [_blank(kind.value_type)] if hasattr(kind, "value_field") else None
+
+
+def _mask_table(schema: Any, file: File) -> MaskTable | None:
+    given = mapping(load_json((schema.metadata or {}).get(b"id2label", b"{}"), "utf-8", file.path, 2))
+    rows = tuple((int(key), values.name(name) or key) for key, name in given.items() if re.fullmatch("[0-9]{1,3}", key))
+    return MaskTable(file.path, rows) if rows else None
 
 
 def _class_names(schema: Any, column: str, file: File, context: ReaderContext) -> dict[int, str]:

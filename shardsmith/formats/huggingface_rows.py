@@ -9,13 +9,27 @@ from shardsmith.config.model import Source
 from shardsmith.formats import values
 from shardsmith.formats.json_exports import mapping, only_field
 from shardsmith.formats.layout import ReaderContext, UnusableError
-from shardsmith.samples import Annotation, Box, File, LabelKind, Object
+from shardsmith.images.masks import rle_from_png
+from shardsmith.samples import FLAGS, Annotation, Box, File, LabelKind, Object
 from shardsmith.text import quoted, some
 
 _CLASS_KEYS = ("category", "categories", "label", "labels", "category_id", "class", "classes", "class_id")
 _BOX_KEYS = ("bbox", "bboxes", "box", "boxes")
 _TAG_COLUMNS = ("label", "labels", "fine_label", "class", "category", "tags")
-_NOT_TAGS = {"file_name", "image", "img", "text", "caption", "id", "image_id", "width", "height", "split", "objects"}
+_NOT_TAGS = {
+    "file_name",
+    "image",
+    "img",
+    "text",
+    "caption",
+    "id",
+    "sample_id",
+    "image_id",
+    "width",
+    "height",
+    "split",
+    "objects",
+}
 _UNLABELLED = -1
 
 
@@ -42,7 +56,9 @@ def choose_columns(
     return kind, only_field(found[kind], "column", source, 0)
 
 
-def annotation_of(row: dict[str, Any], location: str, columns: Columns, file: File) -> Annotation | None:
+def annotation_of(
+    row: dict[str, Any], location: str, columns: Columns, file: File, context: ReaderContext
+) -> Annotation | None:
     """None if the row is not labelled, as those of a test split often are."""
     if (given := row.get(columns.labels)) in (None, _UNLABELLED, ""):
         return None
@@ -61,7 +77,7 @@ def annotation_of(row: dict[str, Any], location: str, columns: Columns, file: Fi
         )
     if not isinstance(given, list):
         return Annotation(file.path, fault=f"{location}: its `{columns.labels}` is not a list of boxes and classes")
-    objects = (_object(mapping(one), location, columns) for one in given)
+    objects = (_object(mapping(one), location, columns, context) for one in given)
     return Annotation(file.path, tuple(objects), declared_size=values.size(row.get("width"), row.get("height")))
 
 
@@ -79,13 +95,22 @@ def _has_boxes(value: Any) -> bool:
     return not mapping(value[0] if isinstance(value, list) and value else value).keys().isdisjoint(_BOX_KEYS)
 
 
-def _object(fields: dict[str, Any], location: str, columns: Columns) -> Object:
+def _object(fields: dict[str, Any], location: str, columns: Columns, context: ReaderContext) -> Object:
     given, category = (next((fields[key] for key in keys if key in fields), None) for keys in (_BOX_KEYS, _CLASS_KEYS))
     if len(found := values.numbers(given) or []) != 4:
         return _labelled(category, location, None, f"its `bbox` is {quoted(str(given))}, not four numbers", columns)
     item = _labelled(category, location, Box(found[0], found[1], found[0] + found[2], found[1] + found[3]), "", columns)
-    is_crowd = values.flag(fields.get("iscrowd", fields.get("is_crowd")))
-    return replace(item, area=values.number(fields.get("area")), is_crowd=is_crowd)
+    flags = {flag: values.flag(fields.get(flag, fields.get(flag.replace("_", "")))) for flag in FLAGS}
+    corners, keypoints = (tuple(values.numbers(fields.get(key)) or ()) for key in ("corners", "keypoints"))
+    picture = mapping(fields.get("masks")).get("bytes") if context.keeps_outlines else None
+    return replace(
+        item,
+        area=values.number(fields.get("area")),
+        corners=corners * (len(corners) == 8),
+        keypoints=keypoints * (context.output.keypoints and len(keypoints) % 3 == 0),
+        **context.outline(rle_from_png(picture, context.most_pixels) if isinstance(picture, bytes) else None),
+        **flags,
+    )
 
 
 def _labelled(category: Any, location: str, box: Box | None, fault: str, columns: Columns) -> Object:

@@ -35,6 +35,9 @@ GET_AGAIN = "Get the file again from where the dataset is published."
 """The advice for a damaged binary file, which nobody can mend by hand."""
 
 
+_NOT_FOR_READERS = {"path", "annotations", "images", "rename", "ignore"}
+
+
 class Role(Enum):
     IMAGE = auto()
     LABELS = auto()  # Anything that `read` takes: an annotation file, a split list, a packed batch.
@@ -138,7 +141,7 @@ class Layout(ABC):
 
     def settings_digest(self) -> str:
         """A digest of the settings that any reader may depend on."""
-        source, output = self.source.model_dump(exclude={"path", "annotations", "images"}), self.context.output
+        source, output = self.source.model_dump(exclude=_NOT_FOR_READERS), self.context.output
         needs = (self.context.keeps_outlines, output.keypoints, self.context.task and self.context.task.name)
         settings = (source, self.label_kind, self.context.limits, needs, self.mask_values)
         return xxhash.xxh3_128_hexdigest(ascii(settings).encode())

@@ -15,7 +15,7 @@ from shardsmith.images import class_masks, pixels
 from shardsmith.images.class_masks import WHITE, colour_value, is_colour, parsed, shown
 from shardsmith.samples import IGNORE, Annotation, ClassMask, ClassTable, LabelKind, MaskReading, Object
 from shardsmith.text import counted
-from shardsmith.tfrecord.label_maps import is_background
+from shardsmith.vocabulary import is_background
 
 _VOC_VOID = colour_value(224, 224, 192)
 _DARK = 16  # Nobody picks a grey below this to be seen, so it is an index.
@@ -130,7 +130,9 @@ def _with_values(classes: dict[int, str], probes: Sequence[Probe], is_file: bool
     indexes = {value for probe in probes for value in probe.indexes}
     if classes.keys() == {0, WHITE} and all(probe.is_lossy or not probe.has_palette for probe in probes):
         return MaskValues(MaskReading.THRESHOLD, names)
-    if not any(map(is_colour, classes)) and _count_up(classes):
+    if not any(map(is_colour, classes)) and (
+        _count_up(classes) or (is_file and IGNORE not in classes and indexes - {0, IGNORE} <= classes.keys())
+    ):
         if is_file and classes.keys() == {0, 1} and colours and all(map(_is_black_and_white, probes)):
             return MaskValues(MaskReading.THRESHOLD, {"0": classes[0], str(WHITE): classes[1]})
         # ADE20K's table starts at 1, and its 0 is unlabelled.

@@ -130,12 +130,12 @@ def _groups(tree: Tree, source: Source) -> dict[_Group, list[File]]:
             files = named
         elif source.annotations or _is_other_kind(folder):
             continue
-        is_mask_folder = bool(named) or _is_mask_folder(folder)
+        holds_masks = bool(named) or is_mask_folder(folder)
         has_jpegs = any(names.IMAGE_FORMATS[names.extension_of(file.path)] == "JPEG" for file in files)
         for file in files:
             if suffix := _suffix_of(file.path):
                 groups[_Group(folder, suffix)].append(file)
-            if is_mask_folder and not _NOT_CLASSES.search(names.name_of(file.path)[-20:]):
+            if holds_masks and not _NOT_CLASSES.search(names.name_of(file.path)[-20:]):
                 groups[_Group(folder, "")].append(file)
             if has_jpegs and names.extension_of(file.path) == "png":
                 groups[_Group(folder, _BESIDE_JPEG)].append(file)
@@ -248,7 +248,7 @@ def _described(meaning: MaskValues, table: MaskTable | None) -> str:
     return f", with the classes of {table.origin}" if table else ""
 
 
-def _is_mask_folder(folder: str) -> bool:
+def is_mask_folder(folder: str) -> bool:
     """The innermost name that says either decides, so that `segmentation/images` is no folder of masks."""
     for step in reversed(_last_steps(folder)):
         if _MASK_FOLDER.search(step):

@@ -36,7 +36,7 @@ def find_lists(tree: Tree, source: Source, annotation_folders: Iterable[str], *,
     folders = {folder.lower(): folder for folder in tree.having("txt")}
     has_lists: dict[str, bool] = {}
     order = (_HOMES[-1], *_HOMES[:-1]) if for_masks else _HOMES
-    for annotations in () if source.split else annotation_folders:
+    for annotations in annotation_folders if source.uses_own_splits else ():
         for root in names.lineage(annotations):
             if root not in has_lists:
                 homes = [folders[home] for name in order if (home := names.join(root.lower(), name)) in folders]

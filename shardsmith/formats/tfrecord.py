@@ -43,6 +43,7 @@ from shardsmith.tasks.segmentation import CLASS_MASK
 from shardsmith.text import counted, some
 from shardsmith.tfrecord import label_maps, reading
 from shardsmith.tfrecord.reading import Record
+from shardsmith.vocabulary import is_background
 
 _NEVER_RECORDS = (names.IMAGE, "xml", "json", "txt", "csv", "yaml", "md", "py")
 _RECORDS_SEEN = 20
@@ -119,7 +120,7 @@ class TfRecordLayout(WholeFileLayout):
 
     def _configured_names(self) -> dict[int, str]:
         known = self.context.class_names
-        if self.label_kind is LabelKind.SHAPES and 0 in known and not label_maps.is_background(known[0]):
+        if self.label_kind is LabelKind.SHAPES and 0 in known and not is_background(known[0]):
             return {number + 1: name for number, name in known.items()}  # Records count classes from 1.
         return known
 

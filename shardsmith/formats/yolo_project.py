@@ -71,7 +71,7 @@ def describe(tree: Tree, source: Source, context: ReaderContext, pairs: FolderPa
         )
     unnamed = any(not classes.names for classes in classes_for.values())
     notes = ("No file names the classes, so they are named by number. List their names in labels.classes.",)
-    splits = _splits(tree, {} if source.split else described, pairs)
+    splits = _splits(tree, described if source.uses_own_splits else {}, pairs)
     return Project(classes_for, *splits, notes if unnamed else ())
 
 

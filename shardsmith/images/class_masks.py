@@ -131,14 +131,17 @@ def count_numbers(array: np.ndarray) -> Counter[int]:
 
 
 def resized(found: Decoded, size: tuple[int, int]) -> Decoded:
-    """Each pixel takes the nearest."""
-    (height, width), numbers = found.numbers.shape, found.numbers
-    if (width, height) != size:
-        rows, columns = (
-            (2 * np.arange(new) + 1) * old // (2 * new) for old, new in ((height, size[1]), (width, size[0]))
-        )
-        numbers = numbers[rows[:, None], columns]
-    return found._replace(numbers=numbers)
+    return found._replace(numbers=nearest(found.numbers, size))
+
+
+def nearest(mask: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """Resizes a mask to a width and a height. Each pixel takes the nearest."""
+    if mask.shape == size[::-1]:
+        return mask
+    rows, columns = (
+        (2 * np.arange(new) + 1) * old // (2 * new) for old, new in zip(mask.shape, size[::-1], strict=True)
+    )
+    return np.asarray(mask[rows[:, None], columns])
 
 
 def encoded(content: bytes, mask: ClassMask, ids: Mapping[int, int], size: tuple[int, int], limits: Limits) -> bytes:

@@ -77,13 +77,15 @@ def in_eight_bits(image: Image.Image) -> Image.Image:
     return image.convert("L" if image.mode in ("1", "L", "LA") else "RGB")
 
 
-def repaired(content: bytes, facts: ImageFacts, repair: Repair) -> bytes:
+def repaired(content: bytes, facts: ImageFacts, repair: Repair, size: tuple[int, int]) -> bytes:
     """A JPEG stays a JPEG; anything else becomes a PNG, which loses nothing more."""
     if repair is Repair.UNTAG and facts.format == "JPEG":
         return jpeg.without_metadata(content)
     image = in_eight_bits(as_stored(opened(content), facts.orientation))
     if repair is Repair.TURN:
         image = image.transpose(TURNS[facts.orientation])
+    if image.size != size:
+        image = image.resize(size, Image.Resampling.LANCZOS, reducing_gap=3)
     return encoded(image, facts.record_format)
 
 

@@ -1,38 +1,75 @@
 """Records as NumPy arrays, and batches of them. It needs neither TensorFlow nor PyTorch."""
 
 import io
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image, JpegImagePlugin, PngImagePlugin
 
+from shardsmith.errors import ConfigError
 from shardsmith.images import png
 from shardsmith.images.pixels import encoded
 from shardsmith.loaders.epochs import Epoch, SampleFormat
-from shardsmith.samples import Values
-from shardsmith.tasks.base import Count, Kind
+from shardsmith.samples import IGNORE, Values
+from shardsmith.tasks.base import Count, Feature, Kind
+from shardsmith.text import some
 
 Arrays = dict[str, Any]
+_ANY_SIZE = (1024, 1024)  # For a blank sample that only a transform gives its size.
+
+
+class _Frame(NamedTuple):
+    """Where an image lies in the array that holds it."""
+
+    size: tuple[int, int]  # The array's width and height.
+    content: tuple[int, int]
+    corner: tuple[int, int]
+
+    @classmethod
+    def of(cls, size: tuple[int, int], form: SampleFormat) -> "_Frame":
+        outer = content = (form.image_size[1], form.image_size[0]) if form.image_size else size
+        if form.fit == "letterbox":
+            height, width = form.sides_to_fill(size[1], size[0])
+            content = max(1, min(width, outer[0])), max(1, min(height, outer[1]))
+        return cls(outer, content, ((outer[0] - content[0]) // 2, (outer[1] - content[1]) // 2))
+
+    def pixels(self, image: Image.Image, method: Image.Resampling, padding: int = 0) -> np.ndarray:
+        image = image.resize(self.content, method) if image.size != self.content else image
+        if self.content != self.size:
+            image, inner = Image.new(image.mode, self.size, padding), image
+            image.paste(inner, self.corner)
+        return np.array(image)
+
+    def moved(self, points: np.ndarray, features: list[Feature]) -> np.ndarray:
+        """Turns fractions of the image into fractions of the array. An unlabelled keypoint stays at 0."""
+        if self.content == self.size:
+            return points
+        axes = [{Kind.X: 0, Kind.Y: 1}.get(one.kind) for one in features]
+        scale = [1 if axis is None else self.content[axis] / self.size[axis] for axis in axes]
+        shift = [0 if axis is None else self.corner[axis] / self.size[axis] for axis in axes]
+        is_labelled = points[:, -1:] > 0 if axes[-1] is None else 1
+        return np.asarray(points * scale + np.multiply(shift, is_labelled), np.float32)
 
 
 def decoded(values: Values, form: SampleFormat) -> Arrays:
-    image = _pixels(_opened(values["image/encoded"][0]).convert("RGB"), form, Image.Resampling.BILINEAR)
-    sample = {"image": image, "sample_id": values["image/sample_id"][0].decode()}
-    height, width = image.shape[:2]
+    content, nearest = values["image/encoded"][0], Image.Resampling.NEAREST
+    frame = _Frame.of((values["image/width"][0], values["image/height"][0]), form)
+    image = content if form.encoded else frame.pixels(_opened(content).convert("RGB"), Image.Resampling.BILINEAR)
+    sample, (width, height) = {"image": image, "sample_id": values["image/sample_id"][0].decode()}, frame.size
     array: np.ndarray
     for name, features in form.arrays.items():
         first = features[0]
         if first.kind is Kind.CLASS_MASK:
-            array = _pixels(_opened(values[first.key][0]), form, Image.Resampling.NEAREST)[None]
+            array = frame.pixels(_opened(values[first.key][0]), nearest, IGNORE)[None]
         elif first.count is Count.PER_CLASS:
             array = np.isin(np.arange(form.schema.num_classes), values[first.key]).astype(np.float32)
         elif first.kind is Kind.MASK:
-            masks = [_pixels(_opened(mask), form, Image.Resampling.NEAREST) for mask in values[first.key]]
+            masks = [frame.pixels(_opened(mask), nearest) for mask in values[first.key]]
             array = np.array(masks, np.uint8).reshape(len(masks), height, width)
         elif len(features) > 1:
             scale = np.array(form.scale(features, width, height), np.float32)
-            array = np.array([values[one.key] for one in features], np.float32).T * scale
+            array = frame.moved(np.array([values[one.key] for one in features], np.float32).T, features) * scale
         else:
             array = np.array(values[first.key], bool if first.kind is Kind.FLAG else first.dtype)
         if first.count in (Count.PER_KEYPOINT, Count.PER_CORNER):
@@ -43,10 +80,12 @@ def decoded(values: Values, form: SampleFormat) -> Arrays:
     return sample
 
 
-def batched(samples: Sequence[Arrays | None], epoch: Epoch) -> Arrays:
+def batched(samples: Sequence[Arrays | None], epoch: Epoch, transform: Callable[[Arrays], Arrays]) -> Arrays:
     """Stacks samples into a batch. None stands for a row of padding."""
-    real = {row: sample for row, sample in enumerate(samples) if sample is not None}
-    model = next(iter(real.values()), None) or _blank(epoch)
+    real = {row: transform(sample) for row, sample in enumerate(samples) if sample is not None}
+    model = next(iter(real.values()), None) or transform(_blank(epoch))
+    if len(shapes := {sample["image"].shape for sample in real.values()}) > 1:
+        raise ConfigError(f"The transform gives images of the shapes {some(map(str, shapes))}. A batch needs one size.")
     slots = epoch.object_slots
     if slots is None:
         slots = max(sample.get("num_objects", 0) for sample in real.values())
@@ -68,7 +107,8 @@ def _blank(epoch: Epoch) -> Arrays:
     pixel = encoded(Image.new("L", (1, 1)), "PNG")
     blanks: dict[Kind, bytes] = {Kind.IMAGE: pixel, Kind.MASK: pixel, Kind.CLASS_MASK: pixel, Kind.TEXT: b""}
     values = {one.key: [blanks.get(one.kind, 0)] * (one.count is Count.ONE) for one in epoch.form.schema.features}
-    return decoded(values, SampleFormat(epoch.form.summary, epoch.image_size, epoch.form.box_format))
+    values["image/width"] = values["image/height"] = [1]
+    return decoded(values, SampleFormat(epoch.form.summary, epoch.image_size or _ANY_SIZE, epoch.form.box_format))
 
 
 def _opened(content: bytes) -> Image.Image:
@@ -76,7 +116,3 @@ def _opened(content: bytes) -> Image.Image:
     if content.startswith(png.SIGNATURE):
         return PngImagePlugin.PngImageFile(io.BytesIO(png.without_metadata(content)))
     return JpegImagePlugin.JpegImageFile(io.BytesIO(content))
-
-
-def _pixels(image: Image.Image, form: SampleFormat, method: Image.Resampling) -> np.ndarray:
-    return np.array(image.resize(form.image_size[::-1], method) if form.image_size else image)

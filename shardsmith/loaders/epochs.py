@@ -17,6 +17,9 @@ BoxFormat = Literal["rel_yxyx", "rel_xyxy", "yxyx", "xyxy"]
 """The order of a box's edges, in fractions of the image (`rel_`) or in pixels. The names are those of Keras."""
 
 
+Fit = Literal["stretch", "letterbox"]
+
+
 class ShardRange(NamedTuple):
     """Consecutive records of one shard."""
 
@@ -32,8 +35,15 @@ class SampleFormat:
     summary: Summary
     image_size: tuple[int, int] | None  # Height and width.
     box_format: BoxFormat
+    fit: Fit = "stretch"
+    encoded: bool = False  # The image stays as the bytes of its JPEG or PNG.
 
     def __post_init__(self) -> None:
+        _check_choice("fit", self.fit, get_args(Fit))
+        if self.encoded and self.image_size is not None:
+            raise ConfigError("An encoded image cannot be resized. Leave out image_size, or encoded.")
+        if self.fit == "letterbox" and self.image_size is None:
+            raise ConfigError('fit="letterbox" needs the size to fit into. Give image_size=(height, width).')
         _check_choice("box_format", self.box_format, get_args(BoxFormat))
         if self.image_size is not None:
             if not isinstance(self.image_size, tuple | list) or len(self.image_size) != 2:
@@ -55,6 +65,12 @@ class SampleFormat:
         if "boxes" in arrays and self.box_format.endswith("yx"):
             arrays["boxes"] = [arrays["boxes"][index] for index in (1, 0, 3, 2)]
         return arrays
+
+    def sides_to_fill(self, height: Any, width: Any) -> tuple[Any, Any]:
+        """An image's height at the letterbox's full width, and its width at the full height. Either may not fit."""
+        assert self.image_size
+        rows, columns = self.image_size
+        return ((2 * height * columns + width) // (2 * width), (2 * width * rows + height) // (2 * height))
 
     def padding(self, name: str) -> int:
         """The value that an array is padded with."""
@@ -78,6 +94,7 @@ class Epoch:
     seed: int
     num_hosts: int
     host_index: int
+    is_transformed: bool = False  # The caller's transform may give the images one size.
 
     def __post_init__(self) -> None:
         check_split(self.form.summary, self.split)
@@ -86,7 +103,7 @@ class Epoch:
             object.__setattr__(self, name, _whole(name, getattr(self, name), least))
         if self.host_index >= self.num_hosts:
             raise ConfigError(f"host_index is {self.host_index}. It counts from 0 to num_hosts - 1.")
-        if self.image_size is None and (self.batch_size > 1 or self.remainder != "keep"):
+        if self.image_size is None and not self.is_transformed and (self.batch_size > 1 or self.remainder != "keep"):
             raise ConfigError(
                 f"The images of {self.split} differ in size, so they cannot share a batch or have a static shape. "
                 "Give image_size=(height, width)."

@@ -5,16 +5,21 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from shardsmith import storage
-from shardsmith.errors import DataError
+from shardsmith.errors import ConfigError, DataError
 from shardsmith.loaders.epochs import Epoch, SampleFormat, ShardRange
 from shardsmith.paths import VersionFolder
 from shardsmith.records import tfds
 from shardsmith.records.lookup import read_index
-from shardsmith.tasks.base import Count, Kind
+from shardsmith.samples import IGNORE
+from shardsmith.tasks.base import Count, Feature, Kind
 from shardsmith.tfrecord.reading import records_in
+
+try:
+    import tensorflow as tf
+except ModuleNotFoundError as missing:
+    raise ConfigError("TensorFlow is not installed. Install it, or use `samples` or `torch_loader`.") from missing
 
 Tensors = dict[str, Any]
 
@@ -87,28 +92,62 @@ def _fetched(folder: VersionFolder, shard_range: ShardRange, shard_lengths: list
         yield np.array([record.payload for record in some], object)
 
 
+class _Frame:
+    """Where an image lies in the tensor that holds it. Each pair is a height and a width."""
+
+    def __init__(self, image: Any, form: SampleFormat) -> None:
+        self.size, self.is_letterbox = form.image_size, form.fit == "letterbox"
+        self.content: Any = self.size
+        if self.is_letterbox:
+            sides = tf.stack(form.sides_to_fill(*tf.unstack(tf.shape(image, tf.int64)[:2])))
+            self.content = tf.cast(tf.clip_by_value(sides, 1, tf.constant(self.size, tf.int64)), tf.int32)
+            self.corner = (self.size - self.content) // 2
+
+    def padded(self, pixels: Any, value: int) -> Any:
+        if not self.is_letterbox:
+            return pixels
+        margins = tf.stack([self.corner, self.size - self.content - self.corner], 1)
+        return tf.pad(pixels, tf.concat([margins, [[0, 0]]], 0), constant_values=value)
+
+    def mask(self, content: Any, padding: int) -> Any:
+        pixels = tf.io.decode_png(content, 1)
+        return (self.padded(tf.image.resize(pixels, self.content, "nearest"), padding) if self.size else pixels)[..., 0]
+
+    def moved(self, points: Any, features: list[Feature]) -> Any:
+        """Turns fractions of the image into fractions of the tensor. An unlabelled keypoint stays at 0."""
+        if not self.is_letterbox:
+            return points
+        axes = [{Kind.Y: 0, Kind.X: 1}.get(one.kind, 2) for one in features]
+        scale, shift = (
+            tf.gather(tf.concat([tf.cast(pair / self.size, tf.float32), [other]], 0), axes)
+            for pair, other in ((self.content, 1.0), (self.corner, 0.0))
+        )
+        return points * scale + shift * (tf.sign(points[:, -1:]) if axes[-1] == 2 else 1)
+
+
 def _decoded(record: Any, epoch: Epoch) -> Tensors:
     form = epoch.form
     values = tf.io.parse_single_example(record, _features(form))
     image = tf.raw_ops.DecodeImage(contents=values["image/encoded"], channels=3, expand_animations=False)
     image.set_shape([None, None, 3])
+    frame = _Frame(image, form)
     if form.image_size:
-        image = tf.cast(tf.image.resize(image, form.image_size) + 0.5, tf.uint8)
+        image = frame.padded(tf.cast(tf.image.resize(image, frame.content) + 0.5, tf.uint8), 0)
     image.set_shape([*(epoch.image_size or (None, None)), 3])
     sample = {"image": image, "sample_id": values["image/sample_id"], "valid": tf.constant(True)}
     for name, features in form.arrays.items():
         first = features[0]
         if first.kind is Kind.CLASS_MASK:
-            array = tf.ensure_shape(_mask(values[first.key], form), image.shape[:2])
+            array = tf.ensure_shape(frame.mask(values[first.key], IGNORE), image.shape[:2])
         elif first.count is Count.PER_CLASS:
             ids = values[first.key]
             array = tf.scatter_nd(ids[:, None], tf.ones_like(ids, tf.float32), [form.schema.num_classes])
         elif first.kind is Kind.MASK:
-            array = _masks(values[first.key], image, form)
+            array = _masks(values[first.key], image, frame)
         elif len(features) > 1:
             size = tf.cast(tf.shape(image), tf.float32)
             array = tf.stack([tf.cast(values[one.key], tf.float32) for one in features], 1)
-            array *= tf.stack(form.scale(features, size[1], size[0]))
+            array = frame.moved(array, features) * tf.stack(form.scale(features, size[1], size[0]))
         else:
             array = values[first.key] > 0 if first.kind is Kind.FLAG else values[first.key]
         has_points = first.count in (Count.PER_KEYPOINT, Count.PER_CORNER)
@@ -128,16 +167,11 @@ def _features(form: SampleFormat) -> Tensors:
     }
 
 
-def _mask(content: Any, form: SampleFormat) -> Any:
-    pixels = tf.io.decode_png(content, 1)
-    return (tf.image.resize(pixels, form.image_size, "nearest") if form.image_size else pixels)[..., 0]
-
-
-def _masks(encoded: Any, image: Any, form: SampleFormat) -> Any:
+def _masks(encoded: Any, image: Any, frame: _Frame) -> Any:
     shape = tf.concat([tf.shape(encoded), tf.shape(image)[:2]], 0)
     masks = tf.cond(
         tf.size(encoded) > 0,
-        lambda: tf.map_fn(lambda content: _mask(content, form), encoded, fn_output_signature=tf.uint8),
+        lambda: tf.map_fn(lambda content: frame.mask(content, 0), encoded, fn_output_signature=tf.uint8),
         lambda: tf.zeros(shape, tf.uint8),
     )
     return tf.ensure_shape(masks, [None, *image.shape[:2]])

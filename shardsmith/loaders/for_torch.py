@@ -6,13 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from shardsmith import storage
 from shardsmith.errors import ConfigError
 from shardsmith.loaders import arrays
 from shardsmith.loaders.epochs import Epoch, SampleFormat
-from shardsmith.paths import Shard, shards_of
-from shardsmith.records import tfds
-from shardsmith.records.lookup import read_index, record_at
+from shardsmith.loaders.samples import Samples
 
 try:
     import torch
@@ -20,48 +17,22 @@ try:
 except ModuleNotFoundError as missing:
     raise ConfigError("PyTorch is not installed. Install it, or Shardsmith with its `torch` extra.") from missing
 
+from shardsmith.loaders.torch_transforms import Transform, transformed
 
-class _Records:
-    """Reads a split's records by their number. A shard's index is read when it is first needed."""
 
-    def __init__(self, form: SampleFormat, split: str) -> None:
-        self._form, self._folder = form, form.summary.folder
-        lengths = tfds.shard_lengths(self._folder)[split]
-        self._shards, self._starts = list(shards_of(split, len(lengths))), np.cumsum([0, *lengths])
-        self._indexes: dict[Shard, np.ndarray] = {}
+class TensorSamples(Dataset):  # type: ignore[misc]
+    def __init__(self, form: SampleFormat, split: str, transform: Transform | None) -> None:
+        self._samples, self._form, self._transform = Samples(form, split), form, transform
 
     def __len__(self) -> int:
-        return int(self._starts[-1])
+        return len(self._samples)
 
-    def __getitem__(self, number: int | None) -> arrays.Arrays | None:
-        if number is None:
-            return None
-        number = range(len(self))[number]
-        at = int(np.searchsorted(self._starts, number, "right")) - 1
-        offset, length = self._index(at)[number - self._starts[at]].tolist()
-        return arrays.decoded(record_at(self._folder.shard(self._shards[at]), offset, length), self._form)
+    def __getitem__(self, number: int) -> Any:
+        return self.__getitems__([number])[0]
 
-    def __getitems__(self, numbers: Sequence[int | None]) -> list[arrays.Arrays | None]:
-        return list(storage.read_ahead(self.__getitem__, numbers, remote=not storage.is_local(self._folder.uri)))
-
-    def _index(self, at: int) -> np.ndarray:
-        if (shard := self._shards[at]) not in self._indexes:
-            self._indexes[shard] = read_index(self._folder, shard, self._starts[at + 1] - self._starts[at])
-        return self._indexes[shard]
-
-
-class Samples(Dataset):  # type: ignore[misc]
-    def __init__(self, form: SampleFormat, split: str) -> None:
-        self._records = _Records(form, split)
-
-    def __len__(self) -> int:
-        return len(self._records)
-
-    def __getitem__(self, number: int) -> dict[str, Any]:
-        return _tensors(self._records[number] or {})
-
-    def __getitems__(self, numbers: Sequence[int]) -> list[dict[str, Any]]:
-        return [_tensors(sample or {}) for sample in self._records.__getitems__(numbers)]
+    def __getitems__(self, numbers: Sequence[int]) -> list[Any]:
+        samples = map(_tensors, self._samples.__getitems__(numbers))
+        return [transformed(one, self._transform, self._form) if self._transform else one for one in samples]
 
 
 class _Batches:
@@ -84,13 +55,23 @@ class _Batches:
             yield batch + [None] * (size - len(batch) if epoch.blanks else 0)
 
 
-def loader(epoch: Epoch, options: dict[str, Any]) -> Any:
-    collate = functools.partial(_collated, epoch=epoch)
-    return DataLoader(_Records(epoch.form, epoch.split), batch_sampler=_Batches(epoch), collate_fn=collate, **options)
+def loader(epoch: Epoch, transform: Transform | None, options: dict[str, Any]) -> Any:
+    collate = functools.partial(_collated, epoch=epoch, transform=transform)
+    return DataLoader(Samples(epoch.form, epoch.split), batch_sampler=_Batches(epoch), collate_fn=collate, **options)
 
 
-def _collated(samples: Sequence[arrays.Arrays | None], epoch: Epoch) -> dict[str, Any]:
-    return _tensors(arrays.batched(samples, epoch))
+def _collated(samples: Sequence[arrays.Arrays | None], epoch: Epoch, transform: Transform | None) -> dict[str, Any]:
+    def applied(sample: arrays.Arrays) -> arrays.Arrays:
+        if transform is None:
+            return sample
+        if not isinstance(result := transformed(_tensors(sample), transform, epoch.form), dict):
+            raise ConfigError(
+                f"The transform gave a {type(result).__name__}. In a loader it must give the sample's dict."
+            )
+        result["image"] = result["image"].movedim(-3, -1)
+        return {name: value if name == "sample_id" else np.asarray(value) for name, value in result.items()}
+
+    return _tensors(arrays.batched(samples, epoch, applied))
 
 
 def _tensors(given: arrays.Arrays) -> dict[str, Any]:

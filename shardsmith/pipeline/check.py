@@ -10,6 +10,7 @@ from shardsmith.geometry import is_upright
 from shardsmith.images.inspect import inspect
 from shardsmith.pipeline.class_masks import with_class_areas
 from shardsmith.pipeline.counts import CheckCounts
+from shardsmith.pipeline.scaling import within_side
 from shardsmith.pipeline.spec import BuildSpec
 from shardsmith.pipeline.splits import Splitter
 from shardsmith.rules.apply import check_annotation, check_class_mask, check_image, enforce_quarantine
@@ -40,7 +41,7 @@ def check_batch(
     batch: Iterable[PairedSample], spec: BuildSpec, vocabulary: Vocabulary
 ) -> tuple[list[CheckedSample], CheckCounts]:
     """Applies the rules on annotations, inspects the images that are still wanted, and applies the rules on those."""
-    placed = (_in_source_split(paired, spec) for paired in batch)
+    placed = (in_source_split(paired, spec) for paired in batch)
     choices = storage.read_ahead(lambda one: _choose_image(one, spec), placed, remote=spec.is_remote)
     candidates = [_with_annotation_checked(*one, spec, vocabulary) for chosen in choices for one in chosen]
     inspected = storage.read_ahead(
@@ -54,6 +55,8 @@ def check_batch(
     for sample, (_, context, needs_image) in zip(inspected, candidates, strict=True):
         if needs_image:
             sample = check_image(sample, context)
+            if sample.status is Status.WRITTEN:
+                sample = within_side(sample, spec.rules.output.max_side)
             if spec.rules.task.has_class_mask and sample.status is Status.WRITTEN:
                 sample = check_class_mask(with_class_areas(sample, vocabulary, spec), context)
             sample = _with_split(sample, spec.splitter, counts)
@@ -62,9 +65,11 @@ def check_batch(
     return samples, counts
 
 
-def _in_source_split(paired: PairedSample, spec: BuildSpec) -> PairedSample:
-    split = spec.sources[paired.source].layout.source.split
-    return replace(paired, splits=(split,)) if split else paired
+def in_source_split(paired: PairedSample, spec: BuildSpec) -> PairedSample:
+    source = spec.sources[paired.source].layout.source
+    if source.resplit:
+        return replace(paired, splits=(), needs_list=False, conflicting_splits=())
+    return replace(paired, splits=(source.split,)) if source.split else paired
 
 
 def _choose_image(paired: PairedSample, spec: BuildSpec) -> list[tuple[PairedSample, ImageFacts]]:
@@ -72,8 +77,8 @@ def _choose_image(paired: PairedSample, spec: BuildSpec) -> list[tuple[PairedSam
     if not paired.rivals:
         return [(paired, NOT_INSPECTED)]
     every = [paired, *(replace(paired, filename=file.path, image=file) for file in paired.rivals)]
-    wanted = [one for one in every if spec.rules.exclude.isdisjoint((one.id, one.filename))]
-    if len(wanted) < 2 or (paired.needs_list and not paired.splits):
+    wanted = [one for one in every if one.id not in spec.rules.exclude and one.filename not in spec.rules.exclude]
+    if len(wanted) < 2 or paired.is_beyond_limit or (paired.needs_list and not paired.splits):
         return [(one, NOT_INSPECTED) for one in every]
     results = [(one, NOT_INSPECTED) for one in every if one not in wanted]
     facts = [_facts(one.source, one.image, spec) for one in wanted]
@@ -139,7 +144,8 @@ def _with_split(sample: CheckedSample, splitter: Splitter, counts: CheckCounts) 
     group = splitter.group_of(sample.stored_filename)
     counts.assigned += 1
     counts.ungrouped += not group
-    return replace(sample, splits=(splitter.split_for(group, sample.facts.sha256),))
+    counts.hashed_splits.update(splitter.shares)  # A later step may move the sample to any of them.
+    return replace(sample, splits=(splitter.split_for(group, sample.facts.sha256),), is_assigned=True)
 
 
 def _count(sample: CheckedSample, context: RuleContext, counts: CheckCounts) -> None:
@@ -158,6 +164,7 @@ def _count(sample: CheckedSample, context: RuleContext, counts: CheckCounts) -> 
     elif sample.status is Status.QUARANTINED:
         counts.unmatched_lines[source, sample.splits[0], line.file] += 1
     if sample.status is Status.SKIPPED:
+        counts.excluded[source] += any(finding.rule == "excluded" for finding in sample.findings)
         counts.exclusions.update((entry, source) for entry in exclusions_of(sample, context))
     elif not line:
         boxes = [item for item in sample.objects if item.box and not item.ignored]

@@ -23,6 +23,8 @@ class ReadCounts(Counts):
     files_opened: int = 0  # Not counting those that format detection has opened.
     faults: int = 0  # Those that belong to no sample.
     labels: Counter[str] = counter()  # Objects, by their label as the source spells it.
+    own_labels: set[tuple[str, str]] = field(default_factory=set)  # Source and label, before the source's `rename`.
+    annotations: Counter[str] = counter()  # Objects by source, whatever becomes of them.
     declared: set[DeclaredClass] = field(default_factory=set)
 
 
@@ -36,6 +38,8 @@ class CheckCounts(Counts):
     quarantined: Counter[str] = counter()
     boxes: Counter[str] = counter()
     far_outside: Counter[str] = counter()
+    excluded: Counter[str] = counter()  # By source.
+    lost_manifests: int = 0  # Parts of the current version's manifest, whose splits could not be looked up.
     outlined: int = 0  # Objects with a polygon or a mask.
     turned: int = 0  # Objects with a turned box.
     hashed_splits: set[str] = field(default_factory=set)  # The splits that have a sample with a perceptual hash.

@@ -9,11 +9,12 @@ from pathlib import Path
 import xxhash
 
 from shardsmith.config.model import Config
+from shardsmith.pipeline.exclusions import listed_exclusions
 from shardsmith.sources.tree import Tree
 from shardsmith.versions import classes
 
 _DECODERS = ("pillow", "simplejpeg", "numpy", "lxml", "pycocotools", "protobuf", "msgspec", "pydantic-core", "pyyaml")
-_NOT_DATA = {"out", "gates", "runner", "schedule", "retention", "notify"}
+_NOT_DATA = {"out", "gates", "runner", "schedule", "retention", "notify", "exports", "checks_path"}
 
 
 @functools.cache
@@ -27,8 +28,9 @@ def code_digest() -> str:
 
 
 def inputs_digest(config: Config, trees: Mapping[str, Tree]) -> str:
-    """A digest of the listings, the settings that affect data, the file of classes and the code."""
+    """A digest of the listings, the settings that affect data, the files that they name and the code."""
     settings = config.model_dump(exclude=_NOT_DATA)
     settings["labels"]["classes"] = classes.listed_classes(config.labels)
+    settings["exclude"] = listed_exclusions(config)
     listings = [tree.digest for tree in trees.values()]
     return xxhash.xxh3_128_hexdigest(ascii((settings, listings, code_digest())).encode())

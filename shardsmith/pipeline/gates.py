@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 
 from shardsmith.config.model import Config, Gates
 from shardsmith.errors import ConfigError
-from shardsmith.pipeline import measures
+from shardsmith.pipeline import measures, settings
 from shardsmith.pipeline.counts import BuildResult, ReadCounts
 from shardsmith.pipeline.spec import BuildSpec
 from shardsmith.text import counted, nearest
@@ -15,11 +15,22 @@ from shardsmith.versions.summary import Gate, Summary
 NAMES = tuple(Gates.model_fields)
 
 
-def check_waivers(allow: Collection[str]) -> None:
+def waived_gates(config: Config, allow: Collection[str], force: bool) -> tuple[str, ...]:
+    """The gates and the checks that are waived. A check may be named by its function alone."""
+    every = {name: name for name in (*NAMES, *config.checks)}
+    names = {name.rpartition(":")[2]: name for name in config.checks} | every
     for name in allow:
-        if name not in NAMES:
-            hint = f"Did you mean {guess}?" if (guess := nearest(name, NAMES)) else f"They are {', '.join(NAMES)}."
+        if name not in names:
+            hint = f"Did you mean {guess}?" if (guess := nearest(name, names)) else f"They are {', '.join(every)}."
             raise ConfigError(f"--allow {name}: there is no such gate. {hint}")
+    return tuple(every) if force else tuple(names[name] for name in allow)
+
+
+def check_trial(config: Config, catalog: Catalog, current: Summary | None) -> None:
+    if config.limit and catalog.current and not (current and current.config.get("limit")):
+        raise ConfigError(
+            f"{config.out} holds a full version, which a trial with --limit would replace. Give it another --out."
+        )
 
 
 def check_gates(
@@ -32,8 +43,12 @@ def check_gates(
     waived: Collection[str],
 ) -> list[Gate]:
     measured = measures.of_this_build(result)
-    if current:
-        measured |= measures.against(current, summary, config.labels, _declared(result.read, spec))
+    if current and not (config.limit or current.config.get("limit")):  # A trial is no measure of the dataset.
+        declared, by_split = _declared(result.read, spec), not settings.splits_changed(current, summary)
+        if settings.selection_changed(current, summary):
+            measured |= measures.before_selection(current, summary, declared, by_split=by_split)
+        else:
+            measured |= measures.against(current, summary, config.labels, declared, by_split=by_split)
     gates = []
     for name, limit in config.gates:
         gate = Gate(name=name, passed=True, measured=0, limit=limit, message="Nothing to measure.")
@@ -57,6 +72,8 @@ def _declared(read: ReadCounts, spec: BuildSpec) -> set[str]:
     return {
         *spec.policy.declared,
         *spec.policy.rename.values(),
+        *spec.policy.keep,
+        *(name for source in spec.sources.values() for name in source.layout.source.rename.values()),
         *(name for source in spec.sources.values() for table in source.layout.tables for name in table.names.values()),
         *(one.name for one in read.declared if one.file),
     }

@@ -55,8 +55,12 @@ def of_this_build(result: BuildResult) -> dict[str, Measurement | None]:
     }
 
 
-def against(current: Summary, new: Summary, labels: Labels, declared: Collection[str]) -> dict[str, Measurement | None]:
+def against(
+    current: Summary, new: Summary, labels: Labels, declared: Collection[str], *, by_split: bool = True
+) -> dict[str, Measurement | None]:
     """Compares two versions. The config's `rename` and `ignore` are intended, so they are applied to both."""
+    if not by_split:
+        current, new = _as_one_split(current), _as_one_split(new)
     now = {one.name: Counter(one.objects) for one in new.classes if one.objects}
     before, ignored = _as_configured(current, new, labels)
     # Each split and each source is measured, so that neither can shrink behind the totals of the others.
@@ -69,26 +73,58 @@ def against(current: Summary, new: Summary, labels: Labels, declared: Collection
         records_now[key], objects_now[key] = source.records or 0, sum(source.objects.values())
     if task_named(new.task).has_one_label:  # Its objects are its records, so ignoring a class removes records.
         records, objects = records - lost, Counter()
-    shrink = _vanished([split for split in current.splits if records[split]], before, new, now) or _worst(
-        records - records_now,
-        records,
-        "records of {} are gone since the current version",
-        "Check that the source is whole, and that the findings do not explain it",
-    )
-    object_loss = _worst(
-        objects - objects_now,
-        objects,
-        "objects of {} are gone since the current version",
-        "Check that the annotations were exported whole",
-    )
+    shrink = _vanished([split for split in current.splits if records[split]], before, new, now)
+    shrink, object_loss = shrink or _shrink(records, records_now), _object_loss(objects, objects_now)
     return dict(
         zip(COMPARING, (shrink, object_loss, _new_classes(current, new, declared), _drift(before, now)), strict=True)
     )
 
 
-def _shared_sources(current: Summary, new: Summary) -> list[tuple[SourceSummary, SourceSummary]]:
+def before_selection(
+    current: Summary, new: Summary, declared: Collection[str], *, by_split: bool
+) -> dict[str, Measurement | None]:
+    """Compares two versions whose configs select differently, by what their sources hold. The mix is not compared."""
+    records, records_now, objects, objects_now = (Counter[str]() for _ in range(4))
+    for old, source in _shared_sources(current, new, always=True):
+        key = f"source {source.name}"
+        records[key], records_now[key] = ((one.records or 0) + one.excluded for one in (old, source))
+        objects[key], objects_now[key] = old.annotations or 0, source.annotations or 0
+    excluded = sum(one.excluded for one in new.sources)
+    for split, count in current.splits.items() if by_split else ():
+        records[split], records_now[split] = count, new.splits.get(split, 0) + excluded
+    if {one.name for one in current.sources} - {one.name for one in new.sources}:
+        records["all sources"] = sum(current.splits.values()) + sum(one.excluded for one in current.sources)
+        records_now["all sources"] = sum(new.splits.values()) + excluded
+    found = (
+        _shrink(records, records_now),
+        _object_loss(objects, objects_now),
+        _new_classes(current, new, declared),
+        None,
+    )
+    return dict(zip(COMPARING, found, strict=True))
+
+
+def _shrink(before: Counter[str], now: Counter[str]) -> Measurement | None:
+    advice = "Check that the source is whole, and that the findings do not explain it"
+    return _worst(before - now, before, "records of {} are gone since the current version", advice)
+
+
+def _object_loss(before: Counter[str], now: Counter[str]) -> Measurement | None:
+    advice = "Check that the annotations were exported whole"
+    return _worst(before - now, before, "objects of {} are gone since the current version", advice)
+
+
+def _as_one_split(summary: Summary) -> Summary:
+    name = "the dataset"
+    classes = [one.amended(objects={name: sum(one.objects.values())} if one.objects else {}) for one in summary.classes]
+    return summary.amended(splits={name: sum(summary.splits.values())}, classes=classes)
+
+
+def _shared_sources(
+    current: Summary, new: Summary, *, always: bool = False
+) -> list[tuple[SourceSummary, SourceSummary]]:
     """Each source of both versions, before and after. If a summary lacks the counts, they come from the manifest."""
-    if len(current.sources) < 2 and len(new.sources) < 2:
+    if len(current.sources) < 2 and len(new.sources) < 2 and not always:
         return []
     before = {one.name: one for one in current.sources}
     if any(one.records is None for one in current.sources):

@@ -10,7 +10,7 @@ from shardsmith.text import counted, quoted, some
 from shardsmith.versions.summary import Summary
 
 
-def on_settings(result: BuildResult, spec: BuildSpec) -> Iterator[str]:
+def on_splits(result: BuildResult, spec: BuildSpec) -> Iterator[str]:
     splitter, checked = spec.splitter, result.checked
     if (splits := sorted(result.copies.records)) and not any(map(is_evaluation, splits)):
         advice = "" if splitter.shares else " `splits` in a config assigns a split to each sample that has none."
@@ -20,16 +20,36 @@ def on_settings(result: BuildResult, spec: BuildSpec) -> Iterator[str]:
     if splitter.group and checked.ungrouped:
         names = f"{checked.ungrouped:,} of {checked.assigned:,} names"
         yield f"`split_group` does not match {names}, so each of those samples gets its split on its own."
+    if checked.lost_manifests:
+        yield "The current version's manifest is damaged, so some samples may have left the split that they had."
+    used = sorted({name for name, _ in result.written.objects})
+    for split in filter(is_evaluation, splits):
+        if lacking := [name for name in used if not result.written.objects[name, split]]:
+            advice = " `stratify: true` evens that out." * bool(
+                splitter.shares and checked.assigned and not splitter.stratifies
+            )
+            count = counted(len(lacking), "class", "classes")
+            yield f"{split} lacks {count}, which it therefore cannot score: {some(map(quoted, lacking), 10)}.{advice}"
+
+
+def on_settings(result: BuildResult, spec: BuildSpec) -> Iterator[str]:
+    checked = result.checked
+    if spec.limit:
+        yield f"This is a trial with at most {counted(spec.limit, 'sample')}, and the others are skipped."
     matched, example = Counter(entry for entry, _ in checked.exclusions), f"{next(iter(spec.sources))}/JPEGImages/a.jpg"
-    if unused := sorted(spec.rules.exclude - matched.keys()):
+    if unused := sorted(entry for entry in spec.rules.exclude if entry not in matched):
         yield f"`exclude` matches no sample for {some(map(quoted, unused))}. A sample id looks like {example}."
     if shared := sorted(entry for entry, sources in matched.items() if sources > 1 and "." in entry):
         yield f"`exclude` matches {some(map(quoted, shared))} in several sources. An id such as {example} names one."
     declared = (one.name for one in result.read.declared)
     labels = {label.lower() for label in (*result.read.labels, *declared, *spec.policy.rename.values())}
-    for setting, named in (("rename", spec.policy.rename), ("ignore", spec.policy.ignore)):
+    for setting, named in (("rename", spec.policy.rename), ("ignore", spec.policy.ignore), ("keep", spec.policy.keep)):
         if unused := sorted(name for name in named if name.lower() not in labels):
             yield f"labels.{setting} matches no label for {some(map(quoted, unused))}."
+    for source in (one.layout.source for one in spec.sources.values()):
+        own = (*source.rename, *source.ignore)
+        if unused := sorted(name for name in own if (source.name, name.lower()) not in result.read.own_labels):
+            yield f"`rename` or `ignore` of source {source.name} matches no label for {some(map(quoted, unused))}."
 
 
 def on_other_tasks(result: BuildResult, spec: BuildSpec, summary: Summary) -> Iterator[str]:

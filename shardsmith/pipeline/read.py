@@ -15,7 +15,7 @@ from shardsmith.pipeline.counts import DeclaredClass, ReadCounts
 from shardsmith.pipeline.spec import BuildSpec, ListedSource, check_worker
 from shardsmith.samples import BrokenLink, ClassTable, Entry, File, ListedMask, ListedSample, ListEntry, SourceFault
 from shardsmith.versions.classes import extended, with_tables
-from shardsmith.vocabulary import Vocabulary, settle_spellings
+from shardsmith.vocabulary import SourceLabels, Vocabulary, settle_spellings
 
 CachePartKey = tuple[str, int]
 """A source, and the number of a part of its cache. One worker reads all the files that belong to that part."""
@@ -46,14 +46,20 @@ def read_files(
     name, number = key
     source = spec.sources[name]
     cache = CachePart(source.cache, number, source.layout)
+    own = _own_labels(source)
     for entry in _entries(files, source, cache, counts, spec.is_remote):
         if isinstance(entry, ListedSample):
             counts.images += entry.image is not None
-            for item in entry.annotation.objects if entry.annotation else ():
-                counts.labels[item.label] += 1
+            if annotation := entry.annotation:
+                counts.annotations[name] += len(annotation.objects)
+                if own:
+                    counts.own_labels.update((name, item.label.lower()) for item in annotation.objects)
+                    annotation = replace(annotation, objects=tuple(map(own.named, annotation.objects)))
+                    entry = replace(entry, annotation=annotation)
+                counts.labels.update(item.label for item in annotation.objects)
             yield cache.with_facts(entry)
         elif isinstance(entry, ClassTable):
-            counts.declared.update(DeclaredClass(name, entry.file, *one) for one in entry.names.items())
+            counts.declared.update(DeclaredClass(name, entry.file, *one) for one in own.table(entry.names).items())
         else:
             counts.faults += isinstance(entry, SourceFault)
             yield entry
@@ -91,6 +97,10 @@ def _entries(
     yield from (replace(layout.image(file), is_background=False) for file in itertools.compress(unknown, verdicts))
 
 
+def _own_labels(source: ListedSource) -> SourceLabels:
+    return SourceLabels(source.layout.source.rename, source.layout.source.ignore)
+
+
 def _may_be_image(file: File, layout: Layout) -> bool:
     """Whether a file without a known extension lies where the layout has its images."""
     return names.may_be_image(file.path) and layout.role(f"{file.path}.jpg") is Role.IMAGE
@@ -106,10 +116,17 @@ def settle_classes(counts: ReadCounts, spec: BuildSpec) -> Classes:
         files = sorted(
             (file for source, file in found if source == name), key=lambda file: (split_of_file(file) != "train", file)
         )
-        tables += [*(table.names for table in listed.layout.tables), *(found[name, file] for file in files)]
+        tables += [
+            *(_own_labels(listed).table(table.names) for table in listed.layout.tables),
+            *(found[name, file] for file in files),
+        ]
     vocabulary = settle_spellings(counts.labels, [table.values() for table in tables], spec.policy)
     ids = dict(spec.known_classes)
-    if not spec.policy.declared:
+    if spec.policy.keep and not spec.policy.declared:  # The ids are compact, and in the sources' order.
+        listed_names = (vocabulary.class_of(label) for table in tables for _, label in sorted(table.items()))
+        kept = dict.fromkeys(name for name in listed_names if name and name != spec.rules.task.background)
+        ids = extended(ids, kept, spec.rules.task)
+    elif not spec.policy.declared:
         ids = with_tables(ids, tables, vocabulary.class_of, spec.rules.task)
     if background := spec.rules.task.background and vocabulary.class_of(spec.rules.task.background):
         ids = extended(ids, [background], spec.rules.task) if 0 in ids.values() else {background: 0} | ids

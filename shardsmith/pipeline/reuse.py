@@ -93,7 +93,7 @@ def _image(block: bytes, start: int, place: Placement, sample: CheckedSample) ->
 def _places(previous: ReusableVersion, shard: Shard, samples: Sequence[CheckedSample]) -> dict[str, Placement]:
     """Finds the earlier records of the images that were cache hits. A sample may have been in another split."""
     wanted = {
-        one.id: (one.image.cached_facts.sha256, one.repair)
+        one.id: (one.image.cached_facts.sha256, one.repair, *one.size)
         for one in samples
         if one.image and not isinstance(one.image, Pixels) and one.image.cached_facts
     }
@@ -105,7 +105,12 @@ def _places(previous: ReusableVersion, shard: Shard, samples: Sequence[CheckedSa
                 break
             with suppress(StorageError):
                 for row in _written(previous, Shard(split, index, count)):
-                    if wanted.pop(row["sample_id"], None) == (row["source_sha256"], row["repair"]):
+                    if wanted.pop(row["sample_id"], None) == (
+                        row["source_sha256"],
+                        row["repair"],
+                        row["width"],
+                        row["height"],
+                    ):
                         places[row["sample_id"]] = _placement(row)
     return places
 

@@ -13,8 +13,10 @@ from shardsmith.files import recording_reads
 from shardsmith.formats.detect import detect
 from shardsmith.formats.layout import Layout, MaskValues, ReaderContext, Role
 from shardsmith.paths import VersionFolder
+from shardsmith.pipeline import settings
 from shardsmith.pipeline.cache import Cache
 from shardsmith.pipeline.digests import code_digest
+from shardsmith.pipeline.exclusions import exclusions_for, listed_exclusions
 from shardsmith.pipeline.reuse import ReusableVersion
 from shardsmith.pipeline.splits import Splitter
 from shardsmith.rules.base import RuleSettings
@@ -44,6 +46,15 @@ class ListedSource:
 
 
 @dataclass(frozen=True, slots=True)
+class EarlierSplits:
+    """The current version, if it was built with the same split settings."""
+
+    folder: VersionFolder
+    shards: Mapping[str, int]  # By split.
+    reassigned: frozenset[str]  # The sources whose own split settings have changed.
+
+
+@dataclass(frozen=True, slots=True)
 class BuildSpec:
     sources: Mapping[str, ListedSource]
     rules: RuleSettings
@@ -54,12 +65,18 @@ class BuildSpec:
     scratch: str
     code_digest: str
     previous: ReusableVersion | None
+    earlier_splits: EarlierSplits | None
+    limit: int | None
     is_remote: bool  # Whether any of its reads goes to a remote store.
 
     @property
     def optional_steps(self) -> frozenset[str]:
         """The steps of the graph that only some builds need."""
-        needs = {"native ids": self.rules.output.source_id == "native"}
+        needs = {
+            "native ids": self.rules.output.source_id == "native",
+            "limit": self.limit,
+            "reassign": self.earlier_splits or self.splitter.stratifies,
+        }
         return frozenset(name for name, is_needed in needs.items() if is_needed)
 
     @property
@@ -82,6 +99,7 @@ def check_worker(spec: BuildSpec) -> None:
 def check_config(config: Config) -> None:
     """Refuses a config that cannot work, before anything is started or written."""
     check_overrides(config.rules)
+    listed_exclusions(config)
     out = storage.real(config.out)
     if storage.find(out):
         raise ConfigError(f"{config.out} is a file. The output needs a folder of its own.")
@@ -107,7 +125,9 @@ def detect_sources(
 ) -> dict[str, ListedSource]:
     class_names = label_maps.by_id(classes.listed_classes(config.labels))
     # If the config refers to classes by number, those numbers must stay the labels.
-    is_by_number = any(name.isdigit() for name in (*config.labels.rename, *config.labels.ignore, *class_names.values()))
+    named = [name for one in config.sources for name in (*one.rename, *one.ignore)]
+    named += [*config.labels.rename, *config.labels.ignore]
+    is_by_number = any(name.isdigit() for name in (*named, *config.labels.keep, *class_names.values()))
     scratch = paths.scratch_folder(work, version)
     task = task_named(config.task) if config.task else None
     context = ReaderContext(config.limits, config.output, scratch, {} if is_by_number else class_names, task)
@@ -122,35 +142,55 @@ def detect_sources(
 
 
 def prepare(
-    config: Config, trees: Mapping[str, Tree], catalog: Catalog, work: str, version: str, reuse: Summary | None = None
+    config: Config,
+    trees: Mapping[str, Tree],
+    catalog: Catalog,
+    work: str,
+    version: str,
+    current: Summary | None = None,
+    reuse: bool = False,
 ) -> BuildSpec:
-    """Detects the formats and makes the spec. Files go under `work`, and shards may come from the version `reuse`."""
+    """Detects the formats and makes the spec. Files go under `work`. With `reuse`, shards may come from `current`."""
     mask_values = {name: msgspec.convert(one, MaskValues) for name, one in catalog.mask_values.items()}
     sources = detect_sources(config, trees, work, version, mask_values)
     task = chosen_task(config, {name: source.layout for name, source in sources.items()})
     _check_output(config.output, task, [source.layout for source in sources.values()])
     declared = classes.declared_classes(config.labels, task)
     known = classes.known_classes(catalog, config.labels, declared, task)
+    scratch = paths.scratch_folder(work, version)
     return BuildSpec(
         sources=sources,
-        rules=RuleSettings(task, frozenset(config.exclude), config.rules, config.output, config.limits),
-        splitter=Splitter(config.splits, config.split_group),
+        rules=RuleSettings(
+            task, exclusions_for(config, scratch), config.rules, config.output, config.limits, config.labels.drop_empty
+        ),
+        splitter=Splitter(config.splits, config.split_group, config.stratify),
         policy=LabelPolicy(
             declared=frozenset([*declared.ids, task.background] if declared.ids and task.background else declared.ids),
             issued=frozenset(known),
             rename=config.labels.rename,
             ignore=frozenset(config.labels.ignore),
             merges_variants=config.rules.get("label-variant") != "keep",
+            keep=frozenset(config.labels.keep),
         ),
         known_classes=known,
         folder=VersionFolder.of(
             work, version, paths.ssd_prefix(config.title) if config.output.profile == "ssd" else ""
         ),
-        scratch=paths.scratch_folder(work, version),
+        scratch=scratch,
         code_digest=code_digest(),
-        previous=ReusableVersion(reuse.folder, reuse.shards) if reuse and _is_reusable(reuse, config) else None,
+        previous=ReusableVersion(current.folder, current.shards)
+        if reuse and current and _is_reusable(current, config)
+        else None,
+        earlier_splits=_earlier_splits(current, config) if current and config.splits else None,
+        limit=config.limit,
         is_remote=not all(map(storage.is_local, [work, *config.places])),
     )
+
+
+def _earlier_splits(current: Summary, config: Config) -> EarlierSplits | None:
+    before, now = settings.for_splits(current.config), settings.for_splits(config.without_secrets())
+    changed = frozenset(name for name in before.keys() & now.keys() if before[name] != now[name])
+    return None if settings.DATASET in changed else EarlierSplits(current.folder, current.shards, changed)
 
 
 def _is_reusable(version: Summary, config: Config) -> bool:

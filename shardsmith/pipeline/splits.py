@@ -12,6 +12,7 @@ from shardsmith.records import order
 class Splitter:
     shares: Mapping[str, float]
     group: str | None
+    stratifies: bool = False
 
     def split_for(self, group: str | None, image_digest: str) -> str:
         """The split goes by a hash, so that copies of an image stay together and no sample moves as the data grows."""

@@ -7,6 +7,7 @@ from datetime import datetime
 from importlib import metadata
 
 import msgspec
+import xxhash
 
 from shardsmith.config.model import Config
 from shardsmith.errors import DataError, ShardsmithError
@@ -66,8 +67,10 @@ def with_sources(summary: Summary, spec: BuildSpec, current: Summary | None) -> 
         for one, stored in zip(sources, summary.config["sources"], strict=True)
         if before.get(one.name, one.format) != one.format and not stored["format"]
     ]
+    is_file = isinstance(summary.config["exclude"], str)
+    digest = xxhash.xxh3_128_hexdigest(ascii(sorted(spec.rules.exclude)).encode()) if is_file else ""
     found = [note for layout in layouts for note in layout.notes]
-    return summary.amended(task=spec.rules.task.name, sources=sources, notes=[*changed, *found])
+    return summary.amended(task=spec.rules.task.name, sources=sources, notes=[*changed, *found], exclude_digest=digest)
 
 
 def with_result(summary: Summary, spec: BuildSpec, result: BuildResult) -> Summary:
@@ -90,6 +93,8 @@ def with_result(summary: Summary, spec: BuildSpec, result: BuildResult) -> Summa
         sources=[
             one.amended(
                 records=written.source_records[one.name],
+                excluded=result.checked.excluded[one.name],
+                annotations=result.read.annotations[one.name],
                 objects={
                     name: count
                     for (source, name), count in sorted(written.source_objects.items())
@@ -108,7 +113,12 @@ def with_result(summary: Summary, spec: BuildSpec, result: BuildResult) -> Summa
         samples={status.value: written.statuses[status.value] for status in Status},
         findings=dict(findings),
         rules=rules,
-        notes=[*summary.notes, *notes.on_settings(result, spec), *notes.on_other_tasks(result, spec, summary)],
+        notes=[
+            *summary.notes,
+            *notes.on_splits(result, spec),
+            *notes.on_settings(result, spec),
+            *notes.on_other_tasks(result, spec, summary),
+        ],
         work=Work(
             source_files_opened=probed + result.read.files_opened + result.checked.files_opened + written.files_opened,
             shards_written=written.shards.total() - written.shards_reused,

@@ -32,7 +32,9 @@ def write_part(part: Part, plan: Plan, spec: BuildSpec) -> WriteCounts:
     shard_row, placements = _write_shard(part.shard, written, plan, spec, counts) if written else (None, {})
     tables = {
         "samples": [
-            manifest.sample_row(sample, placements[sample.id] if sample.status is Status.WRITTEN else None)
+            manifest.sample_row(
+                sample, placements[sample.id] if sample.status is Status.WRITTEN else None, spec.rules.output
+            )
             for sample in part.samples
         ],
         "objects": [row for sample in part.samples for row in manifest.object_rows(sample, plan.class_ids)],
@@ -179,6 +181,7 @@ def _from_source(sample: CheckedSample, spec: BuildSpec) -> StoredImage:
             raise changed(file_of(image))
         if sample.repair is None:
             return StoredImage(content, kind, *size, facts.sha256, facts.xxh3)
+    if sample.repair:
         with pixels.DECODING:
-            content = pixels.repaired(content, facts, sample.repair)
+            content = pixels.repaired(content, facts, sample.repair, size)
     return StoredImage(content, kind, *size, hashlib.sha256(content).hexdigest(), xxhash.xxh3_128_hexdigest(content))

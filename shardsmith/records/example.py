@@ -14,7 +14,7 @@ from shardsmith.tfrecord.messages import Example
 
 
 def serialized(sample: CheckedSample, image: StoredImage, class_mask: bytes, schema: Schema, output: Output) -> bytes:
-    data = RecordData(sample, sample.kept_objects, image, _source_id(sample, output), schema, class_mask)
+    data = RecordData(sample, sample.kept_objects, image, source_id_of(sample, output), schema, class_mask)
     example = Example()
     features = example.features.feature
     for feature in schema.features:
@@ -30,12 +30,12 @@ def recipe(samples: Iterable[CheckedSample], schema: Schema, output: Output) -> 
     hasher = xxhash.xxh3_128(repr(([one.key for one in schema.features], schema.keypoints)).encode())
     for one in samples:
         image = (one.facts.sha256, one.repair, one.size)
-        names = (one.id, one.stored_filename, _source_id(one, output))
+        names = (one.id, one.stored_filename, source_id_of(one, output))
         objects = [(schema.class_ids[item.label], replace(item, location="", raw=None)) for item in one.kept_objects]
         class_mask = one.class_mask and replace(one.class_mask, picture=None)  # It has the picture's digest.
         hasher.update(msgspec.json.encode((image, names, objects, one.coarse_label, class_mask)))
     return hasher.hexdigest()
 
 
-def _source_id(sample: CheckedSample, output: Output) -> int:
+def source_id_of(sample: CheckedSample, output: Output) -> int:
     return int(sample.native_id) if output.source_id == "native" else order.source_id(sample.id)

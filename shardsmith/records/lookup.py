@@ -1,7 +1,7 @@
 """Fetches one record of a version with one ranged read, and without TensorFlow."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,9 +14,10 @@ from shardsmith.paths import Shard, VersionFolder
 from shardsmith.records import order
 from shardsmith.samples import Values
 from shardsmith.tfrecord import framing
-from shardsmith.tfrecord.reading import values_of
+from shardsmith.tfrecord.reading import records_in, values_of
 
 _PARTS_KEPT = 64
+_BLOCK_BYTES = 4 << 20
 
 
 def find_record(
@@ -47,6 +48,17 @@ def record_at(shard: str, offset: int, length: int) -> Values:
     if framed[-framing.TAIL_BYTES :] != framing.masked_crc(payload) or not (values := values_of(payload)):
         raise DataError(f"{shard}: the record at byte {offset:,} is damaged. Run `shardsmith validate` on the version.")
     return values
+
+
+def read_records(shard: str) -> Iterator[Values]:
+    """Streams a whole shard."""
+    if (found := storage.find(shard)) is None:
+        raise DataError(f"{shard} is missing. Run `shardsmith validate` on the version.")
+    blocks = (storage.read(shard, start, _BLOCK_BYTES) for start in range(0, found.size, _BLOCK_BYTES))
+    for record in records_in(blocks, shard, found.size):
+        if not (record.is_intact and (values := values_of(record.payload))):
+            raise DataError(f"{shard} has a damaged record. Run `shardsmith validate` on the version.")
+        yield values
 
 
 @functools.lru_cache(_PARTS_KEPT)

@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from shardsmith import storage
+from shardsmith.config.model import Output
 from shardsmith.parquet import read_table, table_bytes
 from shardsmith.paths import VersionFolder
+from shardsmith.records.example import source_id_of
 from shardsmith.samples import FLAGS, Box, CheckedSample, Finding, Status
 
 Row = tuple[Any, ...]
@@ -23,7 +25,7 @@ SCHEMAS = {
             **dict.fromkeys(("source_sha256", "repair"), _TEXT),
             **dict.fromkeys(("width", "height"), _INT),
             **dict.fromkeys(("format", "sha256", "xxh3", "record_xxh3", "shard"), _TEXT),
-            **dict.fromkeys(("offset", "length"), _INT),
+            **dict.fromkeys(("offset", "length", "source_id", "source_width", "source_height"), _INT),
         }
     ),
     "objects": pa.schema(
@@ -47,11 +49,11 @@ SCHEMAS = {
 
 
 # The first release did not write these columns, so they are null in its versions.
-_ADDED_LATER = {"objects": ("area",)}
+_ADDED_LATER = {"samples": ("source_id", "source_width", "source_height"), "objects": ("area",)}
 
 
 class Placement(NamedTuple):
-    """How and where a sample was stored: the last columns of its row."""
+    """How and where a sample was stored, as columns of its row."""
 
     format: str
     sha256: str
@@ -62,7 +64,7 @@ class Placement(NamedTuple):
     length: int
 
 
-def sample_row(sample: CheckedSample, placement: Placement | None) -> Row:
+def sample_row(sample: CheckedSample, placement: Placement | None, output: Output) -> Row:
     return (
         *(sample.id, sample.source, sample.stored_filename, sample.split, sample.status.value),
         sample.annotation_file or None,
@@ -71,6 +73,8 @@ def sample_row(sample: CheckedSample, placement: Placement | None) -> Row:
         sample.repair.value if sample.repair and placement else None,
         *(sample.size if sample.size[0] else (None, None)),
         *(placement or [None] * len(Placement._fields)),
+        source_id_of(sample, output) if placement else None,
+        *(sample.source_size if sample.size[0] else (None, None)),
     )
 
 

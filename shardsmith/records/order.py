@@ -39,5 +39,9 @@ def split_point(key: str) -> float:
     return (xxhash.xxh3_64_intdigest(f"split\0{key}".encode()) >> 11) / (1 << 53)
 
 
+def trial_key(sample_id: str) -> int:
+    return xxhash.xxh3_64_intdigest(f"limit\0{sample_id}".encode())
+
+
 def is_source_id(text: str) -> bool:
     return re.fullmatch("0|[1-9][0-9]{0,18}", text) is not None and not int(text) >> 63

@@ -5,7 +5,7 @@ rule on an object, on a sample or on the dataset. `registry.py` lists the rules 
 """
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
@@ -34,10 +34,11 @@ class RuleSettings:
     """The parts of the config that rules depend on."""
 
     task: Task
-    exclude: frozenset[str]
+    exclude: Set[str]
     overrides: Mapping[str, str]  # The config's `rules:`.
     output: Output
     limits: Limits
+    drop_empty: bool = False
 
 
 class RuleContext(NamedTuple):

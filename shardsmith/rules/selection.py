@@ -7,19 +7,22 @@ from msgspec.structs import replace
 from shardsmith.rules.base import Outcome, RuleContext, SampleOutcomes, sample_rule
 from shardsmith.samples import Action, CheckedSample, Status
 from shardsmith.text import normal_path, place_of, printable
+from shardsmith.vocabulary import is_background
 
 
 @sample_rule(Action.SKIPPED, choices=("fail",))
 def excluded(sample: CheckedSample, context: RuleContext) -> SampleOutcomes:
     """The config leaves the sample out.
 
-    `exclude` names its sample id, the SHA-256 of its image, or its place as a finding prints it. In classification,
-    `labels.ignore` may also name its class.
+    `exclude` names its sample id, the SHA-256 of its image, or its place as a finding prints it; or it is not
+    among the samples of `--limit`; or all its labels are ignored, in classification or with `labels.drop_empty`.
     """
     if exclusions_of(sample, context):
         yield Outcome("named in `exclude`", _without_findings(sample))
-    elif context.settings.task.has_one_label and sample.objects and not sample.kept_objects:
-        yield Outcome("its class is named in `labels.ignore`", _without_findings(sample))
+    elif context.paired.is_beyond_limit:
+        yield Outcome("not among the samples that `limit` takes", _without_findings(sample))
+    elif (context.settings.task.has_one_label or context.settings.drop_empty) and _is_emptied(sample):
+        yield Outcome("`keep` or `ignore` leaves it no label", _without_findings(sample))
 
 
 @sample_rule(Action.SKIPPED, can_keep=True)
@@ -54,12 +57,18 @@ def not_in_split(sample: CheckedSample, context: RuleContext) -> SampleOutcomes:
 def exclusions_of(sample: CheckedSample, context: RuleContext) -> Set[str]:
     """The entries of `exclude` that name the sample. A file that labels many images needs a line or a location."""
     if not (exclude := context.settings.exclude):
-        return exclude
+        return frozenset()
     annotation, line = context.annotation, context.paired.list_entry
     places = [sample.filename, *(place_of(annotation.file, one.location) for one in annotation.objects if one.location)]
     places += [annotation.file] if annotation.is_own_file else [f"{line.file}:{line.line}"] if line else []
     places += [normal_path(printable(place)) for place in places if not place.isprintable()]
-    return exclude & {sample.facts.sha256, *places, *(f"{sample.source}/{place}" for place in places)}
+    keys = (sample.facts.sha256, *places, *(f"{sample.source}/{place}" for place in places))
+    return {key for key in keys if key in exclude}
+
+
+def _is_emptied(sample: CheckedSample) -> bool:
+    is_left = (not (item.ignored or (item.pixel_values and is_background(item.label))) for item in sample.objects)
+    return any(item.ignored for item in sample.objects) and not any(is_left)
 
 
 def _without_findings(sample: CheckedSample) -> CheckedSample:

@@ -66,6 +66,9 @@ class OutputStore(Store):
     def folders(self, uri: str) -> list[str]: ...
 
     @abstractmethod
+    def children(self, uri: str) -> list[str]: ...
+
+    @abstractmethod
     def commit(self, draft: str, uri: str) -> None:
         """Stores a finished local file, atomically."""
 

@@ -51,6 +51,14 @@ class Buckets(OutputStore):
         pages = self._pages(uri, delimiter="/")
         return [folder.rstrip("/").rpartition("/")[2] for page in pages for folder in page.folders]
 
+    def children(self, uri: str) -> list[str]:
+        keys = (
+            key
+            for page in self._pages(uri, delimiter="/")
+            for key in (*page.folders, *(one[0] for one in page.objects))
+        )
+        return [key.rstrip("/").rpartition("/")[2] for key in keys if key.rstrip("/") != split(uri)[1]]
+
     def walk(self, root: str, skip: Skip) -> Iterator[Entry]:
         top = root.removesuffix(split(root)[1]).rstrip("/")
         last: tuple[str, str | None] = ("", None)

@@ -31,6 +31,9 @@ class Disk(OutputStore):
             return [child.name for child in children if child.is_dir()]
         return []
 
+    def children(self, uri: str) -> list[str]:
+        return os.listdir(uri) if os.path.isdir(uri) else []
+
     def walk(self, root: str, skip: Skip) -> Iterator[Entry]:
         return _walk(root, skip, frozenset()) if os.path.isdir(root) else iter(())
 

@@ -102,11 +102,6 @@ def read(uri: str) -> Entries:
     return parse(head if begins_as_records(head) else storage.read(uri), uri)
 
 
-def is_background(name: str) -> bool:
-    """Whether a name is one that stands in for a detector's class 0."""
-    return name.strip("_").lower() == "background"
-
-
 def by_id(entries: Entries, first: int = 0) -> dict[int, str]:
     """The names by id. Those of a plain list count from `first`."""
     return {first + at if number is None else number: name for at, (number, name) in enumerate(entries)}

@@ -11,6 +11,7 @@ from shardsmith.tasks.base import Task
 from shardsmith.text import quoted
 from shardsmith.tfrecord import label_maps
 from shardsmith.versions.catalog import Catalog
+from shardsmith.vocabulary import is_background
 
 ClassIds = dict[str, int]
 
@@ -36,16 +37,20 @@ def listed_classes(labels: Labels) -> label_maps.Entries:
 
 def declared_classes(labels: Labels, task: Task) -> Declared:
     listed, place = listed_classes(labels), labels.classes if isinstance(labels.classes, str) else "labels.classes"
-    if task.first_class_id and listed and not listed[0][0] and label_maps.is_background(listed[0][1]):
+    if task.first_class_id and listed and not listed[0][0] and is_background(listed[0][1]):
         listed = listed[1:] if listed[0][0] == 0 or listed[0][1].startswith("_") else listed
     listed = [entry for entry in listed if entry[1] != task.background]
+    every = {name for _, name in listed}
+    if lacking := [name for name in labels.keep if every and name not in (*every, task.background)]:
+        raise ConfigError(f"labels.keep has {quoted(lacking[0])}, which {place} lacks. Add it there.")
+    listed = [entry for entry in listed if not labels.keep or entry[1] in labels.keep or is_background(entry[1])]
     numbered = [(position if number is None else number, name) for position, (number, name) in enumerate(listed)]
     for noun, values in (("class", [name for _, name in numbered]), ("id", [number for number, _ in numbered])):
         if repeated := [value for value, count in Counter(values).items() if count > 1]:
             raise ConfigError(f"{place} has the {noun} {repeated[0]!r} twice. Remove one.")
     ids = _from_first_id(dict(numbered), task)
     for old, new in labels.rename.items():
-        if ids and new not in ids and new not in (*labels.ignore, task.background):
+        if every and new not in (*every, *labels.ignore, task.background):
             raise ConfigError(
                 f"labels.rename turns {quoted(old)} into {quoted(new)}, which {place} lacks. Add it there."
             )

@@ -7,7 +7,14 @@ from shardsmith import paths, storage
 from shardsmith.errors import ConfigError, StorageError
 from shardsmith.text import quoted, some
 from shardsmith.versions.catalog import Catalog, Hold, Pin, read_catalog, update
-from shardsmith.versions.opening import check_listed, has_its_shards, is_root, root_and_version, summary_if_any
+from shardsmith.versions.opening import (
+    check_listed,
+    has_its_shards,
+    is_root,
+    root_and_version,
+    summary_if_any,
+    version_named,
+)
 from shardsmith.versions.summary import Summary
 
 
@@ -28,6 +35,7 @@ def locate(reference: str, version: str | None = None) -> tuple[str, str | None]
     out, attached = root_and_version(reference)
     if not is_root(out):
         raise ConfigError(f"{reference} is not a dataset's output. Name the folder that a build had as its --out.")
+    version = version and version_named(out, version)
     if attached and version and attached != version:
         raise ConfigError(f"Both {attached} and {version} are named. Give one version.")
     return out, version or attached
@@ -85,7 +93,7 @@ def built_upon(out: str, catalog: Catalog, version: str | None) -> str | None:
 def pair_to_compare(out: str, old: str | None, new: str | None) -> tuple[str | None, str]:
     """Fills in the two ids of a diff. Either may be that of a refused build."""
     catalog = read_catalog(out)
-    new = new or catalog.current or ""
+    old, new = old and version_named(out, old), new or catalog.current or ""
     for version in (new, old) if old else (new,):
         if not (paths.start_of(version) and summary_if_any(out, version)):
             check_listed(out, catalog, version)

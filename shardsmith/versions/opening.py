@@ -1,9 +1,11 @@
-"""Finds a version's summary from what a user types: `OUT` or `OUT@VERSION`."""
+"""Finds a version's summary from what a user types: `OUT`, `OUT@VERSION` or `OUT@PIN`."""
+
+from datetime import UTC, datetime
 
 from shardsmith import paths, storage
 from shardsmith.errors import ConfigError, DamagedFileError, MissingFileError
 from shardsmith.paths import VersionFolder
-from shardsmith.text import some
+from shardsmith.text import quoted, some
 from shardsmith.versions import documents
 from shardsmith.versions.catalog import Catalog, read_catalog
 from shardsmith.versions.summary import Summary
@@ -14,7 +16,16 @@ def root_and_version(reference: str) -> tuple[str, str | None]:
     if "@" not in root.rpartition("/")[2] or storage.is_folder(root):
         return root, None
     root, _, version = root.rpartition("@")
-    return root.rstrip("/"), version
+    return root.rstrip("/"), version_named(root.rstrip("/"), version)
+
+
+def version_named(out: str, name: str) -> str:
+    """The version that a pin keeps. Any other name is returned as it is."""
+    if paths.start_of(name) or (pin := read_catalog(out).pins.get(name)) is None:
+        return name
+    if not pin.holds(datetime.now(UTC)):
+        raise ConfigError(f"The pin {quoted(name)} ran out on {pin.until:%Y-%m-%d}. It kept version {pin.version}.")
+    return pin.version
 
 
 def is_root(uri: str) -> bool:
@@ -55,7 +66,8 @@ def open_build(reference: str) -> Summary:
 def check_listed(out: str, catalog: Catalog, version: str) -> None:
     if version not in catalog.ids:
         known = f"Its versions, newest first: {some(reversed(catalog.ids))}" if catalog.ids else "None is published"
-        raise ConfigError(f"{out} has no version {version!r}. {known}.")
+        pins = f" Its pins: {some(catalog.pins)}." * bool(catalog.pins)
+        raise ConfigError(f"{out} has no version {version!r}. {known}.{pins}")
 
 
 def read_summary(folder: VersionFolder) -> Summary:

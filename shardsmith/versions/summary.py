@@ -8,6 +8,7 @@ from shardsmith.paths import VersionFolder
 from shardsmith.samples import Status
 from shardsmith.tasks.base import Schema
 from shardsmith.tasks.registry import TASKS, task_named
+from shardsmith.text import counted
 from shardsmith.versions.documents import Document, Stored
 
 
@@ -37,12 +38,15 @@ class Gate(Stored):
     measured: float
     limit: float
     message: str
+    complaints: list[str] | None = None  # For one of the config's `checks`: the first of the messages that it gave.
     measurable: bool = True  # False if it had to compare with a version whose summary is lost.
 
     @property
     def figures(self) -> str:
         if not self.measurable:
             return "cannot compare"
+        if self.complaints is not None:
+            return counted(int(self.measured), "message")
         if self.name == "max_new_classes":
             return f"{self.measured:g}, limit {self.limit:g}"
         if self.name == "max_class_drift":
@@ -57,6 +61,8 @@ class SourceSummary(Stored):
     layout: str
     records: int | None = None  # The first release did not store it.
     objects: dict[str, int] = {}  # By class.
+    excluded: int = 0  # The samples that the config leaves out.
+    annotations: int | None = None  # The objects that were read, whatever became of them.
     mask_values: dict[str, Any] | None = None  # What the pixels of its masks were taken to mean.
 
 
@@ -126,6 +132,7 @@ class Summary(Document):
     tools: Annotated[dict[str, str], about("The versions of Python and the main libraries")] = {}
     code_digest: Annotated[str, about("An opaque digest of Shardsmith's core and its decoders")] = ""
     inputs_digest: Annotated[str, about("An opaque digest. If it is the same, a build has nothing to do")] = ""
+    exclude_digest: Annotated[str, about("An opaque digest of the file that `exclude` names, if it names one")] = ""
     files_digest: Annotated[str, about("An opaque digest, by which a build notices that a file has been lost")] = ""
 
     @property

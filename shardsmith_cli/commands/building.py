@@ -87,6 +87,7 @@ def check(
     source_format: options.Format = None,
     annotations: options.Annotations = None,
     images: options.Images = None,
+    limit: options.Limit = None,
     allow: options.Allow = None,
     force: options.Force = False,
     show_all: Annotated[bool, typer.Option("--all", help="List every finding, one a line.")] = False,
@@ -96,13 +97,12 @@ def check(
     import tempfile
 
     from shardsmith.config.load import Flags, load_config
-    from shardsmith.pipeline import gates
     from shardsmith_cli.building import check_and_show
 
     with tempfile.TemporaryDirectory() as nowhere:
-        flags = Flags(None, source_format, annotations or (), images, None, from_flags(beam_options or []), task)
+        flags = Flags(None, source_format, annotations or (), images, None, from_flags(beam_options or []), task, limit)
         config = load_config(target, flags, default_out=f"{nowhere}/check")
-        return check_and_show(config, gates.NAMES if force else allow or [], show_all=show_all, as_json=as_json)
+        return check_and_show(config, allow or [], force=force, show_all=show_all, as_json=as_json)
 
 
 @command(app, "VOCdevkit --out datasets/voc", _failure_document)
@@ -114,9 +114,8 @@ def build(
     source_format: options.Format = None,
     annotations: options.Annotations = None,
     images: options.Images = None,
-    runner: Annotated[
-        str | None, typer.Option(metavar="NAME", help="direct (this machine), spark or dataflow.")
-    ] = None,
+    runner: options.RunnerName = None,
+    limit: options.Limit = None,
     allow: options.Allow = None,
     force: options.Force = False,
     full: Annotated[bool, typer.Option("--full", help="Read every source file, even if nothing has changed.")] = False,
@@ -127,7 +126,7 @@ def build(
     from shardsmith.config.load import Flags, load_config
     from shardsmith_cli.building import build_and_show
 
-    flags = Flags(out, source_format, annotations or (), images, runner, from_flags(beam_options or []), task)
+    flags = Flags(out, source_format, annotations or (), images, runner, from_flags(beam_options or []), task, limit)
     build_and_show(
         load_config(target, flags), allow or [], force=force, full=full, tracked=not no_prefect, as_json=as_json
     )

@@ -9,7 +9,9 @@ from shardsmith.config import values
 Target = Annotated[
     str, typer.Argument(metavar="TARGET", help="A dataset's folder, archive or file of records; or a YAML config.")
 ]
-Out = Annotated[str, typer.Argument(metavar="OUT", help="A dataset's output folder, or OUT@VERSION for one version.")]
+Out = Annotated[
+    str, typer.Argument(metavar="OUT", help="A dataset's output folder, or OUT@VERSION or OUT@PIN for one version.")
+]
 OutFlag = Annotated[str | None, typer.Option("--out", metavar="OUT", help="Where versions go. Wins over the config's.")]
 BeamOptions = Annotated[
     list[str] | None,
@@ -34,7 +36,9 @@ Annotations = Annotated[
     typer.Option(metavar="PATH", help="The annotations to read: a file, a folder or a glob. May be repeated."),
 ]
 Images = Annotated[str | None, typer.Option(metavar="FOLDER", help="Where the images are.")]
-Allow = Annotated[list[str] | None, typer.Option(metavar="GATE", help="Waive a gate. May be repeated.")]
-Force = Annotated[bool, typer.Option("--force", help="Waive all gates, but never verification.")]
+Limit = Annotated[int | None, typer.Option(metavar="N", min=1, help="Take only N samples, for a trial.")]
+RunnerName = Annotated[str | None, typer.Option(metavar="NAME", help="direct (this machine), spark or dataflow.")]
+Allow = Annotated[list[str] | None, typer.Option(metavar="GATE", help="Waive a gate or a check. May be repeated.")]
+Force = Annotated[bool, typer.Option("--force", help="Waive all gates and checks, but never verification.")]
 NoPrefect = Annotated[bool, typer.Option("--no-prefect", help="Run the same stages without Prefect, which is quicker.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON document.")]

@@ -336,3 +336,9 @@ def test_terminal_that_cannot_show_a_name_gets_escapes(voc, out):
     ascii_only = os.environ | {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
     assert "caf\\xe9" in run("info", out, env=ascii_only).stdout
     assert "JPEGImages/b\\nc.jpg" in invoke("diff", out)[1]
+
+
+def test_pin_names_a_version(nights, out):
+    invoke("pin", f"{out}@{nights.first}", "--name", "paper")
+    assert shardsmith.open(f"{out}@paper").version == invoke_json("diff", out, "paper")["since"] == nights.first
+    assert "Its pins: paper" in invoke("info", f"{out}@papre")[1]

@@ -1,6 +1,7 @@
 """`shardsmith.open` and the TensorFlow loader. `services/test_readers.py` holds PyTorch's to the same batches."""
 
 import os
+import pickle
 import shutil
 import subprocess
 import sys
@@ -234,3 +235,33 @@ assert settings() == before, set(settings().items()) ^ set(before.items())
         [sys.executable, "-c", script, build(voc.root).folder], env=environment, capture_output=True
     )
     assert result.returncode == 0, result.stderr.decode()
+
+
+def test_samples_is_a_sequence_that_can_be_pickled_and_can_give_the_bytes(detection):
+    dataset = shardsmith.open(detection.folder)
+    samples = pickle.loads(pickle.dumps(dataset.samples("val", encoded=True, box_format="xyxy")))
+    records = [record for record in detection.all_records if record["split"] == "val"]
+    assert [one["image"] for one in samples] == [record["image/encoded"][0] for record in records]
+    assert (samples[-1]["boxes"][0].tolist(), len(samples[10:20]), repr(samples)) == (
+        [8, 12, 40, 36],
+        10,
+        repr(dataset.samples("val")),
+    )
+    assert dataset.get(samples[3]["sample_id"], encoded=True)["image"] == samples[3]["image"]
+
+
+def test_letterbox_keeps_the_shape_and_the_labels_follow(shapes, segmentation):
+    options = {"image_size": (48, 48), "fit": "letterbox", "box_format": "xyxy"}
+    for built, split, name in ((segmentation, "val", "main/images/val/0.jpg"), (shapes, "train", "main/0.jpg")):
+        dataset = shardsmith.open(built.folder)
+        sample, [batch] = dataset.get(name, **options), dataset.tf_dataset(split, 9, **options).as_numpy_iterator()
+        at = batch["sample_id"].tolist().index(name.encode())
+        for key in sample.keys() - {"image", "sample_id", "split", "num_objects"}:
+            np.testing.assert_allclose(batch[key][at][: len(sample[key])], sample[key], atol=1e-4)
+        for image in (sample["image"], batch["image"][at]):
+            assert (image[:8].max(), image[40:].max(), image[16:24, 6:18].min() > 200) == (0, 0, True)
+        if built is segmentation:
+            assert (set(sample["mask"][:8].flat), set(sample["mask"][14:26, 4:20].flat)) == ({255}, {1})
+    np.testing.assert_allclose(sample["boxes"], [[4, 14, 20, 26]], atol=1e-4)
+    np.testing.assert_allclose(sample["keypoints"], [[[12, 16, 2], [0, 0, 0]]], atol=1e-4)
+    assert sample["masks"][0, 14:26, 4:20].sum() == sample["masks"].sum() == 192

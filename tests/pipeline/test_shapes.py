@@ -70,7 +70,10 @@ def test_coco_masks_and_keypoints_survive_a_second_build_from_the_records(tmp_pa
     )
     output = {"masks": True, "keypoints": True}
     built = build(raw.root, output=output)
-    assert (built.summary["findings"], len(built.records)) == ({"keypoint-outside-image": 1, "mask-unreadable": 5}, 2)
+    assert (built.summary["findings"], len(built.records)) == (
+        {"box-near-duplicate": 1, "keypoint-outside-image": 1, "mask-unreadable": 5},
+        2,
+    )
     again = build(built.folder, tmp_path / "again", output=output)
     for record in (built.records["good.jpg"], again.records["good.jpg"]):
         assert all(np.array_equal(mask, wanted) for mask in masks_of(record))

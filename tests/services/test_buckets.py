@@ -213,3 +213,16 @@ def test_missing_credentials_say_how_to_sign_in(store):
         result = run("info", out, env=without)
     assert (result.returncode, result.stderr.count("\n")) == (3, 1)
     assert "no credentials were found. Run `" in result.stderr
+
+
+def test_export_to_a_bucket_equals_one_to_a_disk_and_replaces_its_own_files(store, detection, tmp_path):
+    to = f"{store.bucket()}/export"
+    for place in (to, tmp_path / "export"):
+        for kind in ("coco", "yolo"):
+            assert invoke("export", detection.folder, "--format", kind, "--to", place)[0] == 0
+    stored = [
+        {one.uri.removeprefix(str(place)): storage.read(one.uri) for one in storage.walk(str(place))}
+        for place in (to, tmp_path / "export")
+    ]
+    assert (stored[0], len(stored[0])) == (stored[1], 2 * 90 + 2)
+    assert invoke("export", detection.folder, "--format", "coco", "--to", f"{to}/images")[0] == 2

@@ -27,7 +27,7 @@ def repository(tmp_path_factory):
     for name in run("git", "ls-files", "--cached", "--others", "--exclude-standard", cwd=ROOT).splitlines():
         if (ROOT / name).exists():
             (copy / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / name, copy / name)
+            shutil.copy(ROOT / name, copy / name, follow_symlinks=False)
     for words in ("init", "add --all", "-c user.name=test -c user.email=test@localhost commit --message=test"):
         run("git", *words.split(), cwd=copy)
     return copy
@@ -81,3 +81,23 @@ def test_installed_command_builds_beside_a_users_own_flows(
     where, batches = run(python, "-c", script, cwd=project).split()
     assert (Path(where).is_relative_to(environment), batches) == (True, "2")
     shutil.rmtree(environment)  # It takes gigabytes.
+
+
+@pytest.mark.ci
+def test_reader_opens_a_dataset_with_no_framework_in_under_400_mb(repository, tmp_path, shapes):
+    run(UV, "build", "--python", sys.executable, "--out-dir", tmp_path, repository / "packaging/reader")
+    run(UV, "venv", "--python", sys.executable, environment := tmp_path / "environment")
+    run(UV, "pip", "install", "--python", environment, next(tmp_path.glob("*.whl")))
+    script = """
+import importlib.util, sys, shardsmith
+dataset = shardsmith.open(sys.argv[1])
+print(len(list(dataset.samples("train"))), dataset.get("main/0.jpg")["masks"].sum(), dataset.table("objects").num_rows)
+print([name for name in ("apache_beam", "prefect", "tensorflow", "flows") if importlib.util.find_spec(name)])
+try:
+    shardsmith.build("anywhere")
+except shardsmith.ConfigError as error:
+    print(error)
+"""
+    printed = run(environment / "bin/python", "-I", "-c", script, shapes.folder).splitlines()
+    assert (printed[:2], "only reads datasets" in printed[2]) == (["5 768 6", "[]"], True)
+    assert sum(file.lstat().st_size for file in environment.rglob("*")) < 400e6

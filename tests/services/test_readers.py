@@ -12,7 +12,7 @@ import numpy as np
 import parts
 import pytest
 import versions
-from harness import run
+from harness import build, invoke, run
 from masking import mask_of
 
 import shardsmith
@@ -22,7 +22,7 @@ ROOT = Path(__file__).parents[2]
 
 @pytest.fixture(scope="module")
 def torch():
-    return parts.packages("torch-2.16.0", "torch==2.16.0", *parts.AS_LOCKED)
+    return parts.packages("torch-2.16.0-vision", "torch==2.16.0", "torchvision", *parts.AS_LOCKED)
 
 
 @pytest.fixture(scope="module")
@@ -231,3 +231,111 @@ def test_doctor_names_a_real_protobuf_clash():
     result = run("doctor", env=os.environ | {"PYTHONPATH": old})
     assert (result.returncode, "fault  TensorFlow" in result.stdout) == (3, True), result.stdout
     assert ("tensorflow needs" in result.stdout, "This is a protobuf clash" in result.stdout) == (True, True)
+
+
+def test_torchvision_transforms_move_boxes_masks_and_points(torch, tmp_path, shapes, segmentation):
+    script = """
+        import shardsmith, torch
+        from torchvision.transforms import v2
+        shapes, masked = map(shardsmith.open, given)
+        flip = v2.Compose([v2.RandomHorizontalFlip(1), v2.Resize((32, 48)), v2.ToDtype(torch.float32, scale=True)])
+        [batch] = shapes.torch_loader("train", 5, transform=flip, box_format="yxyx", num_workers=1)
+        at = batch["sample_id"].index("main/1.jpg")
+        result = {name: value[at].numpy() for name, value in batch.items() if name != "sample_id"}
+        result["mask"] = masked.torch_dataset("val", transform=flip)[0]["mask"].numpy()
+        crop = v2.Compose([v2.CenterCrop(4), v2.SanitizeBoundingBoxes()])
+        result["cropped"] = [len(one[name]) for one in shapes.torch_dataset("train", transform=crop) for name in ("boxes", "is_crowd", "keypoints", "masks")]
+    """
+    found = result_of(script, torch, tmp_path, [str(shapes.folder), str(segmentation.folder)])
+    assert (found["boxes"].tolist(), found["keypoints"][0].tolist()) == (
+        [[6, 28, 18, 44]] * 2,
+        [[pytest.approx(36, abs=0.5), 8, 2], [0, 0, 0]],
+    )
+    assert (found["masks"][0, 6:18, 28:44].sum(), found["image"][:, 8:16, 30:42].min() > 0.8) == (192, True)
+    assert (found["mask"].shape, set(found["mask"].flat), set(found["cropped"])) == ((32, 48), {0, 1, 255}, {0})
+
+
+def exported(built, kind, tmp_path):
+    assert invoke("export", built.folder, "--format", kind, "--to", to := tmp_path / f"{built.version}-{kind}")[0] == 0
+    return str(to)
+
+
+def test_image_folder_reads_class_folders(torch, tmp_path, cifar):
+    script = """
+        from torchvision.datasets import ImageFolder
+        result = sorted(label for _, label in ImageFolder(given + "/test"))
+    """
+    assert result_of(script, torch, tmp_path, exported(cifar, "folders", tmp_path)) == sorted(list(range(10)) * 7)
+
+
+def test_datasets_webdataset_and_grain_read_what_they_are_given(tmp_path, shapes, segmentation, multilabel, cifar):
+    readers = parts.packages("readers", "datasets", "webdataset", "grain", "pillow")
+    script = """
+        import glob, os
+        os.environ.update(HF_HUB_OFFLINE="1", HF_DATASETS_OFFLINE="1", HF_HOME=os.getcwd() + "/hub")
+        import datasets, grain, numpy as np, shardsmith, webdataset
+        boxes, masks, tags = (datasets.load_dataset(folder) for folder in given[:3])
+        row, feature = max(boxes["train"], key=lambda one: len(one["objects"]["bbox"])), tags["train"].features["labels"].feature
+        tars = webdataset.WebDataset(glob.glob(given[3] + "/test-*.tar"), shardshuffle=False).decode("rgb8")
+        batches = grain.MapDataset.source(shardsmith.open(given[4]).samples("test")).shuffle(1).batch(10)
+        result = [
+            (row["image"].size, row["objects"]["bbox"][0], int(np.sum(row["objects"]["masks"][1]))),
+            (masks.num_rows, sorted(set(np.ravel(masks["val"][0]["mask"]).tolist()))),
+            sorted(feature.int2str(one) for one in tags["train"]["labels"]),
+            sorted((one["png"].shape, one["cls"]) for one in tars),
+            [one["image"].shape for one in batches],
+        ]
+    """
+    given = [exported(one, "huggingface", tmp_path) for one in (shapes, segmentation, multilabel)]
+    assert result_of(
+        script, readers, tmp_path, [*given, exported(cifar, "webdataset", tmp_path), str(cifar.folder)]
+    ) == [
+        ((96, 64), [8, 12, 32, 24], 768),
+        ({"train": 7, "val": 3}, [0, 1, 255]),
+        [[], ["fox"], ["owl", "fox"]],
+        sorted(((32, 32, 3), number % 10) for number in range(70)),
+        [(10, 32, 32, 3)] * 7,
+    ]
+
+
+@pytest.mark.skipif(not os.environ.get("SHARDSMITH_ULTRALYTICS"), reason="it is AGPL: set SHARDSMITH_ULTRALYTICS=1")
+def test_ultralytics_trains_on_each_kind_of_shape(torch, tmp_path, shapes):
+    needs = (
+        "ultralytics",
+        "opencv-python-headless",
+        "matplotlib",
+        "polars",
+        "scipy",
+        "ultralytics-thop",
+        "cloudpickle",
+    )
+    ultralytics = parts.packages(
+        "ultralytics",
+        "--no-deps",
+        *needs,
+        "contourpy",
+        "cycler",
+        "fonttools",
+        "kiwisolver",
+        "pyparsing",
+        "polars-runtime-32",
+    )
+    given = {}
+    for model, option in {"": None, "-seg": "masks", "-pose": "keypoints", "-obb": "oriented"}.items():
+        settings = {"output": {option: True} if option else {}, "splits": {"train": 0.6, "val": 0.4}, "stratify": True}
+        given[model] = exported(
+            build(shapes.folder.parents[2] / "raw", tmp_path / f"out{model}", **settings), "yolo", tmp_path
+        )
+    script = """
+        import os
+        os.environ.update(YOLO_OFFLINE="1", YOLO_AUTOINSTALL="0", YOLO_CONFIG_DIR=os.getcwd())
+        import ultralytics.data.utils
+        ultralytics.data.utils.check_font = lambda *_: None  # It would download one.
+        result = []
+        for kind, folder in given.items():
+            model = ultralytics.YOLO(f"yolo11n{kind}.yaml")
+            model.train(data=folder + "/data.yaml", epochs=1, imgsz=64, workers=0, plots=False, amp=False, pretrained=False)
+            labels = [*model.trainer.train_loader.dataset.labels, *model.trainer.test_loader.dataset.labels]
+            result.append((len(labels), sum(len(one["cls"]) for one in labels)))
+    """
+    assert result_of(script, f"{torch}:{ultralytics}", tmp_path, given) == [(5, 6), (5, 4), (5, 6), (5, 6)]

@@ -27,7 +27,7 @@ from beam_jobs.failures import error_in
 from beam_jobs.launch import Job
 from beam_jobs.parcels import unpacked
 from beam_jobs.request import Request
-from flows import attempt, checking, sequence, stages
+from flows import attempt, checking, exporting, sequence, stages
 from shardsmith.config.model import Config
 from shardsmith.errors import ShardsmithError
 from shardsmith.pipeline.class_masks import stored_mask
@@ -67,6 +67,8 @@ class JobInThisProcess(Job):
         return self
 
     def run(self, spec, workers, on_progress):
+        if self.name == "options":
+            return super().run(spec, workers, on_progress)
         graph = importlib.import_module(f"beam_jobs.{self.name}").graph
         try:
             if self.on_beam:
@@ -75,13 +77,14 @@ class JobInThisProcess(Job):
                 in_memory.graph_for(graph, spec).run(spec)
         except Exception as error:
             raise error_in(traceback.format_exc(), self.name) from error
+        return None
 
 
 @contextmanager
 def jobs_in_this_process(on_beam=False):
     with ExitStack() as stack:
         stack.enter_context(mock.patch.object(JobInThisProcess, "on_beam", on_beam or JobInThisProcess.on_beam))
-        for module in (attempt, checking, stages):
+        for module in (attempt, checking, exporting, stages):
             stack.enter_context(mock.patch.object(module, "Job", JobInThisProcess))
         yield
 

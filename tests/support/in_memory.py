@@ -17,7 +17,7 @@ _graphs = {}
 
 def graph_for(compose, spec):
     """A graph for each set of the optional steps."""
-    key = compose, getattr(spec, "optional_steps", None)
+    key = compose, getattr(spec, "optional_steps", None), getattr(spec, "limit", None)
     if key not in _graphs:
         _graphs[key] = Graph(compose, spec)
     return _graphs[key]
@@ -55,7 +55,7 @@ def _results(transform, inputs, elements, spec):
     if isinstance(transform, beam.Flatten):
         return inputs
     if isinstance(transform, beam.CombineGlobally):
-        return [transform.fn(inputs)]
+        return [transform.fn(inputs, *transform.args)]
     if isinstance(transform, beam.GroupByKey):
         groups = defaultdict(list)
         for key, value in inputs:

@@ -4,6 +4,7 @@ import importlib
 import pkgutil
 import re
 import textwrap
+import tomllib
 import typing
 from pathlib import Path
 
@@ -44,7 +45,7 @@ def test_only_the_tasks_package_asks_which_task_it_is():
     packages = ("shardsmith", "beam_jobs", "flows", "shardsmith_cli")
     files = [file for package in packages for kind in ("py", "html") for file in (ROOT / package).rglob(f"*.{kind}")]
     # The setting lists the names, and COCO has a field and folders that are called so.
-    files = [file for file in files if file.name != "values.py" and file.parent.name != "formats"]
+    files = [file for file in files if file.name != "values.py" and file.parent.name not in ("formats", "exports")]
     assert {file.parent.name for file in files if asking.search(file.read_text())} == {"tasks"}
     assert [task.name for task in task_registry.TASKS] == list(typing.get_args(TaskName))
 
@@ -85,3 +86,11 @@ def test_source_of_the_first_release_gives_the_shards_that_it_stored(tmp_path):
     stored = {Path(uri).name: Path(uri).read_bytes() for split in released.splits for uri in released.shards(split)}
     built = build(ROOT / "tests/format-1/raw", tmp_path / "out", labels={"classes": list(released.classes.values())})
     assert built.shards == stored
+
+
+def test_reader_distribution_has_the_version_and_the_bounds_of_the_main_one():
+    main, reader = (
+        tomllib.loads((ROOT / at / "pyproject.toml").read_text())["project"] for at in (".", "packaging/reader")
+    )
+    assert [reader[key] for key in ("version", "requires-python")] == [main["version"], main["requires-python"]]
+    assert set(reader["dependencies"]) < set(main["dependencies"])

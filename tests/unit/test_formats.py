@@ -127,10 +127,9 @@ def test_native_source_ids_must_be_unique(raw):
         ("captions.json", {"annotations": [{"image_id": 0, "caption": "a fox"}]}, "captions"),
         ("p.json", {"annotations": [{"image_id": 0, "segments_info": [{"category_id": 1, "bbox": BBOX}]}]}, "panoptic"),
         ("annotations.xml", '<annotations><track id="0"><box frame="0"/></track></annotations>', "video tracks"),
-        ("SegmentationClass/a.png", saved(scene("mask"), "PNG"), "semantic"),
-        ("_annotations.createml.json", "[]", "CreateML"),
+        ("SegmentationClass/a.png", saved(scene("mask"), "PNG"), "seems to hold masks"),
     ],
-    ids=range(5),
+    ids=range(4),
 )
 def test_what_is_out_of_scope_is_refused_by_name(raw, path, content, words):
     is_coco = isinstance(content, dict)

@@ -1,0 +1,17 @@
+"""Checks of your own, for a config in this folder with `checks: [my_checks:every_class_is_evaluated]`."""
+
+from collections.abc import Iterator
+
+import shardsmith
+
+LEAST = 2
+
+
+def every_class_is_evaluated(dataset: shardsmith.Dataset) -> Iterator[str]:
+    """Each message refuses the version. A function that gives none lets it be published."""
+    samples = dataset.table("samples").select(["sample_id", "split"])
+    objects = dataset.table("objects").join(samples, "sample_id").to_pylist()
+    in_val = [row["label"] for row in objects if row["split"] == "val" and not row["dropped"]]
+    for name in dataset.classes.values():
+        if in_val.count(name) < LEAST:
+            yield f"val has {in_val.count(name)} of {name}, and needs {LEAST}"

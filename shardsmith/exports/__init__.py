@@ -1,0 +1,1 @@
+"""Writes a version in the formats that other trainers read."""

@@ -1,0 +1,155 @@
+"""What the module of an export format works with. `steps.Exporter` says what it provides."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from shardsmith.config.model import Export
+from shardsmith.counting import Counts, counter
+from shardsmith.paths import Shard, shards_of
+from shardsmith.samples import FLAGS, Values
+from shardsmith.tasks.base import Kind, Schema
+from shardsmith.text import counted
+from shardsmith.versions.summary import Summary
+
+ExportedFile = tuple[str, Iterable[bytes]]
+"""A path inside the export, and the file's content."""
+
+WORK = ".work"
+"""The folder in an unfinished export that holds what its steps pass to one another."""
+
+_DIGITS = 3  # Of a pixel. A record's fractions are float32, which is about as exact.
+
+
+@dataclass(frozen=True)
+class ExportSpec:
+    summary: Summary
+    export: Export
+    staging: str  # The folder that is written, and that then takes the place of the export.
+
+    @property
+    def scratch(self) -> str:
+        return f"{self.staging}/{WORK}"
+
+    @property
+    def splits(self) -> list[str]:
+        return [split for split in self.summary.splits if split in (self.export.splits or self.summary.splits)]
+
+    @property
+    def shards(self) -> list[Shard]:
+        return [shard for split in self.splits for shard in shards_of(split, self.summary.shards[split])]
+
+    @property
+    def class_indexes(self) -> dict[int, int]:
+        """For a format that counts its classes from 0 with no gaps: the index of each class id."""
+        return {one.id: index for index, one in enumerate(self.summary.classes)}
+
+
+class ExportCounts(Counts):
+    records: int = 0
+    flags: Counter[str] = counter()  # The objects that have each flag.
+    events: Counter[str] = counter()  # How often a format had to change something, by a phrase that says what.
+
+
+class ExportedObject(NamedTuple):
+    """In pixels."""
+
+    class_id: int
+    label: str
+    box: tuple[float, ...]  # x, y, width and height.
+    area: float
+    flags: dict[str, bool]
+    mask: bytes | None
+    corners: list[float]  # x and y of each.
+    keypoints: list[float]  # x, y and visibility of each.
+
+
+@dataclass(frozen=True)
+class Item:
+    """One record."""
+
+    values: Values
+    schema: Schema
+    stem: str  # A name for its files that no other record of its split has.
+
+    @property
+    def image(self) -> bytes:
+        return bytes(self.values["image/encoded"][0])
+
+    @property
+    def extension(self) -> str:
+        return "jpg" if self.values["image/format"][0] == b"jpeg" else "png"
+
+    @property
+    def file_name(self) -> str:
+        return f"{self.stem}.{self.extension}"
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.values["image/width"][0], self.values["image/height"][0]
+
+    @property
+    def source_id(self) -> int:
+        return int(self.values["image/source_id"][0])
+
+    @property
+    def sample_id(self) -> str:
+        return str(self.values["image/sample_id"][0].decode())
+
+    @property
+    def class_ids(self) -> list[int]:
+        return self.values[self.schema.class_id.key]
+
+    @property
+    def class_names(self) -> list[str]:
+        return [name.decode() for name in self.values[self.schema.class_name.key]]
+
+    @property
+    def class_mask(self) -> bytes:
+        return bytes(self.schema.columns("mask", self.values)[0][0])
+
+    @cached_property
+    def objects(self) -> list[ExportedObject]:
+        if not self.schema.task.has_boxes:
+            return []
+        masks = next(iter(self.schema.columns("masks", self.values)), None)
+        points = zip(self._pixels("boxes"), self._pixels("corners"), self._pixels("keypoints"), strict=True)
+        return [
+            ExportedObject(
+                number,
+                label,
+                (left, top, round(right - left, _DIGITS), round(bottom - top, _DIGITS)),
+                round(self.values["image/object/area"][at], _DIGITS),
+                {flag: bool(self.values[f"image/object/{flag}"][at]) for flag in FLAGS},
+                masks[at] if masks else None,
+                corners,
+                keypoints,
+            )
+            for at, (number, label, ((left, top, right, bottom), corners, keypoints)) in enumerate(
+                zip(self.class_ids, self.class_names, points, strict=True)
+            )
+        ]
+
+    def _pixels(self, array: str) -> list[list[Any]]:
+        """For each object, the values of an array with their columns interleaved."""
+        sides = {Kind.X: self.size[0], Kind.Y: self.size[1]}
+        columns = [
+            [round(value * sides[one.kind], _DIGITS) for value in self.values[one.key]]
+            if one.kind in sides
+            else self.values[one.key]
+            for one in self.schema.arrays.get(array, ())
+        ]
+        flat, count = [value for row in zip(*columns, strict=True) for value in row], len(self.class_ids)
+        return [flat[at * len(flat) // count : (at + 1) * len(flat) // count] for at in range(count)]
+
+
+def lost_flags(counts: ExportCounts, *held: str) -> Iterator[str]:
+    for flag in (flag for flag in FLAGS if counts.flags[flag] and flag not in held):
+        yield f"It cannot hold `{flag}`, which is set on {counted(counts.flags[flag], 'object')}."
+
+
+def renumbered(spec: ExportSpec) -> Iterator[str]:
+    if any(number != index for number, index in spec.class_indexes.items()):
+        yield "Its classes count from 0 with no gaps, in the order of the version's ids."

@@ -1,0 +1,50 @@
+"""Plain folders: `<split>/<class>/` for classification, or `images/<split>/` and `masks/<split>/` for segmentation."""
+
+from collections.abc import Iterable, Iterator
+
+from shardsmith.exports import file_names
+from shardsmith.exports.base import ExportCounts, ExportedFile, ExportSpec, Item
+from shardsmith.paths import Shard
+from shardsmith.tasks.base import Task
+from shardsmith.text import quoted, some
+from shardsmith.tfrecord import label_maps
+
+
+def takes(task: Task) -> bool:
+    return task.has_one_label or task.has_class_mask
+
+
+def shard_files(shard: Shard, items: Iterable[Item], spec: ExportSpec, counts: ExportCounts) -> Iterator[ExportedFile]:
+    folders = _class_folders(spec)
+    for item in items:
+        if item.schema.task.has_class_mask:
+            yield f"masks/{shard.split}/{item.stem}.png", [item.class_mask]
+        if not spec.export.labels_only:
+            folder = (
+                f"images/{shard.split}"
+                if item.schema.task.has_class_mask
+                else f"{shard.split}/{folders[item.class_ids[0]]}"
+            )
+            yield f"{folder}/{item.file_name}", [item.image]
+
+
+def last_files(spec: ExportSpec) -> Iterator[ExportedFile]:
+    if (schema := spec.summary.record_schema).task.has_class_mask:
+        yield "label_map.csv", [label_maps.render(schema.class_ids)["label_map.csv"]]
+
+
+def notes(spec: ExportSpec, counts: ExportCounts) -> Iterator[str]:
+    if spec.summary.record_schema.task.has_class_mask:
+        return
+    folders, classes = _class_folders(spec), spec.summary.classes
+    if changed := [
+        f"{quoted(one.name)} is {quoted(folders[one.id])}" for one in classes if folders[one.id] != one.name
+    ]:
+        yield f"Some classes cannot be the name of a folder: {some(changed)}."
+    present = [[one.id for one in classes if one.objects.get(split)] for split in spec.splits]
+    if any(sorted(ids, key=folders.__getitem__) != list(range(len(classes))) for ids in present):
+        yield "It cannot hold class ids. ImageFolder numbers each split's folders by name, which gives other numbers."
+
+
+def _class_folders(spec: ExportSpec) -> dict[int, str]:
+    return file_names.apart((one.id, one.name) for one in spec.summary.classes)

@@ -1,0 +1,148 @@
+"""Hugging Face: a Parquet file for each shard, with typed features, and a dataset card."""
+
+import itertools
+import json
+import re
+import tempfile
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import yaml
+
+from shardsmith.exports.base import ExportCounts, ExportedFile, ExportSpec, Item, renumbered
+from shardsmith.paths import Shard
+from shardsmith.samples import FLAGS
+from shardsmith.tasks.base import Task
+
+_GROUP_ROWS = 100  # As Hugging Face advises for images, since its viewer reads a whole group at once.
+_CARD_CLASSES = 100
+
+
+class _Type(NamedTuple):
+    """A column's type, for Arrow and for `datasets`."""
+
+    arrow: Any
+    feature: Any
+
+
+def _value(dtype: str) -> _Type:
+    return _Type(pa.type_for_alias(dtype), {"dtype": dtype, "_type": "Value"})
+
+
+def _list(inner: _Type) -> _Type:
+    return _Type(pa.list_(inner.arrow), {"feature": inner.feature, "_type": "Sequence"})
+
+
+def _struct(fields: dict[str, _Type]) -> _Type:
+    return _Type(
+        pa.struct({key: one.arrow for key, one in fields.items()}), {key: one.feature for key, one in fields.items()}
+    )
+
+
+_IMAGE = _Type(pa.struct({"bytes": pa.binary(), "path": pa.string()}), {"_type": "Image"})
+
+
+def takes(task: Task) -> bool:
+    return True
+
+
+def shard_files(shard: Shard, items: Iterable[Item], spec: ExportSpec, counts: ExportCounts) -> Iterator[ExportedFile]:
+    columns, indexes = _columns(spec), spec.class_indexes
+    metadata = {"huggingface": json.dumps({"info": {"features": columns.feature}})}
+    if spec.summary.record_schema.task.has_class_mask:
+        metadata["id2label"] = json.dumps({one.id: one.name for one in spec.summary.classes})
+    schema = pa.schema(columns.arrow, metadata)
+
+    def blocks() -> Iterator[bytes]:
+        rows = (_row(item, indexes) for item in items)
+        with tempfile.TemporaryFile() as file:
+            with pq.ParquetWriter(file, schema, use_dictionary=False, write_statistics=False) as writer:
+                while group := list(itertools.islice(rows, _GROUP_ROWS)):
+                    writer.write_table(pa.Table.from_pylist(group, schema))
+            file.seek(0)
+            yield from iter(lambda: file.read(1 << 20), b"")
+
+    yield f"data/{shard.name}.parquet", blocks()
+
+
+def last_files(spec: ExportSpec) -> Iterator[ExportedFile]:
+    summary, task = spec.summary, spec.summary.record_schema.task
+    category = (
+        "object-detection"
+        if task.has_boxes
+        else "image-segmentation"
+        if task.has_class_mask
+        else "image-classification"
+    )
+    files = [{"split": split, "path": f"data/{split}-*"} for split in spec.splits]
+    head = {
+        "pretty_name": summary.name,
+        "task_categories": [category],
+        "configs": [{"config_name": "default", "data_files": files}],
+    }
+    numbers = {one.id: one.id if task.has_class_mask else at for at, one in enumerate(summary.classes)}
+    lines = [
+        f"---\n{yaml.safe_dump(head, sort_keys=False)}---\n",
+        f"# {_text(summary.name or '')}\n",
+        f"Version {summary.version} of a {task.name} dataset, exported by Shardsmith.",
+        *["A box is x, y, width and height, in pixels."] * task.has_boxes,
+        *["A pixel of `mask` is a class number, and 255 means ignore."] * task.has_class_mask,
+        "\n| Split | Rows |\n| --- | --- |",
+        *(f"| {_text(split)} | {summary.splits[split]:,} |" for split in spec.splits),
+        "\n| Number | Class |\n| --- | --- |",
+        *(f"| {numbers[one.id]} | {_text(one.name)} |" for one in summary.classes[:_CARD_CLASSES]),
+        *[f"| | and {len(numbers) - _CARD_CLASSES:,} more |"] * (len(numbers) > _CARD_CLASSES),
+    ]
+    yield "README.md", ["\n".join([*lines, ""]).encode()]
+    if task.has_class_mask:
+        yield "id2label.json", [json.dumps({one.id: one.name for one in summary.classes}).encode()]
+
+
+def notes(spec: ExportSpec, counts: ExportCounts) -> Iterator[str]:
+    if not spec.summary.record_schema.task.has_class_mask:
+        yield from renumbered(spec)
+
+
+def _columns(spec: ExportSpec) -> _Type:
+    schema, numbers = spec.summary.record_schema, _list(_value("float64"))
+    label = _Type(pa.int64(), {"names": [one.name for one in spec.summary.classes], "_type": "ClassLabel"})
+    columns = {"file_name": _value("string")} if spec.export.labels_only else {"image": _IMAGE}
+    columns |= {"sample_id": _value("string"), **dict.fromkeys(("image_id", "width", "height"), _value("int64"))}
+    if schema.task.has_boxes:
+        fields = {"bbox": numbers, "category": label, "area": _value("float64"), **dict.fromkeys(FLAGS, _value("bool"))}
+        optional = {"masks": _IMAGE, "corners": numbers, "keypoints": numbers}
+        fields |= {name: kind for name, kind in optional.items() if name in schema.arrays}
+        columns["objects"] = _struct({name: _list(kind) for name, kind in fields.items()})
+    elif schema.task.has_class_mask:
+        columns["mask"] = _IMAGE
+    else:
+        columns |= {"label": label} if schema.task.has_one_label else {"labels": _list(label)}
+    return _struct(columns)
+
+
+def _row(item: Item, indexes: dict[int, int]) -> dict[str, Any]:
+    """The values of every column that there could be. The schema chooses among them."""
+    labels, objects = [indexes[number] for number in item.class_ids], item.objects
+    return {
+        "image": {"bytes": item.image, "path": item.file_name},
+        "file_name": item.file_name,
+        "sample_id": item.sample_id,
+        **dict(zip(("image_id", "width", "height"), (item.source_id, *item.size), strict=True)),
+        "label": labels[0] if labels else None,
+        "labels": labels,
+        "mask": {"bytes": item.class_mask, "path": None} if item.schema.task.has_class_mask else None,
+        "objects": {
+            "bbox": [one.box for one in objects],
+            "category": labels,
+            **{name: [getattr(one, name) for one in objects] for name in ("area", "corners", "keypoints")},
+            **{flag: [one.flags[flag] for one in objects] for flag in FLAGS},
+            "masks": [{"bytes": one.mask, "path": None} for one in objects],
+        },
+    }
+
+
+def _text(name: str) -> str:
+    """A name that stays text in Markdown."""
+    return re.sub(r"[^\w ,-]|_", lambda match: f"&#{ord(match[0])};", name)

@@ -1,0 +1,55 @@
+"""WebDataset: a tar for each shard. A sample's files are named after its `source_id`."""
+
+import json
+import tarfile
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from shardsmith.exports.base import ExportCounts, ExportedFile, ExportSpec, Item
+from shardsmith.paths import Shard
+from shardsmith.samples import FLAGS
+from shardsmith.tasks.base import Task
+from shardsmith.tfrecord import label_maps
+
+
+def takes(task: Task) -> bool:
+    return True
+
+
+def shard_files(shard: Shard, items: Iterable[Item], spec: ExportSpec, counts: ExportCounts) -> Iterator[ExportedFile]:
+    def blocks() -> Iterator[bytes]:
+        for item in items:
+            for extension, content in _members(item, spec):
+                member = tarfile.TarInfo(f"{item.source_id}.{extension}")
+                member.size = len(content)
+                yield from (member.tobuf(tarfile.USTAR_FORMAT), content, bytes(-len(content) % tarfile.BLOCKSIZE))
+        yield bytes(2 * tarfile.BLOCKSIZE)
+
+    yield f"{shard.split}-{shard.number:05}.tar", blocks()
+
+
+def last_files(spec: ExportSpec) -> Iterator[ExportedFile]:
+    yield "label_map.csv", [label_maps.render(spec.summary.record_schema.class_ids)["label_map.csv"]]
+
+
+def notes(spec: ExportSpec, counts: ExportCounts) -> Iterator[str]:
+    return iter(())
+
+
+def _members(item: Item, spec: ExportSpec) -> Iterator[tuple[str, bytes]]:
+    task = item.schema.task
+    labels: dict[str, Any] = {"sample_id": item.sample_id, "width": item.size[0], "height": item.size[1]}
+    labels |= {"labels": item.class_ids, "names": item.class_names}
+    if task.has_boxes:
+        labels |= {"boxes": [one.box for one in item.objects], "area": [one.area for one in item.objects]}
+        labels |= {flag: [one.flags[flag] for one in item.objects] for flag in FLAGS}
+    for name in (name for name in ("corners", "keypoints") if name in item.schema.arrays):
+        labels[name] = [getattr(one, name) for one in item.objects]
+    if not spec.export.labels_only:
+        yield item.extension, item.image
+    yield "json", json.dumps(labels).encode()
+    if task.has_one_label:
+        yield "cls", b"%d" % item.class_ids[0]
+    if task.has_class_mask:
+        yield "mask.png", item.class_mask
+    yield from ((f"mask{at}.png", one.mask) for at, one in enumerate(item.objects) if one.mask)

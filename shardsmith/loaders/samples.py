@@ -1,0 +1,47 @@
+"""A split as a sequence of samples, which needs no framework."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from shardsmith import storage
+from shardsmith.loaders import arrays
+from shardsmith.loaders.epochs import SampleFormat
+from shardsmith.paths import Shard, shards_of
+from shardsmith.records import tfds
+from shardsmith.records.lookup import read_index, record_at
+
+
+class Samples(Sequence[arrays.Arrays]):
+    """Each sample costs one ranged read. It can be pickled, and read from several threads."""
+
+    def __init__(self, form: SampleFormat, split: str) -> None:
+        self._form, self._split, self._folder = form, split, form.summary.folder
+        lengths = tfds.shard_lengths(self._folder)[split]
+        self._shards, self._starts = list(shards_of(split, len(lengths))), np.cumsum([0, *lengths])
+        self._indexes: dict[Shard, np.ndarray] = {}
+
+    def __repr__(self) -> str:
+        """Grain compares this when it restores a checkpoint, so it has no address of an object."""
+        return f"<Samples {self._form.summary.name}@{self._form.summary.version}: {len(self):,} in {self._split}>"
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(number := range(len(self))[index], range):
+            return self.__getitems__(number)
+        at = int(np.searchsorted(self._starts, number, "right")) - 1
+        offset, length = self._index(at)[number - self._starts[at]].tolist()
+        return arrays.decoded(record_at(self._folder.shard(self._shards[at]), offset, length), self._form)
+
+    def __getitems__(self, numbers: Sequence[int | None]) -> list[Any]:
+        """Several samples, read at once if they are in a bucket. None stays None."""
+        is_remote = not storage.is_local(self._folder.uri)
+        return list(storage.read_ahead(lambda at: None if at is None else self[at], numbers, remote=is_remote))
+
+    def _index(self, at: int) -> np.ndarray:
+        if (shard := self._shards[at]) not in self._indexes:
+            self._indexes[shard] = read_index(self._folder, shard, self._starts[at + 1] - self._starts[at])
+        return self._indexes[shard]
