@@ -139,7 +139,7 @@ def _seen(tree: Tree) -> str:
     seen = some((f"{counted(-count, f'{kind} file'.strip())} in {shown(path)}" for count, path, kind in groups), 6)
     examples = [file for folder in tree.folders.values() for files in folder.examples.values() for file in files]
     if masks := [path for path in tree.having(IMAGE) if names.is_derived_folder(path)]:
-        advice = f"{shown(masks[0])} seems to hold masks, but they are not masks of these images. Name the two folders with --images and --annotations."
+        advice = f"{shown(masks[0])} seems to hold masks, but not of these images. Use --images and --annotations."
     elif empty := [
         file.path for file in examples if not file.size and names.kind_of(file.path) in ("json", "csv", "txt", "xml")
     ]:

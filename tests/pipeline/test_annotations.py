@@ -51,10 +51,10 @@ CASES = {
     "twice": (xml(thing(), thing("Fox")), "utf-8", ["box-duplicate", "label-variant"], FOX),
     "two_classes": (xml(thing(), thing("owl")), "utf-8", ["box-conflict"], [*FOX, ("owl", SPOT)]),
     "crowded": (
-        xml(*(thing(box=(0, 0, 1 + n / 2, 9)) for n in range(101))),
+        xml(*(thing(box=(n / 2, 0, 2 + n / 2, 9)) for n in range(101))),
         "utf-8",
-        ["box-near-duplicate"] * 95 + ["many-objects"],
-        [("fox", (0, 0, 1 + n / 2, 9)) for n in range(101)],
+        ["many-objects"],
+        [("fox", (n / 2, 0, 2 + n / 2, 9)) for n in range(101)],
     ),
     "no_size": (xml(thing(), size=None), "utf-8", ["size-missing"], FOX),
     "negative_size": (xml(thing(), size=(-1, 64)), "utf-8", ["size-missing"], FOX),

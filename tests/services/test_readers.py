@@ -244,7 +244,8 @@ def test_torchvision_transforms_move_boxes_masks_and_points(torch, tmp_path, sha
         result = {name: value[at].numpy() for name, value in batch.items() if name != "sample_id"}
         result["mask"] = masked.torch_dataset("val", transform=flip)[0]["mask"].numpy()
         crop = v2.Compose([v2.CenterCrop(4), v2.SanitizeBoundingBoxes()])
-        result["cropped"] = [len(one[name]) for one in shapes.torch_dataset("train", transform=crop) for name in ("boxes", "is_crowd", "keypoints", "masks")]
+        cropped = shapes.torch_dataset("train", transform=crop)
+        result["cropped"] = [len(one[name]) for one in cropped for name in ("boxes", "is_crowd", "keypoints", "masks")]
     """
     found = result_of(script, torch, tmp_path, [str(shapes.folder), str(segmentation.folder)])
     assert (found["boxes"].tolist(), found["keypoints"][0].tolist()) == (
@@ -256,7 +257,8 @@ def test_torchvision_transforms_move_boxes_masks_and_points(torch, tmp_path, sha
 
 
 def exported(built, kind, tmp_path):
-    assert invoke("export", built.folder, "--format", kind, "--to", to := tmp_path / f"{built.version}-{kind}")[0] == 0
+    to = tmp_path / f"{built.version}-{kind}"
+    assert invoke("export", built.folder, "--format", kind, "--to", to)[0] == 0
     return str(to)
 
 
@@ -275,7 +277,8 @@ def test_datasets_webdataset_and_grain_read_what_they_are_given(tmp_path, shapes
         os.environ.update(HF_HUB_OFFLINE="1", HF_DATASETS_OFFLINE="1", HF_HOME=os.getcwd() + "/hub")
         import datasets, grain, numpy as np, shardsmith, webdataset
         boxes, masks, tags = (datasets.load_dataset(folder) for folder in given[:3])
-        row, feature = max(boxes["train"], key=lambda one: len(one["objects"]["bbox"])), tags["train"].features["labels"].feature
+        row = max(boxes["train"], key=lambda one: len(one["objects"]["bbox"]))
+        feature = tags["train"].features["labels"].feature
         tars = webdataset.WebDataset(glob.glob(given[3] + "/test-*.tar"), shardshuffle=False).decode("rgb8")
         batches = grain.MapDataset.source(shardsmith.open(given[4]).samples("test")).shuffle(1).batch(10)
         result = [
@@ -334,7 +337,7 @@ def test_ultralytics_trains_on_each_kind_of_shape(torch, tmp_path, shapes):
         result = []
         for kind, folder in given.items():
             model = ultralytics.YOLO(f"yolo11n{kind}.yaml")
-            model.train(data=folder + "/data.yaml", epochs=1, imgsz=64, workers=0, plots=False, amp=False, pretrained=False)
+            model.train(data=folder + "/data.yaml", epochs=1, imgsz=64, workers=0, plots=False, amp=False)
             labels = [*model.trainer.train_loader.dataset.labels, *model.trainer.test_loader.dataset.labels]
             result.append((len(labels), sum(len(one["cls"]) for one in labels)))
     """

@@ -12,7 +12,7 @@ from xml.sax.saxutils import quoteattr
 import numpy as np
 import tensorflow as tf
 from drawing import annotation, saved, scene, thing
-from infra_tools import Image
+from PIL import Image
 
 
 class Shot(NamedTuple):

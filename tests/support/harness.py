@@ -28,8 +28,10 @@ from beam_jobs.launch import Job
 from beam_jobs.parcels import unpacked
 from beam_jobs.request import Request
 from flows import attempt, checking, exporting, sequence, stages
+from shardsmith import storage
 from shardsmith.config.model import Config
 from shardsmith.errors import ShardsmithError
+from shardsmith.paths import scratch_folder
 from shardsmith.pipeline.class_masks import stored_mask
 from shardsmith.pipeline.plan import fault_findings
 from shardsmith.pipeline.spec import check_config, list_sources, prepare
@@ -249,6 +251,7 @@ def judged(path, **settings):
     """Runs the build job's graph up to each sample's verdict, without a Beam runner. It takes milliseconds."""
     config = config_for(path, **settings)
     check_config(config)
+    storage.remove(scratch_folder(config.out, "test"))
     spec = prepare(config, list_sources(config, config.out, "test"), read_catalog(config.out), config.out, "test")
     graph = in_memory.graph_for(sample_graph, spec)
     (read, checked), elements = graph.outputs, graph.run(spec)
