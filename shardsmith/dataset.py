@@ -27,6 +27,11 @@ class Dataset:
     def __repr__(self) -> str:
         return f"<Dataset {self._summary.name}@{self.version}: {self.task}, {self.splits}>"
 
+    def _repr_html_(self) -> str:
+        from shardsmith.pictures.notebook import summary_html
+
+        return summary_html(self._summary)
+
     @property
     def version(self) -> str:
         return str(self._summary.version)
@@ -81,13 +86,18 @@ class Dataset:
     ) -> dict[str, Any]:
         """One sample as NumPy arrays, with its `split`. Raises KeyError if no record has that id."""
         from shardsmith.loaders.arrays import decoded
-        from shardsmith.records.lookup import find_record
-        from shardsmith.text import normal_path
 
-        summary, form = self._summary, SampleFormat(self._summary, image_size, box_format, fit, encoded)
-        if (found := find_record(summary.folder, summary.shards, summary.seed, normal_path(sample_id))) is None:
-            raise KeyError(f"No record has the id {sample_id!r}. The table `samples` has every id, with its status.")
-        return decoded(found[1], form) | {"split": found[0]}
+        form = SampleFormat(self._summary, image_size, box_format, fit, encoded)
+        split, values = self._record(sample_id)
+        return decoded(values, form) | {"split": split}
+
+    def show(self, sample_id: str) -> Any:
+        """A sample's picture with its labels, for a notebook to show. Raises KeyError if no record has that id."""
+        from shardsmith.pictures import notebook, states
+
+        split, values = self._record(sample_id)
+        caps = states.Caps(2 * notebook.SIDE, 500_000, 1000)
+        return notebook.Picture(states.of_record(values, split, self._summary.record_schema, caps))
 
     def samples(
         self,
@@ -163,3 +173,12 @@ class Dataset:
         from shardsmith.loaders import for_torch
 
         return for_torch.loader(epoch, transform, loader_options)
+
+    def _record(self, sample_id: str) -> tuple[str, dict[str, list[Any]]]:
+        from shardsmith.records.lookup import find_record
+        from shardsmith.text import normal_path
+
+        summary = self._summary
+        if (found := find_record(summary.folder, summary.shards, summary.seed, normal_path(sample_id))) is None:
+            raise KeyError(f"No record has the id {sample_id!r}. The table `samples` has every id, with its status.")
+        return found

@@ -28,11 +28,13 @@ def table_bytes(schema: pa.Schema, rows: Sequence[Sequence[Any]]) -> bytes:
     return bytes(sink.getvalue())
 
 
-def read_table(uri: str, columns: Sequence[str], optional: Sequence[pa.Field] = ()) -> pa.Table:
-    """These columns, in their order. An optional one that the file lacks is all null."""
+def read_table(
+    uri: str, columns: Sequence[str], optional: Sequence[pa.Field] = (), coded: Sequence[str] = ()
+) -> pa.Table:
+    """These columns, in their order. An optional one that the file lacks is null. The `coded` are dictionaries."""
     content = storage.read(uri)
     try:
-        file = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True)
+        file = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True, read_dictionary=list(coded))
         table = file.read(columns=list(columns), use_threads=False)
         for field in (field for field in optional if field.name not in table.column_names):
             table = table.append_column(field, pa.nulls(file.metadata.num_rows, field.type))

@@ -207,6 +207,7 @@ class Object(Struct, frozen=True, gc=False, omit_defaults=True):
     raw: Box | None = None  # As the source has it.
     box: Box | None = None  # As the rules have left it.
     fault: str = ""  # What the reader could not read.
+    raw_label: str = ""  # As the source spells it, if that is not `label`.
     undeclared: bool = False  # The source has a table of classes, and this one is not in it.
     no_area: str = ""  # The kind of shape, if it is a point, a line or a blank mask.
     from_polygon: bool = False

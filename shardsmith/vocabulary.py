@@ -44,7 +44,7 @@ class Vocabulary:
         if name is None and (item.label or not item.fault):  # An object with no class may be of a kept one.
             return replace(item, label=spelled, ignored=True, dropped=True)
         is_mapped = spelled != item.label or spelled in self.policy.rename
-        return replace(item, label=name, undeclared=False) if is_mapped and name else item
+        return _renamed(item, name) if is_mapped and name else item
 
 
 class SourceLabels:
@@ -60,7 +60,7 @@ class SourceLabels:
     def named(self, item: Object) -> Object:
         if (name := self._name_of(item.label)) is None:
             return replace(item, ignored=True, dropped=True)
-        return item if name == item.label else replace(item, label=name, undeclared=False)
+        return item if name == item.label else _renamed(item, name)
 
     def table(self, classes: Mapping[int, str]) -> dict[int, str]:
         return {number: name for number, label in classes.items() if (name := self._name_of(label))}
@@ -87,6 +87,10 @@ def settle_spellings(counts: Mapping[str, int], tables: Sequence[Collection[str]
         if len(label) > 1 and len(group) == 1 and label not in group:
             [spelling[label]] = group
     return Vocabulary(policy, spelling, in_sources)
+
+
+def _renamed(item: Object, name: str) -> Object:
+    return replace(item, label=name, raw_label=item.raw_label or item.label, undeclared=False)
 
 
 def _by_case(names: Iterable[str]) -> dict[str, set[str]]:

@@ -54,6 +54,7 @@ def show_build(summary: Summary, out: str) -> None:
         _field("Report", folder.report)
         _field("Findings", f"{folder.table('findings')}/")
         _field("Summary", folder.summary)
+        _field("Look", shlex.join(["shardsmith", "browse", f"{near(out)}@{summary.version}"]))
         if summary.changes:
             _field("Next", shlex.join(["shardsmith", "diff", f"{near(out)}@{summary.version}"]))
         return
@@ -65,6 +66,7 @@ def show_build(summary: Summary, out: str) -> None:
     _field("Version", summary.version or "")
     _field("Folder", f"{folder.uri}/")
     _field("Report", folder.report)
+    _field("Look", shlex.join(["shardsmith", "browse", near(out)]))
     _field("Next", shlex.join(["shardsmith", "path", near(out), "--split", next(iter(summary.splits))]))
 
 

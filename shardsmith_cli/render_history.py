@@ -74,6 +74,8 @@ def show_changes(version: str, changes: Changes) -> None:
         for change in examples:
             facts = ": ".join(filter(None, (change.split, change.detail)))
             OUT.print(plain(f"{kind:<9}", _STYLES[kind]) + plain(f"{change.sample_id}  ") + plain(facts, "dim"))
+            for value in change.values:
+                OUT.print(plain(f"{'':<11}{value}"))
         if count > len(examples):
             OUT.print(f"{'':<9}and {count - len(examples):,} more, which --all lists", style="dim")
 

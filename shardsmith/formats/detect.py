@@ -13,7 +13,7 @@ from shardsmith.formats import links
 from shardsmith.formats.folders import FoldersLayout
 from shardsmith.formats.imagenet import ImageNetLayout
 from shardsmith.formats.layout import Layout, ReaderContext, Role, UnusableError
-from shardsmith.formats.masks import is_mask_folder
+from shardsmith.formats.masks import are_images_and_masks
 from shardsmith.formats.whole_files import WholeFileLayout
 from shardsmith.names import IMAGE, shown
 from shardsmith.samples import LabelKind
@@ -83,12 +83,19 @@ def _find_all(tree: Tree, source: Source, context: ReaderContext) -> _Found:
             if name not in _LATER or not _has_first_format(_rivals(found, context.task)):
                 raise
             found[name] = UnusableError(str(error))
-    others = found.keys() - {"folders", "imagenet"}
     folders = found.get("folders")
-    is_mask_class = "masks" in found and isinstance(folders, FoldersLayout) and any(map(is_mask_folder, folders.splits))
-    if is_mask_class or others - set(() if context.task else _LATER):
-        found.pop("folders", None)  # Beside annotations, folders are not classes.
+    if isinstance(folders, FoldersLayout) and any(_outranks(folders, *one, context.task) for one in found.items()):
+        del found["folders"]
     return found
+
+
+def _outranks(folders: FoldersLayout, name: Format, other: Layout | UnusableError, task: Task | None) -> bool:
+    """Beside annotations, folders are not classes. A later format is careful with what built before it came."""
+    if name not in _LATER:
+        return name not in ("folders", "imagenet")
+    if task:
+        return other.label_kind in task.label_kinds
+    return name == "masks" and are_images_and_masks(folders.splits)
 
 
 def _rivals(found: _Found, task: Task | None) -> _Found:
@@ -121,6 +128,8 @@ def _unused(name: Format, other: Layout | UnusableError, context: ReaderContext)
 
 
 def _is_part_of(other: Layout | UnusableError, chosen: Layout) -> bool:
+    if isinstance(other, UnusableError):  # Another reader could make nothing of a file that this one reads.
+        return chosen.role(str(other).partition(": ")[0]) is Role.LABELS
     if isinstance(other, FoldersLayout):
         return isinstance(chosen, ImageNetLayout) and bool(chosen.class_folders)
     return isinstance(other, WholeFileLayout) and all(map(chosen.role, other.bases))
@@ -139,7 +148,10 @@ def _seen(tree: Tree) -> str:
     seen = some((f"{counted(-count, f'{kind} file'.strip())} in {shown(path)}" for count, path, kind in groups), 6)
     examples = [file for folder in tree.folders.values() for files in folder.examples.values() for file in files]
     if masks := [path for path in tree.having(IMAGE) if names.is_derived_folder(path)]:
-        advice = f"{shown(masks[0])} seems to hold masks, but not of these images. Use --images and --annotations."
+        advice = (
+            f"{shown(masks[0])} seems to hold masks, but not of these images. A mask needs its image's name, perhaps "
+            "with a suffix such as _mask. If the images lie elsewhere, use --images and --annotations."
+        )
     elif empty := [
         file.path for file in examples if not file.size and names.kind_of(file.path) in ("json", "csv", "txt", "xml")
     ]:

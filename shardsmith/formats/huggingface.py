@@ -15,11 +15,11 @@ from shardsmith.formats import values
 from shardsmith.formats.csv import data_rows
 from shardsmith.formats.csv_columns import Table, reader
 from shardsmith.formats.huggingface_parquet import find_parquet
-from shardsmith.formats.huggingface_rows import Columns, annotation_of, choose_columns
+from shardsmith.formats.huggingface_rows import Columns, annotation_of, choose_columns, numbered_classes
 from shardsmith.formats.layout import Layout, ReaderContext
 from shardsmith.formats.whole_files import WholeFileLayout, other_splits_files, shared_fields, survey
 from shardsmith.parsing import load_json
-from shardsmith.samples import ClassTable, Entry, File, OrphanAnnotation
+from shardsmith.samples import Entry, File, OrphanAnnotation
 from shardsmith.sources.tree import Tree
 from shardsmith.text import decode, decode_head, quoted
 
@@ -38,8 +38,7 @@ class MetadataLayout(WholeFileLayout):
             elif annotation := annotation_of(row, line, self.columns, file, self.context):
                 numbers |= {item.label for item in annotation.objects}
                 yield self.sample_for(name, annotation)
-        if all(label.isascii() and label.isdecimal() and len(label) < 10 for label in numbers):
-            yield ClassTable("", {int(label): label for label in numbers})
+        yield from numbered_classes(numbers)
 
     def cache_key_parts(self, path: str) -> object:
         return super().cache_key_parts(path), self.columns

@@ -17,7 +17,7 @@ from shardsmith.config.model import Source
 from shardsmith.errors import DataError
 from shardsmith.files import FileStream, check_expansion
 from shardsmith.formats import mask_values, values
-from shardsmith.formats.huggingface_rows import Columns, annotation_of, choose_columns, class_names_in
+from shardsmith.formats.huggingface_rows import Columns, annotation_of, choose_columns, class_names_in, numbered_classes
 from shardsmith.formats.json_exports import mapping
 from shardsmith.formats.layout import GET_AGAIN, Layout, ReaderContext, Role, UnusableError
 from shardsmith.formats.mask_tables import MaskTable
@@ -56,6 +56,7 @@ class ParquetLayout(Layout):
         uri = f"{self.context.scratch}/unpacked/{xxhash.xxh3_128_hexdigest(f'{self.source.name}/{file.path}'.encode())}"
         digest = storage.create(uri, pictures())
         pack = File(file.path, uri, digest.size, digest.xxh3, offset=0)
+        labels: set[str] = set()
         for number, (row, spans) in enumerate(rows):
             inside = {column: Embedded(pack, span[1], span, is_bare=True) for column, span in spans.items()}
             annotation = self._annotation(row, f"#{number}", inside.get(self.columns.labels), file)
@@ -63,9 +64,12 @@ class ParquetLayout(Layout):
                 yield from mask_values.numbered_classes(annotation, self.mask_values)
             name = normal_path(str(mapping(row.get(self.image_column)).get("path") or ""))
             annotation = replace(annotation or NO_ANNOTATION, record_filename=name)
+            labels.update(item.label for item in annotation.objects)
             split = self.splits[file.path]
             image = inside.get(self.image_column)
             yield ListedSample(self.source.name, f"{file.path}#{number}", (split,) if split else (), image, annotation)
+        if not (self.mask_values or self.columns.class_names):
+            yield from numbered_classes(labels)
 
     def _annotation(self, row: dict[str, Any], location: str, mask: Embedded | None, file: File) -> Annotation | None:
         if not self.mask_values:
@@ -86,12 +90,11 @@ def find_parquet(tree: Tree, source: Source, context: ReaderContext) -> Layout |
                 schemas[file], counts = table.schema_arrow, counts + table.metadata.num_rows
     if not schemas:
         return None
-    first, schema = next(iter(schemas.items()))
-    image, *masks = sorted(
-        (one.name for one in schema if _is_picture(one)), key=lambda name: name not in ("image", "img")
-    )
-    blank = {one.name: _blank(one.type) for one in schema if one.name != image}
-    label_kind, column = choose_columns(blank, masks, source, context)
+    first, schema = max(schemas.items(), key=lambda item: len(item[1]))  # A test split may lack the labels.
+    row = next(_rows(first, context), {})
+    image, masks = _image_and_masks(schema, row, context)
+    examples = {one.name: row.get(one.name) or _blank(one.type) for one in schema if not _is_picture(one)}
+    label_kind, column = choose_columns(examples, masks, source, context)
     known = {file: _class_names(one, column, file, context) for file, one in schemas.items() if column in one.names}
     if other := next((file for file in known if known[file] != known[first]), None):
         raise UnusableError(f"{first.path} and {other.path} have different classes. Choose with --annotations.", counts)
@@ -140,6 +143,18 @@ def _probes(files: Sequence[File], column: str, context: ReaderContext) -> list[
 
 def _is_picture(field: Any) -> bool:
     return bool(pa.types.is_struct(field.type)) and {one.name for one in field.type} == {"bytes", "path"}
+
+
+def _image_and_masks(schema: Any, row: dict[str, Any], context: ReaderContext) -> tuple[str, list[str]]:
+    """The column of the images, and the other columns of pictures that are no photographs, to judge by one row."""
+    columns = [one.name for one in schema if _is_picture(one)]
+
+    def is_photograph(column: str) -> bool:
+        content = mapping(row.get(column)).get("bytes") or b""
+        return len(columns) > 1 and any(one.is_photograph for one in mask_values.probed([content], context.limits))
+
+    image, *others = sorted(columns, key=lambda name: (name not in ("image", "img"), not is_photograph(name)))
+    return image, [name for name in others if not is_photograph(name)]
 
 
 def _blank(kind: Any) -> Any:

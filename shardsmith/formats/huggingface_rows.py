@@ -1,6 +1,6 @@
 """The labels in a row of a Hugging Face dataset, whether it comes from Parquet or from a file of metadata."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -10,7 +10,7 @@ from shardsmith.formats import values
 from shardsmith.formats.json_exports import mapping, only_field
 from shardsmith.formats.layout import ReaderContext, UnusableError
 from shardsmith.images.masks import rle_from_png
-from shardsmith.samples import FLAGS, Annotation, Box, File, LabelKind, Object
+from shardsmith.samples import FLAGS, Annotation, Box, ClassTable, File, LabelKind, Object
 from shardsmith.text import quoted, some
 
 _CLASS_KEYS = ("category", "categories", "label", "labels", "category_id", "class", "classes", "class_id")
@@ -45,12 +45,16 @@ def choose_columns(
     row: dict[str, Any], masks: Collection[str], source: Source, context: ReaderContext
 ) -> tuple[LabelKind, str]:
     """The kind of labels to read and their column, given one row and the columns that hold masks."""
-    shapes = [name for name, value in row.items() if name == "objects" or _has_boxes(value)]
+    shapes = [name for name, value in row.items() if name in ("objects", *_BOX_KEYS) or _has_boxes(value)]
     others = [name for name in row if name not in (*_NOT_TAGS, *shapes, *masks) and not name.endswith("file_name")]
-    tags = others if source.columns else [name for name in _TAG_COLUMNS if name in others][:1] or others
+    usual = [name for name in _TAG_COLUMNS if name in others][:1]
+    tags = others if source.columns else usual or [name for name in others if not _is_sentence(row[name])]
     found = {LabelKind.SHAPES: shapes, LabelKind.MASKS: list(masks), LabelKind.TAGS: tags}
     if not any(found.values()):
-        raise UnusableError(f"its Hugging Face rows have no labels. Their columns are {some(map(quoted, row), 12)}.")
+        raise UnusableError(
+            f"its Hugging Face rows have no labels, and captions are not read. Their columns are "
+            f"{some(map(quoted, row), 12) or 'only images'}. If one is the class, name it with the source's `columns:`."
+        )
     kinds = [kind for kind, listed in found.items() if listed and source.columns.get("label", listed[0]) in listed]
     kind = context.best_kind(kinds or [LabelKind.TAGS]) if context.task or not kinds else kinds[0]
     return kind, only_field(found[kind], "column", source, 0)
@@ -63,10 +67,9 @@ def annotation_of(
     if (given := row.get(columns.labels)) in (None, _UNLABELLED, ""):
         return None
     if columns.label_kind is LabelKind.TAGS:
-        labels = (
-            _labelled(one, location, None, "", columns) for one in (given if isinstance(given, list) else [given])
-        )
-        return Annotation(file.path, tuple(labels))
+        return Annotation(file.path, tuple(_labelled(one, location, None, "", columns) for one in _tags(given)))
+    if columns.labels in _BOX_KEYS and not _has_boxes(given):  # The boxes and the classes are columns of the row.
+        given = [row] if values.numbers(given) else row
     if isinstance(given, dict):  # A list for each field, in place of a list of objects.
         lists = {key: listed for key, listed in given.items() if isinstance(listed, list)}
         counts = {len(lists[key]) for key in (*_BOX_KEYS, *_CLASS_KEYS) if key in lists}
@@ -91,8 +94,26 @@ def class_names_in(feature: Any) -> dict[int, str]:
     return next(filter(None, (class_names_in(fields[key]) for key in ("feature", *_CLASS_KEYS) if key in fields)), {})
 
 
+def numbered_classes(labels: Collection[str]) -> Iterator[ClassTable]:
+    """Where every label is a number, that is its id too."""
+    if all(label.isascii() and label.isdecimal() and len(label) < 10 for label in labels):
+        yield ClassTable("", {int(label): label for label in labels})
+
+
 def _has_boxes(value: Any) -> bool:
     return not mapping(value[0] if isinstance(value, list) and value else value).keys().isdisjoint(_BOX_KEYS)
+
+
+def _is_sentence(value: Any) -> bool:
+    return isinstance(value, str) and (len(value.split()) > 4 or value.startswith("{"))
+
+
+def _tags(given: Any) -> list[Any]:
+    """A list of three or more values that are all 0 or 1 cannot be one of ids, so it has a place for each class."""
+    if not isinstance(given, list):
+        return [given]
+    has_places = len(given) > 2 or any(isinstance(one, bool | float) for one in given)
+    return [at for at, one in enumerate(given) if one] if has_places and all(one in (0, 1) for one in given) else given
 
 
 def _object(fields: dict[str, Any], location: str, columns: Columns, context: ReaderContext) -> Object:

@@ -1,7 +1,6 @@
 """Label Studio's JSON and JSON-MIN exports. An image's address only names a file of the source."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -14,9 +13,10 @@ from shardsmith.config.model import Source
 from shardsmith.errors import DataError
 from shardsmith.formats import values
 from shardsmith.formats.json_exports import find_exports, items_of, load, mapping, only_field
+from shardsmith.formats.label_studio_names import Naming
 from shardsmith.formats.label_studio_regions import is_region, region_object
 from shardsmith.formats.layout import Layout, ReaderContext
-from shardsmith.formats.whole_files import NamedImages, WholeFileLayout, locate, shared_fields, survey
+from shardsmith.formats.whole_files import WholeFileLayout, shared_fields, survey
 from shardsmith.samples import Annotation, Entry, File, LabelKind, Object, Units
 from shardsmith.sources.tree import Tree
 from shardsmith.text import normal_path, quoted, some
@@ -25,7 +25,6 @@ _BEGINNING = re.compile(
     r'\s*\[\s*\{((?=.*?"data"\s*:\s*\{).*?"(annotations|completions)"|.*?"(annotation_id|from_name|original_width)")\s*:',
     re.DOTALL,
 )
-_UPLOAD_PREFIX = re.compile(r"(?<![^/])[0-9a-f]{8}-(?=[^/]*$)")
 _NOT_LABELS = {"id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time", "agreement"}
 
 
@@ -41,17 +40,17 @@ class _Task(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class LabelStudioLayout(WholeFileLayout):
-    has_upload_prefix: bool  # Whether the files of the source have kept the prefix that an upload gets.
+    naming: Naming
     control: str  # The one whose choices are the labels. If it is empty, all are.
 
     def entries(self, file: File) -> Iterator[Entry]:
         tasks = _tasks(load(file, self.source, self.context), file)
-        for task, name in zip(tasks, _names(tasks, self.has_upload_prefix), strict=True):
+        for task, name in zip(tasks, self.naming.file_names([task.path for task in tasks]), strict=True):
             if task.is_labelled:
                 yield replace(self.sample_for(name, self._annotation(task, file)), has_bare_name=True)
 
     def cache_key_parts(self, path: str) -> object:
-        return super().cache_key_parts(path), self.has_upload_prefix, self.control
+        return super().cache_key_parts(path), self.naming, self.control
 
     def _annotation(self, task: _Task, file: File) -> Annotation:
         if self.label_kind is LabelKind.TAGS:
@@ -70,24 +69,24 @@ def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
     if not (files := find_exports(tree, source, _BEGINNING, "json")):
         return None
     kinds, controls, is_flat = set(), set[str](), False
-    surveys: dict[bool, list[NamedImages]] = {False: [], True: []}
+    paths = {}
     for file in files:
         tasks = _tasks(document := load(file, source, context), file)
         is_flat |= any("data" not in item for item in document)
         controls.update(name for task in tasks for name in task.choices)
         kinds |= {LabelKind.SHAPES for task in tasks if task.regions} | {LabelKind.TAGS for _ in controls}
-        for has_prefix, listed in surveys.items():
-            listed.append(survey(file, _names(tasks, has_prefix)))
-    has_prefix = max(surveys, key=lambda key: sum(place.found for place in locate(surveys[key], tree).values()))
+        paths[file] = [task.path for task in tasks]
+    naming = Naming.of({path for listed in paths.values() for path in listed}, tree)
+    surveys = [survey(file, naming.file_names(listed)) for file, listed in paths.items()]
     label_kind, control, notes = context.best_kind(kinds), "", []
     # JSON-MIN does not tell a choice from a column of the task's data. In classification, an image has one label.
     takes_all = not (is_flat or source.columns) and context.task and not context.task.has_one_label
     if label_kind is LabelKind.TAGS and not takes_all:
-        control = only_field(controls, "field", source, sum(one.paths.size for one in surveys[has_prefix]))
+        control = only_field(controls, "field", source, sum(one.paths.size for one in surveys))
     elif label_kind is LabelKind.SHAPES and controls and not is_flat:
         notes.append(f"Left unused: the choices {some(map(quoted, sorted(controls)))}. They are for --task multilabel.")
-    fields = shared_fields("Label Studio", label_kind, surveys[has_prefix], tree, source, context, notes)
-    return LabelStudioLayout(**fields, has_upload_prefix=has_prefix, control=control)
+    fields = shared_fields("Label Studio", label_kind, surveys, tree, source, context, notes)
+    return LabelStudioLayout(**fields, naming=naming, control=control)
 
 
 def _tasks(document: Any, file: File) -> list[_Task]:
@@ -134,7 +133,10 @@ def _flat_task(item: dict[str, Any], location: str, path: str) -> tuple[str, _Ta
     task = _Task(location, path, bool(item.get("annotation_id")) and not item.get("was_cancelled"), {}, {})
     for key, value in ((key, value) for key, value in item.items() if key not in _NOT_LABELS):
         if isinstance(value, list) and any(is_region(mapping(one)) for one in value):
-            task.regions.update((f"{location}.{key}[{at}]", mapping(one)) for at, one in enumerate(value))
+            earlier = {_geometry(region): place for place, region in task.regions.items()}
+            for at, region in enumerate(map(mapping, value)):  # Each control has its own copy of a region.
+                place = earlier.pop(_geometry(region), f"{location}.{key}[{at}]")
+                task.regions[place] = task.regions.get(place, {}) | region
         elif (texts := _texts(mapping(value).get("choices", value))) and not _image_path({key: value}):
             task.choices[key] = texts
     return _time(item), task._replace(is_labelled=task.is_labelled or bool(task.regions))
@@ -161,8 +163,5 @@ def _image_path(data: dict[str, Any]) -> str:
     return ""
 
 
-def _names(tasks: list[_Task], has_upload_prefix: bool) -> list[str]:
-    """The images' names. The folders of an address are another machine's, so one counts only if a name repeats."""
-    paths = [task.path if has_upload_prefix else _UPLOAD_PREFIX.sub("", task.path) for task in tasks]
-    repeats = Counter(map(names.name_of, set(paths)))
-    return ["/".join(path.split("/")[-1 - (repeats[names.name_of(path)] > 1) :]) for path in paths]
+def _geometry(region: dict[str, Any]) -> str:
+    return str([region.get(key) for key in ("x", "y", "width", "height", "radiusX", "radiusY", "points", "rle")])

@@ -58,6 +58,7 @@ class MaskValues(Struct, frozen=True):
     names: dict[str, str] = {}  # The class of each value, in order. Without any, a class is named by its value.
     ignored: tuple[str, ...] = ()
     ids_are_values: bool = False  # Otherwise the ids follow the order of `names`.
+    is_provisional: bool = False  # Every mask was blank, so the next build decides again.
     table_digest: str = ""  # Of the table that it was decided with, if there was one.
 
 

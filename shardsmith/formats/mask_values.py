@@ -30,6 +30,8 @@ class Probe(NamedTuple):
     has_palette: bool
     is_lossy: bool
     is_photograph: bool
+    palette: dict[int, int]  # The colour of each index that is used.
+    is_trimmed: bool  # Its palette has no other colour, as after an optimizer.
 
 
 def probed(contents: Iterable[bytes], limits: Limits) -> Iterator[Probe]:
@@ -39,7 +41,9 @@ def probed(contents: Iterable[bytes], limits: Limits) -> Iterator[Probe]:
             colours = found.solid_counts()
             indexes = found._replace(value_of=int).solid_counts() if found.has_palette else colours
             is_photograph = len(found.counts()) > WHITE // 4 and 4 * colours.total() < found.numbers.size
-            yield Probe(colours, indexes, found.has_palette, found.is_lossy, is_photograph)
+            palette = {at: found.value_of(at) for at in indexes} if found.has_palette else {}
+            is_trimmed = bool(palette) and not any(found.value_of(at) for at in range(256) if at not in palette)
+            yield Probe(colours, indexes, found.has_palette, found.is_lossy, is_photograph, palette, is_trimmed)
 
 
 def decide(
@@ -53,14 +57,15 @@ def decide(
         if list(context.class_names) != list(range(len(table.rows))):
             table = table._replace(rows=tuple(context.class_names.items()))
     digest = xxhash.xxh3_64_hexdigest(ascii(table.rows).encode()) if table else ""
-    if (kept := context.mask_values) and digest in ("", kept.table_digest):
+    kept = context.mask_values if context.mask_values and not context.mask_values.is_provisional else None
+    if kept and digest in ("", kept.table_digest):
         return kept
     if table is None:
         return _without_table(probes())
     if table.rows[0][0] is None:
-        found = _with_names([name for _, name in table.rows], kept or _without_table(probes()), probes())
+        found = _with_names(table, kept or _without_table(probes()), probes())
     else:
-        found = _with_values({value or 0: name for value, name in table.rows}, probes(), not source.mask_values)
+        found = _with_values(table, probes(), is_file=not source.mask_values)
     return replace(found, table_digest=digest)
 
 
@@ -75,14 +80,10 @@ def class_table(meaning: MaskValues) -> tuple[ClassTable, ...]:
 def annotation_of(mask: ClassMask, meaning: MaskValues) -> Annotation:
     """An object for each value of a mask that stands for a class."""
     ignored = tuple(map(parsed, meaning.ignored))
-    labels = (
-        (value, meaning.names.get(shown(value)) if meaning.names else str(value) * (value < IGNORE))
-        for value in mask.pixels
-    )
-    objects = (Object(label, "", pixel_values=(value,)) for value, label in labels if label and value not in ignored)
-    return Annotation(
-        mask.file, tuple(objects), declared_size=mask.size, class_mask=replace(mask, ignored_values=ignored)
-    )
+    named = meaning.names or {str(value): str(value) for value in mask.pixels if value < IGNORE}
+    labels = ((value, named.get(shown(value))) for value in mask.pixels if value not in ignored)
+    objects = tuple(Object(label, "", pixel_values=(value,)) for value, label in labels if label)
+    return Annotation(mask.file, objects, declared_size=mask.size, class_mask=replace(mask, ignored_values=ignored))
 
 
 def numbered_classes(annotation: Annotation | None, meaning: MaskValues) -> Iterator[ClassTable]:
@@ -95,53 +96,102 @@ def _without_table(probes: Sequence[Probe]) -> MaskValues:
     if not probes:
         raise UnusableError("none of the masks that were opened can be read. Export them again.", 0, LabelKind.MASKS)
     colours = sum((probe.colours for probe in probes), Counter[int]())
-    # One odd mask among many does not decide. It gets a finding.
-    drawn = [probe for probe in probes if probe.colours.keys() - {0}]
-    if drawn and 10 * sum(map(_is_black_and_white, drawn)) >= 8 * len(drawn):
+    if _are_black_and_white(probes):
         return MaskValues(MaskReading.THRESHOLD, {"0": "background", str(WHITE): "foreground"})
     fitting = [probe for probe in probes if not probe.is_lossy and not any(map(is_colour, probe.indexes))]
     greys = {value for probe in fitting if not probe.has_palette for value in probe.indexes}
-    if 10 * len(fitting) >= 8 * len(probes) and _count_up(greys):
-        return MaskValues(MaskReading.INDEXES, ignored=(str(IGNORE),), ids_are_values=True)
+    if 10 * len(fitting) >= 8 * len(probes) and _count_up(greys) and not _palettes_differ(fitting):
+        is_blank = all(probe.indexes.keys() <= {0} for probe in probes)
+        return MaskValues(MaskReading.INDEXES, ignored=(str(IGNORE),), ids_are_values=True, is_provisional=is_blank)
     listed = sorted(value for value, _ in colours.most_common(_MOST_LISTED))
     lines = "".join(f"\n      '{shown(value)}': class_{at}" for at, value in enumerate(listed))
     lossy = " Some masks are JPEGs, which blur values: save them as PNG." * any(probe.is_lossy for probe in probes)
+    palettes = " Their palettes differ, so an index may not stand for one class." * _palettes_differ(fitting)
     raise UnusableError(
-        f"its masks have greys or colours that no table explains.{lossy}\nName them in a config, under the source. "
-        f"These are the values in {counted(len(probes), 'mask')}:\n    mask_values:{lines}\n",
+        f"its masks have greys or colours that no table explains.{lossy}{palettes}\nName them in a config, under "
+        f"the source. These are the values in {counted(len(probes), 'mask')}:\n    mask_values:{lines}\n",
         label_kind=LabelKind.MASKS,
     )
 
 
-def _with_names(listed: list[str], plain: MaskValues, probes: Sequence[Probe]) -> MaskValues:
-    """A list of names counts from 0, unless it has left out the background."""
-    if plain.reading is MaskReading.THRESHOLD and len(listed) <= 2:
-        return replace(plain, names=dict(zip(("0", str(WHITE)), ["background", *listed][-2:], strict=True)))
-    largest = max((value for probe in probes for value in probe.indexes if value < IGNORE), default=0)
-    if largest == len(listed) and not is_background(listed[0]):
+def _with_names(table: MaskTable, before: MaskValues, probes: Sequence[Probe]) -> MaskValues:
+    """A list of names counts from 0, unless it has left out the background. `before` is the meaning without it."""
+    listed = [name for _, name in table.rows]
+    if before.reading is MaskReading.THRESHOLD and len(listed) <= 2:
+        return replace(before, names=dict(zip(("0", str(WHITE)), ["background", *listed][-2:], strict=True)))
+    _check_not_black_and_white(table, probes)
+    first_two = before.names.get("0"), before.names.get("1")  # A list that has only grown keeps its start.
+    if first_two == ("background", listed[0]) or (first_two[0] != listed[0] and _lacks_background(table, probes)):
         listed = ["background", *listed]
     ignored = (str(IGNORE),) * (len(listed) <= IGNORE)
     return MaskValues(MaskReading.INDEXES, {str(at): name for at, name in enumerate(listed)}, ignored, True)
 
 
-def _with_values(classes: dict[int, str], probes: Sequence[Probe], is_file: bool) -> MaskValues:
+def _lacks_background(table: MaskTable, probes: Sequence[Probe]) -> bool:
+    """With one value more than names, either the first or the last has no name. A background is the commonest."""
+    masks_with = Counter(value for probe in probes for value in probe.indexes if value < IGNORE)
+    last = len(table.rows)
+    if max(masks_with, default=0) != last or is_background(table.rows[0][1]):
+        return False
+    [(commonest, _)] = sum((probe.indexes for probe in probes), Counter[int]()).most_common(1)
+    rarest = min((count for value, count in masks_with.items() if value != last), default=0)
+    if 0 not in masks_with or (commonest == 0 and 4 * masks_with[last] >= rarest):
+        return True
+    raise UnusableError(
+        f"{table.origin} has {counted(last, 'name')}, but the masks have values from 0 to {last}. If 0 is a "
+        f"background, put `background` first. Otherwise add a name for {last} at the end, which `labels.ignore` can "
+        "leave out.",
+        label_kind=LabelKind.MASKS,
+    )
+
+
+def _with_values(table: MaskTable, probes: Sequence[Probe], *, is_file: bool) -> MaskValues:
+    """A table in a file may have colours that are only for display. The config is taken at its word."""
+    classes = {value or 0: name for value, name in table.rows}
     names = {shown(value): name for value, name in classes.items()}
     colours = {value for probe in probes for value in probe.colours} - {0}
     indexes = {value for probe in probes for value in probe.indexes}
     if classes.keys() == {0, WHITE} and all(probe.is_lossy or not probe.has_palette for probe in probes):
         return MaskValues(MaskReading.THRESHOLD, names)
-    if not any(map(is_colour, classes)) and (
-        _count_up(classes) or (is_file and IGNORE not in classes and indexes - {0, IGNORE} <= classes.keys())
-    ):
-        if is_file and classes.keys() == {0, 1} and colours and all(map(_is_black_and_white, probes)):
-            return MaskValues(MaskReading.THRESHOLD, {"0": classes[0], str(WHITE): classes[1]})
-        # ADE20K's table starts at 1, and its 0 is unlabelled.
-        ignored = tuple(str(value) for value in (0, IGNORE)[not is_file :] if value not in classes)
+    if WHITE not in classes:
+        if len(classes) == 2 and 0 in classes and _are_black_and_white(probes):
+            return MaskValues(
+                MaskReading.THRESHOLD, {str(WHITE * bool(value)): name for value, name in classes.items()}
+            )
+        _check_not_black_and_white(table, probes)
+    covers_indexes = is_file and IGNORE not in classes and indexes - {0, IGNORE} <= classes.keys()
+    if not any(map(is_colour, classes)) and (_count_up(classes) or covers_indexes):
+        unlabelled = (0, IGNORE) if is_file else (IGNORE,)  # ADE20K's table starts at 1, and its 0 is unlabelled.
+        ignored = tuple(str(value) for value in unlabelled if value not in classes)
         return MaskValues(MaskReading.INDEXES, names, ignored, is_file and max(classes) < IGNORE)
-    if 2 * len(colours & classes.keys()) < len(colours) and all(at < len(classes) or at == IGNORE for at in indexes):
-        by_order = {str(at): name for at, name in enumerate(classes.values())}  # The colours are only for display.
+    has_other_colours = 2 * len(colours & classes.keys()) < len(colours)
+    if is_file and has_other_colours and all(at < len(classes) or at == IGNORE for at in indexes):
+        by_order = {str(at): name for at, name in enumerate(classes.values())}
         return MaskValues(MaskReading.INDEXES, by_order, (str(IGNORE),))
     return MaskValues(MaskReading.COLOURS, names, (shown(_VOC_VOID),) * (_VOC_VOID not in classes))
+
+
+def _check_not_black_and_white(table: MaskTable, probes: Sequence[Probe]) -> None:
+    """White would be taken for ignore, and so all that was drawn would be lost."""
+    if _are_black_and_white(probes) and not any(0 < at <= _DARK for one in probes for at in one.palette):
+        raise UnusableError(
+            f"its masks are black and white, and {table.origin} does not say which class is white. Name the two "
+            "under the source, as in `mask_values: {0: background, 255: road}`.",
+            label_kind=LabelKind.MASKS,
+        )
+
+
+def _palettes_differ(probes: Sequence[Probe]) -> bool:
+    """Whether each mask seems to number its colours by itself, as PNG optimizers do."""
+    pairs = {pair for probe in probes for pair in probe.palette.items()}
+    indexes, colours = {at for at, _ in pairs}, {colour for _, colour in pairs}
+    return len(indexes) < len(pairs) and (len(colours) < len(pairs) or all(probe.is_trimmed for probe in probes))
+
+
+def _are_black_and_white(probes: Sequence[Probe]) -> bool:
+    """One odd mask among many does not decide. It gets a finding."""
+    drawn = [probe for probe in probes if probe.colours.keys() - {0}]
+    return bool(drawn) and 10 * sum(map(_is_black_and_white, drawn)) >= 8 * len(drawn)
 
 
 def _is_black_and_white(probe: Probe) -> bool:

@@ -4,7 +4,7 @@ import functools
 import heapq
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -26,7 +26,7 @@ from shardsmith.sources.tree import Tree
 from shardsmith.text import some
 
 # Where a folder has several kinds of mask, the earliest suffix wins.
-_SUFFIXES = ("labelids", "labeltrainids", "mask", "l", "label", "segmentation", "seg", "gt", "m", "anno", "color")
+_SUFFIXES = ("labelids", "labeltrainids", "mask", "l", "label", "segmentation", "seg", "gt", "m", "p", "anno", "color")
 _MASK_SUFFIX = re.compile(rf"(?:_gt(?:fine|coarse))?[-_.](?:{'|'.join(_SUFFIXES)})$", re.IGNORECASE)
 _IMAGE_SUFFIX = re.compile(r"_(?:leftimg8bit|sat|image|img|rgb)$", re.IGNORECASE)
 _MASK_FOLDER = re.compile(
@@ -35,6 +35,7 @@ _MASK_FOLDER = re.compile(
 )
 _NOT_CLASSES = re.compile(r"object|instance|panoptic|depth|visuali[sz]|overlay|preview", re.IGNORECASE)
 _FOR_DISPLAY = re.compile(r"colou?r|rgb|coarse|.(aug|raw)$", re.IGNORECASE)
+_MAY_BE_CLASS = re.compile(r"anns?|segs?|mask|label", re.IGNORECASE)
 _BESIDE_JPEG = ".png"  # Stands in for the suffix of a mask that differs from its image only in its extension.
 _PROBES = 24
 
@@ -245,7 +246,10 @@ def _described(meaning: MaskValues, table: MaskTable | None) -> str:
         return ", in black and white"
     if not meaning.names:
         return ", with classes named by number"
-    return f", with the classes of {table.origin}" if table else ""
+    if table is None:
+        return ""
+    is_added = len(meaning.names) > len(table.rows)
+    return f", with {'0 as the background and then ' * is_added}the classes of {table.origin}"
 
 
 def is_mask_folder(folder: str) -> bool:
@@ -256,6 +260,14 @@ def is_mask_folder(folder: str) -> bool:
         if names.image_folder_rank(step) or names.has_image_word(step) or "leftimg" in step.lower():
             return False
     return False
+
+
+def are_images_and_masks(folders: Collection[str]) -> bool:
+    """Whether folders that could be classes are named for images and their masks. A class may be `Ann` or `mask`."""
+    has_images = any(names.has_image_word(one) or names.split_named(names.name_of(one)) for one in folders)
+    return any(
+        is_mask_folder(one) and (has_images or not _MAY_BE_CLASS.fullmatch(names.name_of(one))) for one in folders
+    )
 
 
 def _is_other_kind(folder: str) -> bool:

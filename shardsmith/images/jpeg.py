@@ -6,7 +6,6 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
-import simplejpeg
 
 SIGNATURE = b"\xff\xd8\xff"
 
@@ -73,6 +72,8 @@ def without_metadata(content: bytes) -> bytes:
 
 
 def _decode(content: bytes, channels: int) -> np.ndarray:
+    import simplejpeg  # The reader distribution does without it.
+
     # At an eighth of the size and in grey, all the data is still read, but little of it is turned into pixels.
     small = simplejpeg.decode_jpeg(
         content, "CMYK" if channels == 4 else "GRAY", min_height=32, min_width=32, min_factor=8

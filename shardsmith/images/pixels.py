@@ -6,9 +6,9 @@ import threading
 import zlib
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile, PngImagePlugin
+from PIL import ExifTags, Image, ImageFile, JpegImagePlugin, PngImagePlugin
 
-from shardsmith.images import jpeg
+from shardsmith.images import jpeg, png
 from shardsmith.samples import ImageFacts, Pixels, Repair
 
 # What Pillow's decoders raise on bad bytes. They read from memory, so an OSError never comes from a store.
@@ -38,6 +38,13 @@ def opened(content: bytes) -> ImageFile.ImageFile:
     PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # Editors leave megabytes of history in one.
     Image.MAX_IMAGE_PIXELS = None  # limits.image_megapixels takes the place of Pillow's own guard.
     return Image.open(io.BytesIO(content), formats=_FORMATS)
+
+
+def opened_record(content: bytes) -> ImageFile.ImageFile:
+    """Opens a JPEG or a sound PNG. This goes around Pillow's limits, since changing them would affect the caller."""
+    if content.startswith(png.SIGNATURE):
+        return PngImagePlugin.PngImageFile(io.BytesIO(png.without_metadata(content)))
+    return JpegImagePlugin.JpegImageFile(io.BytesIO(content))
 
 
 def orientation_of(image: Image.Image) -> int:

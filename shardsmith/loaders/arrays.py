@@ -1,15 +1,13 @@
 """Records as NumPy arrays, and batches of them. It needs neither TensorFlow nor PyTorch."""
 
-import io
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image, JpegImagePlugin, PngImagePlugin
+from PIL import Image
 
 from shardsmith.errors import ConfigError
-from shardsmith.images import png
-from shardsmith.images.pixels import encoded
+from shardsmith.images.pixels import encoded, opened_record
 from shardsmith.loaders.epochs import Epoch, SampleFormat
 from shardsmith.samples import IGNORE, Values
 from shardsmith.tasks.base import Count, Feature, Kind
@@ -55,17 +53,17 @@ class _Frame(NamedTuple):
 def decoded(values: Values, form: SampleFormat) -> Arrays:
     content, nearest = values["image/encoded"][0], Image.Resampling.NEAREST
     frame = _Frame.of((values["image/width"][0], values["image/height"][0]), form)
-    image = content if form.encoded else frame.pixels(_opened(content).convert("RGB"), Image.Resampling.BILINEAR)
+    image = content if form.encoded else frame.pixels(opened_record(content).convert("RGB"), Image.Resampling.BILINEAR)
     sample, (width, height) = {"image": image, "sample_id": values["image/sample_id"][0].decode()}, frame.size
     array: np.ndarray
     for name, features in form.arrays.items():
         first = features[0]
         if first.kind is Kind.CLASS_MASK:
-            array = frame.pixels(_opened(values[first.key][0]), nearest, IGNORE)[None]
+            array = frame.pixels(opened_record(values[first.key][0]), nearest, IGNORE)[None]
         elif first.count is Count.PER_CLASS:
             array = np.isin(np.arange(form.schema.num_classes), values[first.key]).astype(np.float32)
         elif first.kind is Kind.MASK:
-            masks = [frame.pixels(_opened(mask), nearest) for mask in values[first.key]]
+            masks = [frame.pixels(opened_record(mask), nearest) for mask in values[first.key]]
             array = np.array(masks, np.uint8).reshape(len(masks), height, width)
         elif len(features) > 1:
             scale = np.array(form.scale(features, width, height), np.float32)
@@ -109,10 +107,3 @@ def _blank(epoch: Epoch) -> Arrays:
     values = {one.key: [blanks.get(one.kind, 0)] * (one.count is Count.ONE) for one in epoch.form.schema.features}
     values["image/width"] = values["image/height"] = [1]
     return decoded(values, SampleFormat(epoch.form.summary, epoch.image_size or _ANY_SIZE, epoch.form.box_format))
-
-
-def _opened(content: bytes) -> Image.Image:
-    """The build has accepted the image, so this goes around Pillow's limits. Changing them would affect the caller."""
-    if content.startswith(png.SIGNATURE):
-        return PngImagePlugin.PngImageFile(io.BytesIO(png.without_metadata(content)))
-    return JpegImagePlugin.JpegImageFile(io.BytesIO(content))

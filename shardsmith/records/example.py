@@ -31,7 +31,10 @@ def recipe(samples: Iterable[CheckedSample], schema: Schema, output: Output) -> 
     for one in samples:
         image = (one.facts.sha256, one.repair, one.size)
         names = (one.id, one.stored_filename, source_id_of(one, output))
-        objects = [(schema.class_ids[item.label], replace(item, location="", raw=None)) for item in one.kept_objects]
+        objects = [
+            (schema.class_ids[item.label], replace(item, location="", raw=None, raw_label=""))
+            for item in one.kept_objects
+        ]
         class_mask = one.class_mask and replace(one.class_mask, picture=None)  # It has the picture's digest.
         hasher.update(msgspec.json.encode((image, names, objects, one.coarse_label, class_mask)))
     return hasher.hexdigest()

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from shardsmith import storage
 from shardsmith.config.model import Output
@@ -37,6 +38,7 @@ SCHEMAS = {
             **dict.fromkeys((*_EDGES, *(f"raw_{edge}" for edge in _EDGES)), pa.float64()),
             **dict.fromkeys(("dropped", *FLAGS), pa.bool_()),
             "area": pa.float64(),
+            **dict.fromkeys(("raw_label", "location"), _TEXT),
         }
     ),
     "findings": pa.schema(
@@ -49,7 +51,7 @@ SCHEMAS = {
 
 
 # The first release did not write these columns, so they are null in its versions.
-_ADDED_LATER = {"samples": ("source_id", "source_width", "source_height"), "objects": ("area",)}
+_ADDED_LATER = {"samples": ("source_id", "source_width", "source_height"), "objects": ("area", "raw_label", "location")}
 
 
 class Placement(NamedTuple):
@@ -87,12 +89,17 @@ def object_rows(sample: CheckedSample, class_ids: Mapping[str, int]) -> Iterator
             *_edges(item.raw),
             *(not written, item.is_crowd, item.difficult, item.truncated, item.group_of),
             item.area_in(sample.size) if written else None,
+            *(item.raw_label or None, item.location or None),
         )
 
 
 def finding_row(finding: Finding, sample_id: str | None) -> Row:
     place = (finding.file, finding.location or None)
     return finding.rule, finding.action.value, sample_id, *place, finding.message, finding.twin or None
+
+
+def as_dict(table: str, row: Row) -> dict[str, Any]:
+    return dict(zip(SCHEMAS[table].names, row, strict=True))
 
 
 def write_part(folder: VersionFolder, table: str, part: str, rows: Sequence[Row]) -> None:
@@ -107,10 +114,16 @@ def read_rows(folder: VersionFolder, table: str, part: str, columns: Sequence[st
     return list(read_part(folder, table, part, columns).to_pylist())
 
 
-def read_part(folder: VersionFolder, table: str, part: str, columns: Sequence[str] = ()) -> pa.Table:
+def read_part(
+    folder: VersionFolder, table: str, part: str, columns: Sequence[str] = (), coded: Sequence[str] = ()
+) -> pa.Table:
     schema = SCHEMAS[table]
     added = [schema.field(name) for name in _ADDED_LATER.get(table, ())]
-    return read_table(folder.table_part(table, part), columns or schema.names, added)
+    return read_table(folder.table_part(table, part), columns or schema.names, added, coded)
+
+
+def rows_for(table: pa.Table, sample_ids: Sequence[str]) -> list[dict[str, Any]]:
+    return list(table.filter(pc.is_in(table["sample_id"], pa.array(sample_ids, _TEXT))).to_pylist())
 
 
 def parts_of(folder: VersionFolder, table: str) -> Iterator[str]:

@@ -1,15 +1,13 @@
 """The content that the build job prepares for the report. Its caps keep the report under 10 MB."""
 
 from collections import Counter
-from typing import Self
+from typing import NamedTuple, Self
 
 from msgspec import Struct
 
 from shardsmith.counting import Counts, counter
+from shardsmith.pictures.scene import Scene
 from shardsmith.samples import Finding
-
-Edges = tuple[float, float, float, float]
-"""Left, top, right and bottom, in fractions of the picture. They may lie outside it."""
 
 CENTRE_CELLS = 16
 """Box centres are counted on a grid of this many cells a side."""
@@ -19,8 +17,6 @@ OBJECT_COUNTS = (1, 2, 3, 6, 11, 21, 51, 101)
 IMAGE_SIDES = (64, 128, 256, 512, 1024, 2048, 4096)
 MOST_SIZES = 10
 """With more image sizes than this, the report shows ranges."""
-COLOURS = ("#ff8787", "#3bdcff", "#ffe14d", "#8cf06b", "#ff8fd0", "#ffa94d", "#b9a2ff", "#63f2cf")
-"""For boxes and masks, by class id."""
 
 
 class Figures(Counts):
@@ -37,32 +33,19 @@ class Figures(Counts):
         self.sizes = Counter(dict(sorted(self.sizes.items())[: MOST_SIZES + 1]))
 
 
-class Mark(Struct, frozen=True):
-    kind: str  # "object"; or "before" and "after" for a finding's object, and "other" for the rest.
-    edges: Edges
-    label: str = ""
-    class_id: int = 0
-
-
-class Picture(Struct, frozen=True):
-    sample_id: str
-    split: str
-    label: str = ""  # In classification.
-    jpeg: bytes = b""
-    size: tuple[int, int] = (0, 0)  # The size of the full image. `jpeg` is a small copy.
-    marks: tuple[Mark, ...] = ()
-    points: tuple[tuple[float, float], ...] = ()
-    sha256: str = ""  # Set for a withheld image, so that `gc --containing` finds this copy.
-
-
 class Case(Struct, frozen=True):
     finding: Finding
-    picture: Picture
-    twin: Picture | None
+    scenes: list[Scene]  # The sample; or the sample and its twin; or the sample before and after.
+    differences: list[str] = []  # Between the labels of two copies.
+
+
+class ListedFinding(NamedTuple):
+    finding: Finding
+    sample_id: str
 
 
 class ReportContent(Struct):
     figures: Figures
-    findings: list[Finding]
+    findings: list[ListedFinding]
     cases: list[Case]
-    gallery: list[Picture]
+    gallery: list[Scene]

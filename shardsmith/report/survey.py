@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from shardsmith.counting import in_turn
 from shardsmith.pipeline.plan import Part
 from shardsmith.records import order
-from shardsmith.report.material import BOX_SIDES, CENTRE_CELLS, IMAGE_SIDES, OBJECT_COUNTS, Figures
+from shardsmith.report.material import BOX_SIDES, CENTRE_CELLS, IMAGE_SIDES, OBJECT_COUNTS, Figures, ListedFinding
 from shardsmith.samples import CheckedSample, Finding
 
 GALLERY = 24
@@ -36,7 +36,7 @@ class GalleryItem(NamedTuple):
 
 class Survey(Struct):
     figures: Figures = field(default_factory=Figures)
-    findings: list[Finding] = []
+    findings: list[ListedFinding] = []
     pictured: list[PicturedFinding] = []
     gallery: list[GalleryItem] = []
 
@@ -49,9 +49,13 @@ def of_part(part: Part, seed: int) -> Survey:
         one for one in found if one.sample.image and all(other.rule != "excluded" for other in one.sample.findings)
     )
     candidates = list(itertools.islice((one for one in written if one.kept_objects), GALLERY * 10)) or written[:GALLERY]
+    listed = [
+        *(ListedFinding(one, "") for one in part.findings),
+        *(ListedFinding(one.finding, one.sample.id) for one in found),
+    ]
     return Survey(
         _figures(written),
-        list(map(_short, _findings([*part.findings, *(one.finding for one in found)]))),
+        [one._replace(finding=_short(one.finding)) for one in _findings(listed)],
         [PicturedFinding(_short(finding), _slim(sample, finding)) for finding, sample in shown],
         _gallery(GalleryItem(order.order_key(one.id, seed), one.id, _rarest_label(one)) for one in candidates),
     )
@@ -80,8 +84,8 @@ def _figures(samples: Sequence[CheckedSample]) -> Figures:
     return figures
 
 
-def _findings(findings: Iterable[Finding]) -> list[Finding]:
-    return in_turn(sorted(findings), lambda one: (one.rule, one.action), _LISTED_PER_RULE)[:_LISTED]
+def _findings(findings: Iterable[ListedFinding]) -> list[ListedFinding]:
+    return in_turn(sorted(findings), lambda one: (one.finding.rule, one.finding.action), _LISTED_PER_RULE)[:_LISTED]
 
 
 def _pictured(pictured: Iterable[PicturedFinding]) -> list[PicturedFinding]:

@@ -5,32 +5,44 @@ import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import closing
+from typing import NamedTuple
 
-import xxhash
+from msgspec import msgpack
 
 from shardsmith.errors import StorageError
 from shardsmith.paths import VersionFolder
 from shardsmith.records import manifest
 from shardsmith.samples import FLAGS
 from shardsmith.versions import tables
-from shardsmith.versions.summary import Change, Changes, Summary
+from shardsmith.versions.differences import EDGES, Row, differences
+from shardsmith.versions.summary import Change, Changes, Summary, ValueChange
 
 _SAMPLE_COLUMNS = ("sample_id", "status", "split", "sha256", "record_xxh3")
-_ASPECTS = {"label": ("label", "class_id"), "box": ("xmin", "ymin", "xmax", "ymax"), "flag": FLAGS}
-_TABLE = """
-    CREATE TABLE {} (id TEXT, status TEXT, split TEXT, image TEXT, record TEXT, part TEXT,
-                     objects INTEGER DEFAULT 0, label TEXT, box TEXT, flag TEXT)
-"""
+_ASPECTS = {"label": ("label", "class_id"), "box": EDGES, "flag": FLAGS}
+_MOST_VALUES = 20
+_TABLE = "CREATE TABLE {} (id TEXT, status TEXT, split TEXT, image TEXT, record TEXT, part TEXT, objects BLOB)"
 _ONLY_IN = """
-    SELECT id, split, (SELECT min(status) FROM {1} WHERE {1}.id = {0}.id) FROM {0}
+    SELECT id, split, part, (SELECT min(status) FROM {1} WHERE {1}.id = {0}.id) FROM {0}
     WHERE record IS NOT NULL AND NOT EXISTS (SELECT 1 FROM {1} WHERE {1}.id = {0}.id AND record IS NOT NULL) ORDER BY id
 """
 _IN_BOTH = "FROM new JOIN old USING (id) WHERE new.record IS NOT NULL AND old.record IS NOT NULL"
 _CHANGED = f"{_IN_BOTH} AND new.record != old.record"
 
 
+class Located(NamedTuple):
+    """A change, with the part of each manifest that has the sample's record."""
+
+    change: Change
+    old_part: str | None
+    new_part: str | None
+
+
 def changes_between(old: Summary | None, new: Summary) -> Iterator[Change]:
     """Yields the added, removed, moved and changed samples, each kind in the order of the sample ids."""
+    return (one.change for one in located_changes(old, new))
+
+
+def located_changes(old: Summary | None, new: Summary) -> Iterator[Located]:
     try:
         with closing(sqlite3.connect("")) as database:
             yield from _compared(database, old, new)
@@ -48,32 +60,44 @@ def summed(since: str, changes: Iterable[Change], most: int | None = 5) -> Chang
     return Changes(since=since, examples=examples, **counts)
 
 
-def _compared(database: sqlite3.Connection, old: Summary | None, new: Summary) -> Iterator[Change]:
+def _compared(database: sqlite3.Connection, old: Summary | None, new: Summary) -> Iterator[Located]:
     for table, summary in (("old", old), ("new", new)):
         database.execute(_TABLE.format(table))
         insert = f"INSERT INTO {table} (id, status, split, image, record, part) VALUES (?, ?, ?, ?, ?, ?)"
         database.executemany(insert, _rows(summary) if summary else ())
         database.execute(f"CREATE INDEX {table}_ids ON {table} (id)")
-    for sample_id, split, status in database.execute(_ONLY_IN.format("new", "old")):
-        yield Change(kind="added", sample_id=sample_id, split=split, detail=f"was {status}" if status else "")
-    for sample_id, split, status in database.execute(_ONLY_IN.format("old", "new")):
-        yield Change(kind="removed", sample_id=sample_id, split=split, detail=f"now {status}" if status else "")
-    moved = f"SELECT id, new.split, old.split {_IN_BOTH} AND new.split != old.split ORDER BY id"
-    for sample_id, split, before in database.execute(moved):
-        yield Change(kind="moved", sample_id=sample_id, split=split, detail=f"from {before}")
+    for sample_id, split, part, status in database.execute(_ONLY_IN.format("new", "old")):
+        detail = f"was {status}" if status else ""
+        yield Located(Change(kind="added", sample_id=sample_id, split=split, detail=detail), None, part)
+    for sample_id, split, part, status in database.execute(_ONLY_IN.format("old", "new")):
+        detail = f"now {status}" if status else ""
+        yield Located(Change(kind="removed", sample_id=sample_id, split=split, detail=detail), part, None)
+    moved = f"SELECT id, new.split, old.split, old.part, new.part {_IN_BOTH} AND new.split != old.split ORDER BY id"
+    for sample_id, split, before, *parts in database.execute(moved):
+        yield Located(Change(kind="moved", sample_id=sample_id, split=split, detail=f"from {before}"), *parts)
     if old:
-        _describe_objects(database, "old", old.folder)
-        _describe_objects(database, "new", new.folder)
-    aspects, has_class_mask = ("image", *_ASPECTS), new.record_schema.task.has_class_mask
-    differences = ", ".join(f"new.{aspect} IS NOT old.{aspect}" for aspect in aspects)
-    changed = f"SELECT id, new.split, old.objects, new.objects, {differences} {_CHANGED} ORDER BY id"
-    for sample_id, split, had, has, *differs in database.execute(changed):
-        words = list(itertools.compress(aspects, differs))
-        if had != has:  # Then every list differs.
-            words = [*words[: differs[0]], f"objects: {had:,} to {has:,}"]
-        if has_class_mask:  # Its objects are the classes in the mask.
-            words = [*words[: differs[0]], *["mask"] * (words != ["image"])]
-        yield Change(kind="changed", sample_id=sample_id, split=split, detail=", ".join(words) or "other fields")
+        _add_objects(database, "old", old.folder)
+        _add_objects(database, "new", new.folder)
+    columns = "id, new.split, old.image, new.image, old.objects, new.objects, old.part, new.part"
+    has_class_mask = new.record_schema.task.has_class_mask
+    for sample_id, split, *found in database.execute(f"SELECT {columns} {_CHANGED} ORDER BY id"):
+        had, has = (msgpack.decode(objects, type=list[Row]) if objects else [] for objects in found[2:4])
+        image = [ValueChange(field="image", old=found[0], new=found[1])] * (found[0] != found[1])
+        values = [*image, *itertools.islice(differences(had, has), _MOST_VALUES)]
+        words = ["mask"] * (not image or values != image) if has_class_mask else _aspects(had, has)
+        detail = ", ".join([*["image"] * bool(image), *words]) or "other fields"
+        yield Located(
+            Change(kind="changed", sample_id=sample_id, split=split, detail=detail, values=values), *found[4:]
+        )
+
+
+def _aspects(had: list[Row], has: list[Row]) -> list[str]:
+    if len(had) != len(has):
+        return [f"objects: {len(had):,} to {len(has):,}"]
+    pairs = list(zip(had, has, strict=True))
+    return [
+        name for name, keys in _ASPECTS.items() if any(one[key] != other[key] for one, other in pairs for key in keys)
+    ]
 
 
 def _rows(summary: Summary) -> Iterator[tuple[str, ...]]:
@@ -81,18 +105,12 @@ def _rows(summary: Summary) -> Iterator[tuple[str, ...]]:
         yield from ((*row.values(), part) for row in rows)
 
 
-def _describe_objects(database: sqlite3.Connection, table: str, folder: VersionFolder) -> None:
-    """Notes a digest of each aspect of the objects, for the samples whose records differ."""
+def _add_objects(database: sqlite3.Connection, table: str, folder: VersionFolder) -> None:
+    """Notes the objects of the samples whose records differ."""
     database.execute(f"CREATE TABLE {table}_changed AS SELECT id, {table}.part AS part {_CHANGED} ORDER BY 2")
     for part, found in itertools.groupby(database.execute(f"SELECT * FROM {table}_changed"), lambda row: row[1]):
-        wanted = {sample_id for sample_id, _ in found}
-        rows = manifest.read_rows(folder, "objects", part)
-        kept = (row for row in rows if row["sample_id"] in wanted and not row["dropped"])
-        for sample_id, group in itertools.groupby(kept, lambda row: row["sample_id"]):
-            objects = list(group)
-            digests = [
-                xxhash.xxh3_64_hexdigest(ascii([[one[column] for column in columns] for one in objects]).encode())
-                for columns in _ASPECTS.values()
-            ]
-            update = f"UPDATE {table} SET objects = ?, label = ?, box = ?, flag = ? WHERE id = ?"
-            database.execute(update, (len(objects), *digests, sample_id))
+        rows = manifest.rows_for(manifest.read_part(folder, "objects", part), [sample_id for sample_id, _ in found])
+        for sample_id, group in itertools.groupby(
+            (row for row in rows if not row["dropped"]), lambda row: row["sample_id"]
+        ):
+            database.execute(f"UPDATE {table} SET objects = ? WHERE id = ?", (msgpack.encode(list(group)), sample_id))

@@ -59,6 +59,8 @@ def open_version(reference: str) -> Summary:
 def open_build(reference: str) -> Summary:
     """As `open_version`, but `OUT@VERSION` may name a build that was refused."""
     root, wanted = root_and_version(reference)
+    if not wanted and is_root(root) and not read_catalog(root).current:  # Every build so far was refused.
+        wanted = max(filter(paths.start_of, storage.folders(paths.versions_root(root))), default=None)
     found = summary_if_any(root, wanted) if wanted and paths.start_of(wanted) else None
     return found or open_version(reference)
 

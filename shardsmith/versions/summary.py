@@ -1,5 +1,6 @@
 """What a build did: `summary.json`, and the output of `build --json`."""
 
+import json
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
@@ -72,11 +73,35 @@ class Work(Stored):
     shards_reused: int = 0
 
 
+class ValueChange(Stored):
+    """One value that differs. An object that was added has no `old`, and one that was removed no `new`."""
+
+    field: str
+    of: str = ""  # The object's class.
+    old: Any = None
+    new: Any = None
+
+    def __str__(self) -> str:
+        old, new = (
+            f"({', '.join(f'{edge:g}' for edge in value)})"
+            if isinstance(value, list)
+            else json.dumps(value, ensure_ascii=False)
+            for value in (self.old, self.new)
+        )
+        if self.field == "image":
+            return f"image: SHA-256 {self.old[:12]} to {self.new[:12]}"
+        if self.field == "object":
+            given, text = (self.new, new) if self.old is None else (self.old, old)
+            return f"{'added' if self.old is None else 'removed'} {self.of}" + f" at {text}" * isinstance(given, list)
+        return f"{self.field}{f' of {self.of}' * bool(self.of)}: {old} to {new}"
+
+
 class Change(Stored):
     kind: Literal["added", "removed", "moved", "changed"]
     sample_id: str
     split: str  # Where it is now or, if it was removed, where it was.
     detail: str = ""
+    values: list[ValueChange] = []  # The first few, if the sample has changed.
 
 
 class Changes(Stored):

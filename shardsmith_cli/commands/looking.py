@@ -1,6 +1,7 @@
-"""The commands that look at one version: `info`, `path` and `report`."""
+"""The commands that look at one version: `info`, `path`, `report`, `browse` and `findings`."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -9,10 +10,11 @@ import typer
 from shardsmith import storage
 from shardsmith.errors import ConfigError
 from shardsmith.loaders.epochs import check_split
+from shardsmith.text import counted, place_of
 from shardsmith.versions.opening import open_build, open_version
 from shardsmith_cli.commands.options import Json, Out
 from shardsmith_cli.commands.registration import command
-from shardsmith_cli.console import print_json
+from shardsmith_cli.console import OUT, plain, print_json
 from shardsmith_cli.render import batches, show_info
 
 app = typer.Typer()
@@ -79,3 +81,52 @@ def _on_this_machine(uri: str) -> Path:
     copy = Path(tempfile.mkdtemp(prefix="shardsmith-"), "report.html")  # The browser reads it after this has ended.
     copy.write_bytes(storage.read(uri))
     return copy
+
+
+@command(app, "datasets/voc")
+def browse(
+    out: Out,
+    port: Annotated[
+        int | None, typer.Option(metavar="N", min=0, max=65535, help="By default 8471, or any that is free.")
+    ] = None,
+    no_open: Annotated[bool, typer.Option("--no-open", help="Only print the address.")] = False,
+) -> None:
+    """Look at every sample of a version or a refused build, in a browser."""
+    import threading
+    import webbrowser
+
+    from shardsmith.browse import server
+
+    summary = open_build(out)
+    application = server.application(summary)
+    with server.listen(port) as listener, suppress(KeyboardInterrupt):
+        address = f"http://127.0.0.1:{listener.getsockname()[1]}/"
+        OUT.print(
+            plain(f"Browsing {summary.name}@{summary.version} at ")
+            + plain(address, "bold")
+            + plain("  Ctrl-C stops it.")
+        )
+        if not no_open:
+            threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
+        server.serve(application, listener)
+
+
+@command(app, "datasets/voc --rule box-outside-image --csv to-mend.csv")
+def findings(
+    out: Out,
+    rule: Annotated[str | None, typer.Option(metavar="NAME", help="Only the findings of this rule.")] = None,
+    csv: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Write them to a CSV file, and do not print them.")
+    ] = None,
+) -> None:
+    """List every finding of a version or a refused build."""
+    from shardsmith.rules.reference import rule_named
+    from shardsmith.versions.findings import as_csv, findings_of
+
+    summary = open_build(out)
+    count = summary.findings.get(rule_named(rule).name, 0) if rule else sum(summary.findings.values())
+    if csv:
+        storage.write(storage.resolve(csv), as_csv(findings_of(summary, rule)))
+    for row in () if csv else findings_of(summary, rule):
+        OUT.print(plain(f"{place_of(row['file'], row['location'] or '')}  {row['rule']}  {row['message']}"))
+    OUT.print(plain(f"Wrote {counted(count, 'finding')} to {csv}." if csv else f"{counted(count, 'finding')}."))

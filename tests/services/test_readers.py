@@ -214,7 +214,8 @@ def test_model_garden_decodes_records_and_its_label_map(tmp_path, shapes, segmen
         for unused in ("official.vision.configs", "official.vision.ops"):  # Only its parser needs these.
             sys.modules[unused] = mock.MagicMock()
         from official.vision.dataloaders import segmentation_input
-        records = tf.data.TFRecordDataset(glob.glob(masked + "/val*")).map(segmentation_input.Decoder().decode)
+        decoder = segmentation_input.Decoder(types.SimpleNamespace(feature_name="image/encoded"))
+        records = tf.data.TFRecordDataset(glob.glob(masked + "/val*")).map(decoder.decode)
         result.append([tf.io.decode_image(one["image/segmentation/class/encoded"], 1).numpy() for one in records])
     """
     by_id, by_name, masks = result_of(script, garden, tmp_path, [str(shapes.folder), str(segmentation.folder)])
@@ -341,4 +342,4 @@ def test_ultralytics_trains_on_each_kind_of_shape(torch, tmp_path, shapes):
             labels = [*model.trainer.train_loader.dataset.labels, *model.trainer.test_loader.dataset.labels]
             result.append((len(labels), sum(len(one["cls"]) for one in labels)))
     """
-    assert result_of(script, f"{torch}:{ultralytics}", tmp_path, given) == [(5, 6), (5, 4), (5, 6), (5, 6)]
+    assert result_of(script, f"{torch}:{ultralytics}", tmp_path, given) == [(5, 6)] * 4

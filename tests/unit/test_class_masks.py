@@ -7,7 +7,7 @@ import pytest
 import yaml
 from drawing import SPOT, Folder, photo, saved, scene
 from exporting import example, write_records
-from harness import invoke_json, judged
+from harness import build, invoke_json, judged
 from masking import COLOURS, CORNER, TWO, add, coloured, grey, ids, paletted
 from PIL import Image, ImageFilter
 
@@ -268,3 +268,51 @@ def test_deeplab_records_are_validated_inspected_and_mended(raw):
     assert problems == {"palette": "mask-unreadable", "blank": "mask-empty", "small": "size-mismatch"}
     assert "<values 0, 1, 2>" in invoke_json("inspect", file)["records"][0]["image/segmentation/class/encoded"]
     assert judged(raw.root).masks == {"sound": TWO.tolist(), "palette": TWO.tolist()}
+
+
+def test_one_value_more_than_names_is_not_guessed_to_be_a_background(raw):
+    raw.put("classes.txt", "sky\nfox\nowl\n")
+    for number in range(8):
+        add(raw, str(number), grey(TWO if number else ids((3, SPOT))))
+    with pytest.raises(ConfigError, match="has 3 names, but the masks have values from 0 to 3"):
+        judged(raw.root)
+
+
+def test_list_of_names_that_grows_keeps_its_start_and_blank_masks_decide_nothing(raw, tmp_path):
+    add(raw, "a", grey(TWO))
+    raw.put("classes.txt", "fox\nowl\n")
+    assert "0 as the background" in build(raw.root).summary["sources"][0]["layout"]
+    raw.put("classes.txt", "fox\nowl\nbat\n")
+    assert judged(raw.root).masks == {A: TWO.tolist()}
+    add(other := Folder(tmp_path / "other/raw"), "a", grey(ids()))
+    build(other.root)
+    add(other, "a", grey(ids((255, SPOT))))
+    assert [one.label for one in judged(other.root).samples[0].objects] == ["background", "foreground"]
+
+
+def test_white_is_never_silently_ignored(raw):
+    add(raw, "a", grey(ids((255, SPOT))))
+    assert judged(raw.root, source={"mask_values": {"0": "soil", "1": "road"}}).masks == {A: ids((1, SPOT)).tolist()}
+    raw.put("classes.txt", "soil\nroad\nrail\n")
+    with pytest.raises(ConfigError, match="does not say which class is white"):
+        judged(raw.root)
+
+
+def test_colours_in_the_config_are_taken_at_their_word(raw):
+    add(raw, "a", paletted(TWO))
+    found = judged(raw.root, source={"mask_values": {"0": "sky", "#008001": "owl", "#800001": "fox"}})
+    assert found.outcomes == {A: ("quarantined", "label-unknown")}
+
+
+def test_palettes_that_number_their_colours_differently_need_a_table(raw):
+    add(raw, "a", paletted(TWO))
+    add(raw, "b", paletted(2 - TWO, COLOURS[2::-1]))
+    with pytest.raises(ConfigError, match="Their palettes differ"):
+        judged(raw.root)
+
+
+@pytest.mark.parametrize("task", [None, "classification"])
+def test_class_of_drawings_may_be_called_like_a_folder_of_masks(raw, task):
+    for name in ("Ann/0.png", "Bob/0.png"):
+        raw.put(name, grey(ids((255, SPOT if "Ann" in name else CORNER))))
+    assert judged(raw.root, task=task).objects == {"Ann/0.png": ["Ann"], "Bob/0.png": ["Bob"]}

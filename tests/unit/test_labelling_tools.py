@@ -179,3 +179,42 @@ def test_hugging_face_parquet_for_each_task(tmp_path):
     file.write_bytes(file.read_bytes()[:-9])
     with pytest.raises(DataError, match="is not a whole Parquet file"):
         judged(root)
+
+
+def test_label_studio_address_means_the_file_with_its_longest_ending(read):
+    addresses = {
+        "cam1/images/0.jpg": "/data/local-files/?d=ds/cam1/images/0.jpg",
+        "cam2/images/1.jpg": "/data/local-files/?d=ds/cam2/images/1.jpg",
+        "cam1/images/20240101-b.jpg": "/data/local-files/?d=ds/cam1/images/20240101-b.jpg",
+        "my cat (1).jpg": "/data/upload/1/0badf00d-my_cat_1.jpg",
+    }
+    for name in (*addresses, "cam1/images/1.jpg"):
+        read.raw.put(name, photo(name))
+    tasks = [task(RECTANGLE | {"rectanglelabels": ["fox"]}, image=address) for address in addresses.values()]
+    assert read(tasks).objects == dict.fromkeys(addresses, FOX)
+
+
+def test_label_studio_json_min_has_one_object_for_a_region_of_several_controls(read):
+    regions = {"bbox": [RECTANGLE | SIZE], "label": [RECTANGLE | SIZE | {"labels": ["fox"]}]}
+    assert read([{"image": "a.jpg", "id": 1, "annotation_id": 1, **regions}]).objects == {"a.jpg": FOX}
+
+
+def test_hugging_face_columns_of_boxes_of_flags_and_of_captions(read):
+    def row(**columns):
+        return {"file_name": "a.jpg", **columns}, "metadata.jsonl"
+
+    assert read(*row(bbox=[[24, 16, 48, 16]], category=["fox"])).objects == {"a.jpg": FOX}
+    assert read(*row(bbox=[24, 16, 48, 16], category="fox")).objects == {"a.jpg": FOX}
+    tagged = read(*row(labels=[1, 0, 1]), task="multilabel", labels={"classes": ["fox", "owl", "bat"]})
+    assert tagged.objects == {"a.jpg": ["fox", "bat"]}
+    with pytest.raises(ConfigError, match="captions are not read"):
+        read(*row(prompt="A fox that sits on a wall"))
+
+
+def test_hugging_face_parquet_keeps_its_numbers_and_tells_a_photograph_from_a_mask(tmp_path):
+    def pictures(count):
+        return [{"bytes": photo(f"crop{at}"), "path": None} for at in range(count)]
+
+    file = parquet(tmp_path, crop=pictures(2), label=[10, 2])
+    pq.write_table(pa.table({"image": pictures(1)}), file.with_name("test-00000-of-00001.parquet"))
+    assert judged(file.parents[1]).class_ids == {"2": 2, "10": 10}

@@ -1,0 +1,1 @@
+"""`shardsmith browse`: a read-only web app on one output."""

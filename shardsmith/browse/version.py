@@ -1,0 +1,176 @@
+"""Reads single samples of a version: their rows of the manifest, their record, and their image in the source."""
+
+import functools
+import hashlib
+import posixpath
+import unicodedata
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from shardsmith import names, paths, storage
+from shardsmith.errors import (
+    ConfigError,
+    DataError,
+    MissingFileError,
+    ShardsmithError,
+    SourceChangedError,
+    StorageError,
+)
+from shardsmith.files import read_range
+from shardsmith.pictures.scene import colours_for
+from shardsmith.pictures.states import NoPictureError, Row, SampleStates
+from shardsmith.records import manifest
+from shardsmith.records.lookup import record_at
+from shardsmith.samples import File, Values
+from shardsmith.sources import archives
+from shardsmith.text import quoted
+from shardsmith.versions.summary import Summary
+
+_PARTS_KEPT = 24
+_TILE_COLUMNS = {
+    "samples": ("sample_id", "split", "status", "shard"),
+    "objects": ("sample_id", "label", "class_id", "dropped"),
+    "findings": ("sample_id", "rule", "action"),
+}
+_MOST_SOURCE_BYTES = 200 << 20
+
+
+class NotFoundError(ShardsmithError):
+    """An address names something that the manifest does not have."""
+
+
+class Sample(NamedTuple):
+    part: str
+    states: SampleStates
+    findings: list[Row]
+
+    @property
+    def twins(self) -> dict[str, str]:
+        """The samples with the same picture or nearly, each with the rule that says so."""
+        return {one["twin_id"]: one["rule"] for one in self.findings if one["twin_id"]}
+
+
+class Tile(NamedTuple):
+    """What the grid says about a sample."""
+
+    part: str
+    row: Row
+    classes: dict[str, str]  # With their colours.
+    findings: dict[str, str]  # Each rule, with its action.
+
+
+class Version:
+    def __init__(self, summary: Summary) -> None:
+        self.summary, self.schema = summary, summary.record_schema
+        splits = [*summary.splits, ""]
+
+        def order(part: str) -> tuple[int, str]:
+            return splits.index(split if (split := part.partition("-")[0]) in splits else ""), part
+
+        self.parts = sorted(manifest.parts_of(summary.folder, "samples"), key=order)
+        self.finding_parts = set(manifest.parts_of(summary.folder, "findings"))
+        self.table = functools.lru_cache(3 * _PARTS_KEPT)(self._table)
+        self._archive = functools.cache(self._archive_files)
+
+    def sample(self, part: str, sample_id: str) -> Sample:
+        if part not in self.parts or not (rows := manifest.rows_for(self.table("samples", part), [sample_id])):
+            raise NotFoundError(f"Version {self.summary.version} has no sample {quoted(sample_id)}.")
+        objects, findings = (manifest.rows_for(self.table(name, part), [sample_id]) for name in ("objects", "findings"))
+        row = rows[0]
+
+        def source() -> bytes:
+            if any(one["rule"] == "excluded" and "`exclude`" in one["message"] for one in findings):
+                raise NoPictureError("An image that `exclude` names is not shown")  # It may be one to be erased.
+            return self._source_image(row)
+
+        return Sample(part, SampleStates(row, objects, self.schema, lambda: self._record(row), source), findings)
+
+    def tiles(self, places: Sequence[tuple[str, str]]) -> list[Tile]:
+        """For these parts and sample ids, in their order."""
+
+        def read(part: str) -> dict[tuple[str, str], Tile]:
+            ids = [sample_id for other, sample_id in places if other == part]
+            rows, objects, findings = (
+                manifest.rows_for(self._table(name, part, columns), ids) for name, columns in _TILE_COLUMNS.items()
+            )
+            tiles = {}
+            for row in rows:
+                own = (one for one in objects if one["sample_id"] == row["sample_id"] and one["label"])
+                classes = colours_for(
+                    (one["class_id"], one["label"]) for one in own if not (one["dropped"] and row["shard"])
+                )
+                rules = {one["rule"]: one["action"] for one in findings if one["sample_id"] == row["sample_id"]}
+                tiles[part, row["sample_id"]] = Tile(part, row, classes, rules)
+            return tiles
+
+        with ThreadPoolExecutor(2 if storage.is_local(self.summary.folder.uri) else 16) as pool:
+            found = {
+                place: tile
+                for some_tiles in pool.map(read, {part for part, _ in places})
+                for place, tile in some_tiles.items()
+            }
+        return [found[place] for place in places]
+
+    def source_file(self, row: Row, path: str) -> bytes:
+        """A file that a row of the manifest names, if it still is where it was."""
+        settings = next(one for one in self.summary.config["sources"] if one["name"] == row["source"])
+        with suppress(StorageError, SourceChangedError, ConfigError):
+            if (file := self._located(settings, path)) and file.size <= _MOST_SOURCE_BYTES:
+                return read_range(file, 0, file.size)
+        if "#" in names.name_of(path):
+            raise NoPictureError("The image is inside another file of the source, and has no record here")
+        raise NoPictureError("The image is no longer where it was in the source")
+
+    def _table(self, name: str, part: str, columns: Sequence[str] = ()) -> pa.Table:
+        if name == "findings" and part not in self.finding_parts:
+            return manifest.SCHEMAS[name].empty_table()
+        return manifest.read_part(self.summary.folder, name, part, columns)
+
+    def _record(self, row: Row) -> Values | None:
+        """A refused build has no shards."""
+        uri = self.summary.folder.file(row["shard"])
+        with suppress(MissingFileError, DataError):
+            return record_at(uri, row["offset"], row["length"]) if self.summary.folder.owns(uri) else None
+        return None
+
+    def _source_image(self, row: Row) -> bytes:
+        if row["source_bytes"] is None:
+            raise NoPictureError("The source has no such image")
+        content = self.source_file(row, row["sample_id"].partition("/")[2])
+        if len(content) != row["source_bytes"] or row["source_sha256"] not in (
+            None,
+            hashlib.sha256(content).hexdigest(),
+        ):
+            raise NoPictureError("The image has changed in the source since this build")
+        if not content:
+            raise NoPictureError("The file is empty")
+        return content
+
+    def _located(self, source: dict[str, Any], path: str) -> File | None:
+        if ".." in path.split("/"):
+            return None
+        if storage.find(source["path"]) and (found := self._archive(source["path"], source["encoding"]).get(path)):
+            return found
+        top, _, rest = path.partition("/")
+        outside = [source["images"], *map(posixpath.dirname, source["annotations"])]
+        uris = [
+            f"{source['path']}/{path}",
+            *(f"{uri}/{rest}" for uri in outside if uri and names.name_of(uri) == top.rstrip("~")),
+        ]
+        entries = (storage.find(spelled) for uri in uris for spelled in (uri, unicodedata.normalize("NFD", uri)))
+        return next((File(path, *entry) for entry in entries if entry), None)
+
+    def _archive_files(self, uri: str, encoding: str) -> dict[str, File]:
+        """An archive is read from the copy that the build unpacked."""
+        out = posixpath.dirname(posixpath.dirname(self.summary.folder.uri))
+        entry = storage.find(uri)
+        files = (
+            archives.unpacked_files(archives.unpacked_folder(entry, paths.archive_cache(out), encoding))
+            if entry
+            else None
+        )
+        return {file.path: file for file in files or ()}
