@@ -1,9 +1,12 @@
 """The benchmark: `make bench PHOTOS=FOLDER`. It needs 20 GB of disk, and Go for the GCS emulator."""
 
 import argparse
+import json
 import os
 import shutil
 import signal
+import statistics
+import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -138,6 +141,17 @@ class Bench:
         by_hand, ours = in_turn(loaders, self.rounds).values()
         verdict("rate against the hand-written", by_hand.seconds / ours.seconds, least=0.9)
 
+    def browsing(self) -> None:
+        in_turn([self.build("the version", workloads.photographs(self.photos, self.work, range(1000)))], 1)
+        [version], count = (self.out / "versions").iterdir(), str(self.count(1_000_000))
+        command = [sys.executable, HERE / "browsing.py", version, self.work / f"manifest-{count}", count]
+        runs = [json.loads(subprocess.check_output(command)) for _ in range(self.rounds)]
+        found = {name: statistics.median(run[name] for run in runs) for name in runs[0]}
+        print(f"  filters are ready after {found['filters ready']:.1f} s")
+        verdict("seconds to the first page", found["first page"], 3)
+        verdict("seconds for the slowest filter", found["slowest filter"], 0.5)
+        verdict("memory, in GB", found["memory"], 1)
+
     def starting(self) -> None:
         source = workloads.photographs(self.photos, self.work, range(100))
         plain = self.build("100 photographs", source)
@@ -193,7 +207,17 @@ def verdict(name: str, figure: float, most: float | None = None, *, least: float
 
 
 def main() -> None:
-    names = ["photographs", "segmentation", "exporting", "tiny", "scaling", "latency", "loading", "starting"]
+    names = [
+        "photographs",
+        "segmentation",
+        "exporting",
+        "tiny",
+        "scaling",
+        "latency",
+        "loading",
+        "browsing",
+        "starting",
+    ]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=Path, help="a folder of photographs, from which the sources are made")
     parser.add_argument("--only", nargs="+", choices=names, default=names)

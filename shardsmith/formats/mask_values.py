@@ -108,7 +108,7 @@ def _without_table(probes: Sequence[Probe]) -> MaskValues:
     lossy = " Some masks are JPEGs, which blur values: save them as PNG." * any(probe.is_lossy for probe in probes)
     palettes = " Their palettes differ, so an index may not stand for one class." * _palettes_differ(fitting)
     raise UnusableError(
-        f"its masks have greys or colours that no table explains.{lossy}{palettes}\nName them in a config, under "
+        f"the masks have greys or colours that no table explains.{lossy}{palettes}\nName them in a config, under "
         f"the source. These are the values in {counted(len(probes), 'mask')}:\n    mask_values:{lines}\n",
         label_kind=LabelKind.MASKS,
     )
@@ -175,7 +175,7 @@ def _check_not_black_and_white(table: MaskTable, probes: Sequence[Probe]) -> Non
     """White would be taken for ignore, and so all that was drawn would be lost."""
     if _are_black_and_white(probes) and not any(0 < at <= _DARK for one in probes for at in one.palette):
         raise UnusableError(
-            f"its masks are black and white, and {table.origin} does not say which class is white. Name the two "
+            f"the masks are black and white, and {table.origin} does not say which class is white. Name the two "
             "under the source, as in `mask_values: {0: background, 255: road}`.",
             label_kind=LabelKind.MASKS,
         )

@@ -106,7 +106,8 @@ def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
         table = None if source.mask_values else find_table(tree, suffixes, source)
         meaning = mask_values.decide(probes, table, source, context)
     except UnusableError as error:
-        raise UnusableError(str(error), counts.total(), LabelKind.MASKS) from None
+        where = some(map(names.shown, sorted(suffixes)))
+        raise UnusableError(f"{where}: {error}", counts.total(), LabelKind.MASKS) from None
     folders = {group.folder: images.folder for group, images in pairs.items()}
     notes = (f"Left unused: the masks in {some(unused)}. To read those, name them with --annotations.",) * bool(unused)
     kind = FileKind("masks", "mask", lambda _: None)

@@ -16,11 +16,13 @@ _MOST_COMPARED = 100  # For each box, so that the time grows linearly with the o
 def box_conflict(sample: CheckedSample, context: RuleContext) -> SampleOutcomes:
     """Two classes have nearly the same box, with an IoU of 0.9 or more.
 
-    Both are written. Often a label was corrected, and the old box was left behind: remove the wrong one.
+    Both are written. Often a label was corrected, and the old box was left behind: remove the wrong one. Boxes that are
+    exactly equal are not noted. Nobody draws those twice, and that is how a file gives one object two labels.
     """
     for item, other, overlap in _close_pairs(sample, same_class=False):
-        message = f"{quoted(item.label)} at {item.box} is also labelled {quoted(other.label)} (IoU {overlap:.2f})"
-        yield Outcome(message, file=sample.annotation_file, location=item.location)
+        if item.box != other.box:
+            message = f"{quoted(item.label)} at {item.box} is also labelled {quoted(other.label)} (IoU {overlap:.2f})"
+            yield Outcome(message, file=sample.annotation_file, location=item.location)
 
 
 @sample_rule(Action.NOTED)

@@ -49,7 +49,7 @@ CASES = {
     "beyond": (xml(thing(), thing(box=(100, 5, 120, 9))), "utf-8", ["box-empty"], FOX),
     "float32_sliver": (xml(thing(), thing(box=(50, 5, 50.0000001, 9))), "utf-8", ["box-empty"], FOX),
     "twice": (xml(thing(), thing("Fox")), "utf-8", ["box-duplicate", "label-variant"], FOX),
-    "two_classes": (xml(thing(), thing("owl")), "utf-8", ["box-conflict"], [*FOX, ("owl", SPOT)]),
+    "two_classes": (xml(thing(), thing("owl")), "utf-8", [], [*FOX, ("owl", SPOT)]),
     "crowded": (
         xml(*(thing(box=(n / 2, 0, 2 + n / 2, 9)) for n in range(101))),
         "utf-8",

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import yaml
+from browsing import Browser
 from drawing import annotation, photo, thing
 from emulators import Reply, shards_in
 from harness import build, invoke, invoke_json, once_before, run, run_json, validate
@@ -226,3 +227,10 @@ def test_export_to_a_bucket_equals_one_to_a_disk_and_replaces_its_own_files(stor
     ]
     assert (stored[0], len(stored[0])) == (stored[1], 2 * 90 + 2)
     assert invoke("export", detection.folder, "--format", "coco", "--to", f"{to}/images")[0] == 2
+
+
+@pytest.mark.ci
+def test_version_and_its_source_are_browsed_in_a_bucket(store, voc):
+    bucket = store.bucket()
+    build(store.upload(voc.add("a").add("cut", image=photo("cut")[:900]).root, f"{bucket}/raw"), f"{bucket}/out")
+    assert [len(one.xpath("//image")) for one in Browser(f"{bucket}/out").pictures()] == [1, 1]
