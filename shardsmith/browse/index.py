@@ -40,8 +40,9 @@ class Coded(NamedTuple):
     def equals(self, name: str) -> np.ndarray:
         return self.codes == self.names.index(name) if name in self.names else np.zeros(len(self.codes), bool)
 
-    def counts(self, chosen: np.ndarray | slice) -> dict[str, int]:
-        counts = np.bincount(self.codes[chosen], minlength=len(self.names))
+    def counts(self, chosen: np.ndarray | bool = True) -> dict[str, int]:
+        # Moving the other rows to the code 0 is several times as quick as leaving them out.
+        counts = np.bincount((self.codes + 1) * chosen, minlength=len(self.names) + 1)[1:]
         return {name: int(count) for name, count in zip(self.names, counts, strict=True) if name and count}
 
 

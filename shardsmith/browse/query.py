@@ -132,4 +132,4 @@ def _sorted(numbers: np.ndarray, keys: np.ndarray) -> np.ndarray:
 
 def _samples_by_name(column: Coded, rows: np.ndarray, chosen: np.ndarray, samples: int) -> dict[str, int]:
     pairs = np.sort(column.codes[chosen].astype(np.int64) * samples + rows[chosen])
-    return Coded(pairs[np.diff(pairs, prepend=-1) > 0] // max(samples, 1), column.names).counts(slice(None))
+    return Coded(pairs[np.diff(pairs, prepend=-1) > 0] // max(samples, 1), column.names).counts()
