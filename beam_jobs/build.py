@@ -8,11 +8,12 @@ from apache_beam.pvalue import AsSingleton
 
 from beam_jobs import progress
 from beam_jobs.comparing import Copies, FindCopies, FindNearDuplicates
-from beam_jobs.parcels import Group, grouped, unpacked
+from beam_jobs.parcels import Group, grouped, packed, unpacked
 from beam_jobs.per_sample import Checked, CheckSamples, PairSamples, Read, ReadSources
 from beam_jobs.shaping import ReassignSplits, TakeTrial
 from beam_jobs.transforms import Step, tagged
-from shardsmith.pipeline import plan, write
+from shardsmith.paths import Shard
+from shardsmith.pipeline import append, plan, write
 from shardsmith.pipeline.counts import WriteCounts
 from shardsmith.pipeline.spec import BuildSpec
 from shardsmith.report import illustrate, survey
@@ -26,6 +27,8 @@ class Planned(NamedTuple):
 
 def graph(pipeline: beam.Pipeline, spec: BuildSpec) -> None:
     planned = plan_graph(pipeline, spec)
+    if "append" in spec.optional_steps:
+        planned = planned | KeepShards(spec)
     written = planned | WriteShards(spec)
     (planned, written) | Finish(spec)
 
@@ -65,6 +68,28 @@ class AssignShards(Step):
         return Planned(parts, the_plan, counts)
 
 
+class KeepShards(Step):
+    """Moves the samples of large splits to the shards that they have now, and the new ones to the end."""
+
+    def expand(self, clean: Planned) -> Planned:
+        clean_plan, copies = AsSingleton(clean.plan), AsSingleton(clean.counts[2])
+        found = clean.parts | "Locate" >> beam.FlatMap(_locate, clean_plan, self.spec).with_outputs(
+            "counts", main="parcels"
+        )
+        layout = (
+            found.counts
+            | beam.CombineGlobally(append.PlaceCounts.merged)
+            | "Decide" >> beam.Map(append.decide, clean_plan, copies, self.spec)
+        )
+        parts = (
+            found.parcels
+            | "Route" >> beam.FlatMap(_route, AsSingleton(layout))
+            | "ByShard" >> beam.GroupByKey()
+            | beam.MapTuple(lambda key, parcels: (key, Group(list(parcels))))
+        )
+        return Planned(parts, layout | "Plan" >> beam.Map(lambda one: one.plan), clean.counts)
+
+
 class WriteShards(Step):
     """Writes each part's shard and manifests, and then the report's pictures. Gives `WriteCounts`."""
 
@@ -92,6 +117,23 @@ class Finish(Step):
 
 def _assign(parcel: bytes, the_plan: plan.Plan) -> Iterator[Any]:
     return plan.assign_parts(unpacked(parcel), the_plan)
+
+
+def _locate(group: tuple[tuple[str, int], Group], clean: plan.Plan, spec: BuildSpec) -> Iterator[Any]:
+    part, counts = plan.assemble_part(*group, clean), append.PlaceCounts()
+    for place, items in append.by_place(part, spec, counts).items():
+        yield place, part.shard, packed(items)
+    yield tagged("counts", counts)
+
+
+def _route(located: tuple[append.Place, Shard, bytes], layout: append.Layout) -> Iterator[Any]:
+    """Most parcels pass unopened."""
+    place, clean, parcel = located
+    if shard := append.shard_for(place, clean, layout):
+        yield (shard.split, shard.number), parcel
+    else:
+        for shard, samples in append.in_new_group(unpacked(parcel), layout.plan).items():
+            yield (shard.split, shard.number), packed(samples)
 
 
 def _write(group: tuple[tuple[str, int], Group], the_plan: plan.Plan, spec: BuildSpec) -> Iterator[Any]:

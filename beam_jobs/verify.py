@@ -19,7 +19,7 @@ def graph(pipeline: beam.Pipeline, spec: VerifySpec) -> None:
     start = pipeline | "Version" >> beam.Impulse() | "Spec" >> beam.Map(lambda _, spec: spec, spec)
     shards = (
         start
-        | "Shards" >> beam.FlatMap(version.expected_shards)
+        | "Shards" >> beam.FlatMap(version.shards_to_check)
         | "SpreadShards" >> spread()
         | "CheckShard" >> beam.FlatMap(_check, spec).with_outputs("ids", main="reports")
     )
@@ -35,8 +35,8 @@ def graph(pipeline: beam.Pipeline, spec: VerifySpec) -> None:
     reports | "Total" >> beam.CombineGlobally(VerifyResult.merged) | "Conclude" >> beam.Map(version.conclude, spec)
 
 
-def _check(item: Shard, spec: VerifySpec) -> Iterator[Any]:
-    report, record_ids = shard.check_shard(item, spec)
+def _check(item: tuple[Shard, str | None], spec: VerifySpec) -> Iterator[Any]:
+    report, record_ids = shard.check_shard(*item, spec)
     yield report
     yield from (tagged("ids", one) for one in record_ids)
     progress.advance(progress.VERIFY, sum(report.records.values()))

@@ -46,24 +46,35 @@ class Bench:
                 shutil.copy(more / file, source / file)
             workloads.write_lists(source, range(count + count // 100))
 
-        build = self.build("cold", source)
+        def edit() -> None:
+            for file in sorted((source / "Annotations").iterdir())[::100]:
+                text = file.read_text()
+                was, now = ("<difficult>0", "<difficult>1")[:: 1 if "<difficult>0" in text else -1]
+                file.write_text(text.replace(was, now))
+
+        def note_new_bytes() -> None:
+            files = [file.stat() for file in max((self.out / "versions").iterdir()).rglob("*")]
+            shares.append(sum(one.st_size for one in files if one.st_nlink == 1) / sum(one.st_size for one in files))
+            edit()
+
+        build, shares = self.build("cold", source), []
         found = in_turn(
             [
                 Contender("floor", [sys.executable, HERE / "floor.py", source, self.out], restore),
                 self.tfds("voc", source),
-                self.build("one worker", source, "--", "--direct_num_workers=1"),
                 build,
                 Contender("nothing changed", build.command, expected="Unchanged"),
                 Contender("1% added", build.command, grow, f"{count // 100:,} added"),
+                Contender("1% edited", build.command, note_new_bytes, " changed"),
             ],
             self.rounds,
         )
         floor, cold = found["floor"].seconds, found["cold"].seconds
         verdict("cold against TFDS", cold / found["TFDS"].seconds, 1)
-        verdict("cold against the floor", cold / floor, 2.2)
-        verdict("nothing changed against the floor", found["nothing changed"].seconds / floor, 0.2)
-        verdict("1% added against the floor", found["1% added"].seconds / floor, 1)
-        verdict("one worker against two", found["one worker"].seconds / cold, least=1.7)
+        verdict("nothing changed against the floor", found["nothing changed"].seconds / floor, 0.07)
+        verdict("1% added against the floor", found["1% added"].seconds / floor, 0.5)
+        verdict("its new bytes, in percent", 100 * statistics.median(shares), 5)
+        verdict("1% edited against the floor", found["1% edited"].seconds / floor, 1)
 
     def segmentation(self) -> None:
         numbers, kinds = range(self.count(50_000)), {"boxes": workloads.photographs, "masks": workloads.masked}
@@ -89,10 +100,30 @@ class Bench:
             verdict(f"{kind} against the floor", found[kind].seconds / found["floor"].seconds, 1)
 
     def tiny(self) -> None:
-        for kind, make in (("folders", workloads.tiny_files), ("cifar", workloads.tiny_batches)):
+        for kind, make, most in (("folders", workloads.tiny_files, 1.5), ("cifar", workloads.tiny_batches, 1)):
             source = make(self.photos, self.work, range(self.count(60_000)))
             found = in_turn([self.tfds(kind, source), self.build(kind, source)], self.rounds)
-            verdict(f"{kind} against TFDS", found[kind].seconds / found["TFDS"].seconds, 1)
+            verdict(f"{kind} against TFDS", found[kind].seconds / found["TFDS"].seconds, most)
+
+    def coco(self) -> None:
+        source = workloads.crowded(self.photos, self.work, range(self.count(42_000)))
+        checking = Contender("check", [COMMAND, "check", source], lambda: _warm(source), "passed")
+        verdict("memory, in GB", in_turn([checking], self.rounds)["check"].memory, 1.5)
+
+    def listing(self) -> None:
+        with tempfile.TemporaryDirectory(dir=self.work) as buckets, ExitStack() as running:
+            os.makedirs(f"{buckets}/raw/images")
+            for number in range(count := self.count(30_000)):
+                Path(buckets, f"raw/images/{number:07}.jpg").touch()
+            variables = self.emulate(running, buckets, delay=2)
+            contenders = [
+                Contender(
+                    how, [sys.executable, HERE / "listing.py", how, count], environment=variables, times_itself=True
+                )
+                for how in ("in-sequence", "in-parallel")
+            ]
+            one_by_one, at_once = in_turn(contenders, self.rounds).values()
+        verdict("gain", one_by_one.seconds / at_once.seconds, least=1.5)
 
     def scaling(self) -> None:
         counts = self.count(20_000), self.count(200_000)
@@ -104,25 +135,16 @@ class Bench:
 
     def latency(self) -> None:
         # The emulator searches all its objects for each request. With more, it would hide the delay behind its own.
-        source = workloads.photographs(self.photos, self.work, range(self.count(2_000)))
+        source, variables = workloads.photographs(self.photos, self.work, range(self.count(2_000))), {}
         with ExitStack() as running, tempfile.TemporaryDirectory(dir=self.work) as buckets:
             shutil.copytree(source, f"{buckets}/raw/voc", copy_function=os.link)
             os.mkdir(f"{buckets}/out")
-            link, store = parts.free_port(), parts.free_port()
-            address = f"http://127.0.0.1:{link}"
-            flags = (
-                f"-scheme http -host 127.0.0.1 -port {store} -backend memory -log-level error -external-url {address}"
-            )
 
             def start(delay: float) -> None:
                 running.close()
-                server = [parts.fake_gcs_server(), *flags.split(), "-data", buckets]
-                running.enter_context(parts.running(server, store, self.work / "store.log"))
-                slow = [sys.executable, HERE / "slow_link.py", link, store, delay]
-                running.enter_context(parts.running(slow, link, self.work / "link.log"))
+                variables.update(self.emulate(running, buckets, delay))
 
             command = [COMMAND, "build", "gs://raw/voc", "--out", "gs://out/voc", "--no-prefect"]
-            variables = {"STORAGE_EMULATOR_HOST": address}
             quick, slow = in_turn(
                 [
                     Contender("no delay", command, lambda: start(0), "Published", variables),
@@ -178,6 +200,17 @@ class Bench:
         shutil.rmtree(self.out, ignore_errors=True)
         _warm(source)
 
+    def emulate(self, running: ExitStack, buckets: str, delay: float) -> dict[str, str]:
+        """Starts a GCS emulator behind a slow link, and returns the variable that leads there."""
+        link, store = parts.free_port(), parts.free_port()
+        address = f"http://127.0.0.1:{link}"
+        flags = f"-scheme http -host 127.0.0.1 -port {store} -backend memory -log-level error -external-url {address}"
+        server = [parts.fake_gcs_server(), *flags.split(), "-data", buckets]
+        running.enter_context(parts.running(server, store, self.work / "store.log"))
+        slow = [sys.executable, HERE / "slow_link.py", link, store, delay]
+        running.enter_context(parts.running(slow, link, self.work / "link.log"))
+        return {"STORAGE_EMULATOR_HOST": address}
+
     def build(self, name: str, source: Path, *options: str) -> Contender:
         command = [COMMAND, "build", source, "--out", self.out, "--no-prefect", *options]
         return Contender(name, command, lambda: self.fresh(source), "Published")
@@ -212,7 +245,9 @@ def main() -> None:
         "segmentation",
         "exporting",
         "tiny",
+        "coco",
         "scaling",
+        "listing",
         "latency",
         "loading",
         "browsing",

@@ -1,6 +1,8 @@
 """Makes the benchmark's sources out of a folder of photographs. Each is made once, and kept."""
 
 import functools
+import io
+import json
 import os
 import random
 import shutil
@@ -154,3 +156,24 @@ def tiny_batches(photos: Path, root: Path, numbers: range) -> None:
             for number in numbers[at::6]:
                 planes = np.asarray(_collage(photos, number, (32, 32))).transpose(2, 0, 1)
                 file.write(bytes([number // 6 % 10]) + planes.tobytes())
+
+
+@_once
+def crowded(photos: Path, root: Path, numbers: range) -> None:
+    """One COCO file with 100 boxes an image, at about 120 bytes each. The images are blank, and differ in a comment."""
+    (root / "images").mkdir()
+    Image.new("L", VOC_SIZE).save(blank := io.BytesIO(), "JPEG", comment=b"########")
+    images = [{"id": at, "file_name": f"{at:07}.jpg", "width": VOC_SIZE[0], "height": VOC_SIZE[1]} for at in numbers]
+    categories, rng = [{"id": at, "name": f"kind{at}"} for at in range(1, 81)], random.Random(0)
+    with open(root / "instances.json", "w") as file:
+        file.write(json.dumps({"images": images, "categories": categories})[:-1] + ', "annotations": [')
+        for image in images:
+            (root / "images" / str(image["file_name"])).write_bytes(
+                blank.getvalue().replace(b"########", b"%08d" % image["id"])
+            )
+        for at in range(100 * len(numbers)):
+            box = [round(rng.uniform(4, side), 2) for side in (350, 250, 140, 120)]
+            fields = {"bbox": box, "area": round(box[2] * box[3], 2), "iscrowd": 0}
+            annotation = {"id": at, "image_id": numbers[at // 100], "category_id": rng.randint(1, 80), **fields}
+            file.write("," * bool(at) + json.dumps(annotation))
+        file.write("]}")

@@ -13,14 +13,14 @@ from shardsmith.config.model import Config
 from shardsmith.errors import DataError, ShardsmithError
 from shardsmith.exports.steps import check_task
 from shardsmith.paths import VersionFolder
-from shardsmith.pipeline import gates, summarize
+from shardsmith.pipeline import digests, gates, summarize
 from shardsmith.pipeline.spec import prepare
 from shardsmith.sources.tree import Tree
 from shardsmith.text import counted, some
 from shardsmith.versions import catalog
 from shardsmith.versions.catalog import Catalog, HeldError
 from shardsmith.versions.integrity import files_digest
-from shardsmith.versions.summary import Summary
+from shardsmith.versions.summary import Summary, Work
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -42,8 +42,10 @@ class Attempt:
         self.job_settings = JobSettings(config.runner, self.deadline, config.title, config.out, self.version)
         self.summary = summarize.begun(config, self.started)
 
-    def run(self, *, full: bool, reuse: bool) -> Summary:
-        """`full` empties the cache and always builds. `reuse` takes images and shards from the current version."""
+    def run(self, *, full: bool, reuse: bool, damaged: frozenset[str]) -> Summary:
+        """`full` empties the cache and always builds. `reuse` takes records from the current version, and links its
+        shards unless they are `damaged`.
+        """
         config, track = self.config, self.track
         base, current = track(stages.read_catalog)(config.out)
         if base.hold:
@@ -53,13 +55,21 @@ class Attempt:
             track(stages.check_runner)(self.job_settings)
         trees = track(stages.list_sources)(config, self.version, self.deadline, full)
         digest, is_unchanged = track(stages.compare_inputs)(config, trees, current)
+        self._update(inputs_digest=digest)
         if is_unchanged and reuse:
             self._keep_current("unchanged", base, current)
+        elif not self._build(trees, base, current, reuse, damaged):
+            self.discard()
+            built = self.summary
+            self._keep_current("unchanged", base, current)
+            self._update(notes=built.notes, work=Work(source_files_opened=built.work.source_files_opened))
         else:
-            self._update(inputs_digest=digest)
-            self._build(trees, base, current, reuse)
             if current and current.inputs_digest == digest and not is_unchanged:
                 self._note(f"Files of version {current.version} were lost or changed, so it was built again.")
+            if current and damaged:
+                self._note(
+                    f"Version {current.version} has damaged records. These were mended: {some(sorted(damaged))}."
+                )
             try:
                 self._update(status="published", files_digest=track(files_digest)(self.folder))
                 track(stages.write_report)(self.summary, self.scratch)
@@ -93,17 +103,23 @@ class Attempt:
                 storage.remove(self.folder.uri)
             storage.remove(self.scratch)
 
-    def _build(self, trees: dict[str, Tree], base: Catalog, current: Summary | None, reuse: bool) -> None:
+    def _build(
+        self, trees: dict[str, Tree], base: Catalog, current: Summary | None, reuse: bool, damaged: frozenset[str]
+    ) -> bool:
+        """Builds and verifies a version. Returns False if it would be the same as the current one."""
         config, track = self.config, self.track
         # Both start now, so that TensorFlow loads while the build job runs.
         with Job("build", self.job_settings) as builder, Job("verify", self.job_settings) as verifier:
-            spec = track(prepare)(config, trees, base, config.out, self.version, current, reuse)
+            spec = track(prepare)(config, trees, base, config.out, self.version, current, reuse, damaged)
             for export in config.exports:
                 check_task(export.format, spec.rules.task)
             self.summary = summarize.with_sources(self.summary, spec, current)
             result = track(stages.run_build_job)(builder, spec)
             stages.sweep_cache(config, spec, self.version)
             self.summary = summarize.with_result(self.summary, spec, result)
+            self._update(results_digest=digests.results_digest(config, result))
+            if current and reuse and track(stages.compare_results)(config.out, self.summary, current):
+                return False
             built = self.summary.amended(version=self.version, path=self.folder.uri)
             self.summary = built.amended(
                 gates=track(gates.check_gates)(built, result, base, current, spec, config, self.waived),
@@ -116,6 +132,7 @@ class Attempt:
             self._update(gates=[*self.summary.gates, track(own_checks.as_stage(check))(self.summary, self.waived)])
         if reason := gates.refusal(self.summary, config.rules):
             raise DataError(reason)
+        return True
 
     def _keep_current(self, status: str, base: Catalog, current: Summary | None) -> Summary:
         """Ends a build that has nothing to do, and reports the current version."""

@@ -60,18 +60,24 @@ def run_build(
     """Publishes a version unless the current one is up to date or held. An attempt's error carries its summary."""
     check_request(config, allow)
     listings, reuse, deadline = 0, not full, datetime.now(UTC) + config.runner.timeout
+    damaged = frozenset[str]()
     while True:
         attempt = Attempt(config, gates.waived_gates(config, allow, force), track, deadline)
         try:
-            summary = attempt.run(full=full, reuse=reuse)
+            summary = attempt.run(full=full, reuse=reuse, damaged=damaged)
             break
         except ShardsmithError as error:
             if isinstance(error, SourceChangedError) and listings < _FRESH_LISTINGS:
                 listings += 1
                 LOG.info("%s Listing the sources again.", error)
-            elif isinstance(error, stages.VerificationError) and attempt.summary.work.shards_reused:
-                reuse = False
-                LOG.info("A shard of the current version may be damaged. Building again without reusing any.")
+            elif (
+                isinstance(error, stages.VerificationError)
+                and reuse
+                and (damaged or attempt.summary.work.shards_reused)
+            ):
+                # First only the shards that failed are made again, and after that all of them.
+                reuse, damaged = bool(error.shards) and not damaged, error.shards
+                LOG.info("A shard of the current version may be damaged. Building again.")
             else:
                 error.summary = send_notification(config, attempt.record_failure(error))
                 raise

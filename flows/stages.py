@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from datetime import UTC, datetime
@@ -34,6 +35,8 @@ _watchers: ContextVar[tuple[Callable[[Progress], None], ...]] = ContextVar("watc
 
 class VerificationError(ShardsmithError):
     """TensorFlow does not read back what the build claims to have written."""
+
+    shards: frozenset[str] = frozenset()  # Those in which it found a problem.
 
 
 @contextmanager
@@ -78,7 +81,20 @@ def list_sources(config: Config, version: str, deadline: datetime, full: bool) -
 def compare_inputs(config: Config, trees: dict[str, Tree], current: Summary | None) -> tuple[str, bool]:
     """The digest of this build's inputs, and whether the current version is intact and has the same inputs."""
     digest = digests.inputs_digest(config, trees)
-    return digest, current is not None and current.inputs_digest == digest and integrity.is_intact(current)
+    if current is None:
+        return digest, False
+    is_same = current.inputs_digest == digest
+    with suppress(StorageError):
+        is_same = is_same or storage.read(paths.unchanged_file(config.out)) == f"{current.version} {digest}".encode()
+    return digest, is_same and integrity.is_intact(current)
+
+
+def compare_results(out: str, built: Summary, current: Summary) -> bool:
+    """Whether the current version is intact and has this build's results. If so, the cache notes the new inputs."""
+    if is_same := current.results_digest == built.results_digest and integrity.is_intact(current):
+        with suppress(StorageError):
+            storage.write(paths.unchanged_file(out), [f"{current.version} {built.inputs_digest}".encode()])
+    return is_same
 
 
 def run_build_job(job: Job, spec: BuildSpec) -> BuildResult:
@@ -106,14 +122,19 @@ def compare_versions(current: Summary, new: Summary) -> Changes | None:
 
 
 def run_verify_job(job: Job, summary: Summary, scratch: str) -> VerifyResult:
-    report = _verify(job, VerifySpec(summary, deep=False, scratch=scratch))
+    with ThreadPoolExecutor(1) as pool:  # Publishing would otherwise wait for the disk with idle cores.
+        flushed = pool.submit(storage.flush, summary.folder.uri)
+        report = _verify(job, VerifySpec(summary, deep=False, scratch=scratch, trusts_verdicts=True))
+        flushed.result()
     if report.problem_count:
         causes_first = sorted(report.problems, key=lambda problem: not problem.record)
         first = "\n".join(f"  {problem}" for problem in causes_first[:5])
-        raise VerificationError(
+        error = VerificationError(
             f"Verification found {counted(report.problem_count, 'problem')}, so nothing was published.\n{first}\n"
             "If building again fails in the same way, name the samples in `exclude`, and report this as a bug."
         )
+        error.shards = frozenset(report.faulty_shards)
+        raise error
     return report
 
 

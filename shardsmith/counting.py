@@ -16,8 +16,10 @@ class Counts(Struct):
     def absorb(self, other: Self) -> None:
         for name in self.__struct_fields__:
             ours, theirs = getattr(self, name), getattr(other, name)
-            if isinstance(ours, int | list):
+            if isinstance(ours, int):
                 setattr(self, name, ours + theirs)
+            elif isinstance(ours, list):
+                ours.extend(theirs)
             else:
                 ours.update(theirs)
 

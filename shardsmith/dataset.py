@@ -179,6 +179,6 @@ class Dataset:
         from shardsmith.text import normal_path
 
         summary = self._summary
-        if (found := find_record(summary.folder, summary.shards, summary.seed, normal_path(sample_id))) is None:
+        if (found := find_record(summary.folder, summary.groups, summary.seed, normal_path(sample_id))) is None:
             raise KeyError(f"No record has the id {sample_id!r}. The table `samples` has every id, with its status.")
         return found

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 IMAGE = "image"
 IMAGE_FORMATS = {
@@ -15,6 +15,7 @@ IMAGE_FORMATS = {
     **{extension: extension.upper() for extension in ("png", "webp", "gif", "bmp", "avif")},
 }
 
+_USUAL_KINDS = {".jpg": IMAGE, ".png": IMAGE, ".xml": "xml", ".txt": "txt"}  # A build asks ten times for each file.
 _SYSTEM_FILES = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "lost+found"}
 _SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -106,14 +107,13 @@ def name_of(path: str) -> str:
 
 
 def extension_of(path: str) -> str:
-    _, dot, extension = name_of(path).rpartition(".")
-    return extension.lower().rstrip() if dot else ""
+    _, dot, extension = path.rpartition(".")
+    return extension.lower().rstrip() if dot and "/" not in extension else ""
 
 
 def kind_of(path: str) -> str:
     """`image` for any image, and otherwise the extension."""
-    extension = extension_of(path)
-    return IMAGE if extension in IMAGE_FORMATS else extension
+    return _USUAL_KINDS.get(path[-4:]) or (IMAGE if (extension := extension_of(path)) in IMAGE_FORMATS else extension)
 
 
 def stem_of(path: str) -> str:
@@ -135,12 +135,13 @@ def join(*parts: str) -> str:
     return "/".join(filter(None, parts))
 
 
-def lineage(folder: str) -> Iterator[str]:
+@functools.lru_cache(maxsize=4096)
+def lineage(folder: str) -> tuple[str, ...]:
     """The folder, and then each one above it, up to the root."""
-    while folder:
-        yield folder
-        folder = folder_of(folder)
-    yield ""
+    found = [folder]
+    while found[-1]:
+        found.append(folder_of(found[-1]))
+    return tuple(found)
 
 
 def nearness(one: str, other: str) -> int:

@@ -3,7 +3,7 @@
 import glob
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -19,6 +19,7 @@ _STEM = rf"({_PART}|[\w-]*_\w+_\d{{5,}})"
 _IN_VERSION = re.compile(
     rf"{_STEM}\.tfrecord|index/{_STEM}\.idx|"
     rf"manifest/(samples|objects|findings|shards)/({_PART}|sources)\.parquet|label_map\.(pbtxt|csv)"
+    r"|manifest/verification\.parquet"
     r"|(image(\.\w+)?\.class\.label\.)?labels\.txt|(summary|dataset_info|features)\.json|report\.html"
     r"|(.*/)?\.[0-9a-f]{32}\.draft"
 )
@@ -37,6 +38,11 @@ class Shard(NamedTuple):
 
 def shards_of(split: str, count: int) -> Iterator[Shard]:
     return (Shard(split, number, count) for number in range(count))
+
+
+def shard_in_group(split: str, groups: Sequence[int], group: int, index: int) -> Shard:
+    """`groups` has the number of shards in each group of the split."""
+    return Shard(split, sum(groups[:group]) + index, sum(groups))
 
 
 def ssd_prefix(dataset: str) -> str:
@@ -75,6 +81,10 @@ def result_cache(out: str) -> str:
 
 def jobs_root(out: str) -> str:
     return f"{out}/cache/jobs"
+
+
+def unchanged_file(out: str) -> str:
+    return f"{out}/cache/unchanged"
 
 
 def scratch_root(out: str) -> str:
@@ -117,6 +127,10 @@ class VersionFolder:
     @property
     def dataset_info(self) -> str:
         return self.file("dataset_info.json")
+
+    @property
+    def verification(self) -> str:
+        return self.file("manifest/verification.parquet")
 
     @property
     def indexes(self) -> str:

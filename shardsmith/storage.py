@@ -67,6 +67,11 @@ def find(uri: str) -> Entry | None:
         return _store(uri).find(uri)
 
 
+def content_fingerprint(entry: Entry) -> str:
+    """A fingerprint that stays the same when a hard link to the file is made or removed."""
+    return disk.without_ctime(entry.fingerprint) if is_local(entry.uri) else entry.fingerprint
+
+
 def walk(root: str, skip: Callable[[str], bool] = lambda uri: False) -> Iterator[Entry]:
     """Streams the files below `root`, in no order. `skip` prunes files and folders."""
     with _failures("list", root):

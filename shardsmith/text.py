@@ -35,6 +35,8 @@ def normal_path(path: str) -> str:
 
 def normal_name(name: str) -> str:
     """A class name in NFC, trimmed, and on one line, as `labels.txt` needs."""
+    if name.isascii() and name.isprintable():
+        return name.strip()
     lines = name.replace("\N{NO-BREAK SPACE}", " ").replace("\0", "").splitlines()
     return unicodedata.normalize("NFC", " ".join(filter(None, map(str.strip, lines))))
 

@@ -38,7 +38,7 @@ class Vocabulary:
 
     def named(self, item: Object) -> Object:
         """The object under the name of its class. An ignored one is dropped."""
-        if item.ignored:
+        if item.ignored or not (self.spelling or self.policy.rename or self.policy.ignore or self.policy.keep):
             return item
         spelled, name = self.spelling.get(item.label, item.label), self.class_of(item.label)
         if name is None and (item.label or not item.fault):  # An object with no class may be of a kept one.

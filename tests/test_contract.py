@@ -114,6 +114,7 @@ def test_format_1_is_built_upon(released):
     built = build(released / "raw", out)
     assert built.classes == {"owl": 1, "fox": 2, "ant": 3}
     changes = built.summary["changes"]
+    assert (built.summary["work"]["shards_reused"], built.summary["format_version"]) == (1, 2)
     assert [changes[key] for key in ("since", "added", "removed", "changed")] == [before, 0, 0, 1]
     assert invoke_json("gc", out, "--keep-last", "1", "--min-age", "0s")["removed"].keys() == {before}
     first = json.loads((out / "catalog.json").read_text())["pins"]["paper"]["version"]

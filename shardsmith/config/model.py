@@ -98,6 +98,9 @@ class Gates(Section):
 
 class Output(Section):
     shard_size: Annotated[Bytes, about("The size that shards stay under, on average")] = ByteSize(128 << 20)
+    max_appended: Annotated[
+        float, Field(ge=0, le=1), about("A split is sorted afresh when more than this share of it is out of order")
+    ] = 0.25
     seed: Annotated[int, about("Changes the order of records")] = 0
     profile: Annotated[Literal["default", "ssd"], about("`ssd` adds SSD-Tensorflow's keys and file names")] = "default"
     masks: Annotated[bool, about("Adds instance masks")] = False

@@ -5,6 +5,7 @@ from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from msgspec.structs import replace
@@ -66,7 +67,10 @@ class PerImageLayout(Layout):
         yield replace(sample, filename=filename, annotation=replace(annotation, is_own_file=True), is_stray=is_stray)
 
     def cache_key_parts(self, path: str) -> object:
-        return self.lists.get(path) or self.at_expected_image(path)
+        if path in self.lists:
+            return self.lists[path]
+        images = self.folders[folder := names.folder_of(path)]
+        return images, self.image_stem(path), self._split_of(folder, images)
 
     def image_stem(self, path: str) -> str:
         """The name, without its extension, of the image that an annotation file belongs to."""
@@ -80,15 +84,25 @@ class PerImageLayout(Layout):
 
     def with_folder_split(self, sample: ListedSample) -> ListedSample:
         """Gives the sample the split that its folders are named after, unless a list decides on that split."""
-        annotation_file = sample.annotation.file if sample.annotation else ""
-        folders = [names.folder_of(path) for path in (annotation_file, sample.filename)]
-        split = next(filter(None, map(names.split_of_folder, folders)), None)
-        if split == "trainval" and not self.trainval_is_split:
-            split = "train"
-        above = (up for folder in folders for up in names.lineage(folder)) if self.list_splits else ()
-        listed = next((self.list_splits[up] for up in above if up in self.list_splits), None)
-        no_list_decides = split and (not listed or all(names.splits_differ(split, other) for other in listed))
-        return replace(sample, splits=(split,) if split and no_list_decides else (), needs_list=listed is not None)
+        annotations = names.folder_of(sample.annotation.file) if sample.annotation else ""
+        splits, needs_list = self._split_of(annotations, names.folder_of(sample.filename))
+        return replace(sample, splits=splits, needs_list=needs_list)
+
+    def _split_of(self, *folders: str) -> tuple[tuple[str, ...], bool]:
+        """The split that the folders give, if they do, and whether they have lists."""
+        if folders not in self._splits_by_folders:
+            split = next(filter(None, map(names.split_of_folder, folders)), None)
+            if split == "trainval" and not self.trainval_is_split:
+                split = "train"
+            above = (up for folder in folders for up in names.lineage(folder))
+            listed = next((self.list_splits[up] for up in above if up in self.list_splits), None)
+            no_list_decides = split and (not listed or all(names.splits_differ(split, other) for other in listed))
+            self._splits_by_folders[folders] = (split,) if split and no_list_decides else (), listed is not None
+        return self._splits_by_folders[folders]
+
+    @cached_property
+    def _splits_by_folders(self) -> dict[tuple[str, ...], tuple[tuple[str, ...], bool]]:
+        return {}
 
 
 def shared_fields(

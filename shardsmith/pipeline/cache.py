@@ -22,6 +22,7 @@ from shardsmith.formats.layout import Layout
 from shardsmith.images.fetch import file_of
 from shardsmith.images.inspect import begins_as_image
 from shardsmith.parquet import read_table, table_bytes
+from shardsmith.pipeline import digests
 from shardsmith.records import order
 from shardsmith.samples import CheckedSample, ClassMask, Embedded, Entry, File, ImageFacts, ListedMask, ListedSample
 from shardsmith.sources.tree import Tree
@@ -39,21 +40,24 @@ Results = dict[bytes, bytes]
 
 @dataclass(frozen=True, slots=True)
 class Cache:
-    """The results for one source, by one version of the code."""
+    """The results for one source."""
 
     stem: str
     parts: int
     earlier_parts: tuple[int, ...]  # The numbers of parts that earlier builds used, if the source has grown.
+    parsing_digest: str
+    inspecting_digest: str
 
     @classmethod
-    def of(cls, out: str, source: str, tree: Tree, code_digest: str) -> "Cache":
-        name = xxhash.xxh3_128_hexdigest(f"{code_digest}/{source}".encode())
+    def of(cls, out: str, source: str, tree: Tree) -> "Cache":
+        name = xxhash.xxh3_128_hexdigest(source.encode())
         parts = 1 << (tree.files // _PART_FILES + tree.label_bytes // _PART_BYTES).bit_length()
         stored: set[int] = set()
         with suppress(StorageError):
             found = (folder.partition("-") for folder in storage.folders(paths.result_cache(out)))
             stored = {int(count) for key, _, count in found if key == name and count.isdecimal()}
-        return cls(f"{paths.result_cache(out)}/{name}", parts, tuple(sorted(stored - {0, parts})))
+        code = digests.parsing_digest(), digests.inspecting_digest()
+        return cls(f"{paths.result_cache(out)}/{name}", parts, tuple(sorted(stored - {0, parts})), *code)
 
     @property
     def folder(self) -> str:
@@ -61,6 +65,9 @@ class Cache:
 
     def part_of(self, path: str) -> int:
         return order.shard_index(xxhash.xxh3_128_intdigest(path.encode()), self.parts)
+
+    def inspection_key(self, limits: Limits) -> str:
+        return f"{self.inspecting_digest}/{limits.image_megapixels}/{limits.image_bytes}"
 
     def load(self, kind: Kind, part: int, count: int) -> Results:
         try:
@@ -104,9 +111,9 @@ class CachePart:
     """One part of the cache, while the files that belong to it are read."""
 
     def __init__(self, cache: Cache, part: int, layout: Layout) -> None:
-        self._layout, self._settings = layout, layout.settings_digest()
+        self._layout, self._settings = layout, cache.parsing_digest + layout.settings_digest()
         self._parsed, self._inspected = _Results(cache, "parsed", part), _Results(cache, "inspected", part)
-        self._limits = _limits_key(layout.context.limits)
+        self._inspection = cache.inspection_key(layout.context.limits)
 
     def parsed(self, file: File) -> list[Entry] | None:
         """The entries that the reader would yield for a file, or None on a cache miss."""
@@ -127,7 +134,7 @@ class CachePart:
 
     def is_image(self, file: File) -> bool:
         """Whether a file begins as an image does. It is opened only on a cache miss."""
-        if self._parsed.take(key := _key(file.path, file.size, file.fingerprint)) is None:
+        if self._parsed.take(key := _key(file.path, file.size, file.fingerprint, self._inspection)) is None:
             self._parsed.kept[key] = bytes([begins_as_image(read_range(file, 0, 32))])
         return any(self._parsed.kept[key])
 
@@ -135,7 +142,7 @@ class CachePart:
         """The sample, with the cached facts about its image."""
 
         def inspected(image: File | Embedded) -> File | Embedded:
-            result = self._inspected.take(_image_key(image, self._limits))
+            result = self._inspected.take(_image_key(image, self._inspection))
             return replace(image, cached_facts=_FACTS.decode(result)) if result else image
 
         return _with_images(sample, inspected)
@@ -152,11 +159,11 @@ def new_facts(
     samples: Iterable[CheckedSample], caches: Mapping[str, Cache], limits: Limits
 ) -> Iterator[tuple[tuple[str, int], tuple[bytes, bytes]]]:
     """A cache entry for each image that had to be opened, under its source and the number of its cache part."""
-    limits_key = _limits_key(limits)
+    keys = {source: cache.inspection_key(limits) for source, cache in caches.items()}
     for one in samples:
         if isinstance(image := one.image, File | Embedded) and not image.cached_facts and one.facts.sha256:
             part = caches[one.source].part_of(file_of(image).path)
-            yield (one.source, part), (_image_key(image, limits_key), msgspec.json.encode(one.facts))
+            yield (one.source, part), (_image_key(image, keys[one.source]), msgspec.json.encode(one.facts))
 
 
 def add_facts(cache: Cache, part: int, entries: Iterable[tuple[bytes, bytes]]) -> None:
@@ -187,13 +194,9 @@ def _with_images(sample: ListedSample, change: Callable[[File | Embedded], File 
     return sample
 
 
-def _image_key(image: File | Embedded, limits_key: str) -> bytes:
+def _image_key(image: File | Embedded, inspection_key: str) -> bytes:
     file = file_of(image)
-    return _key(file.path, file.size, file.fingerprint, isinstance(image, Embedded) and image.span, limits_key)
-
-
-def _limits_key(limits: Limits) -> str:
-    return f"{limits.image_megapixels}/{limits.image_bytes}"
+    return _key(file.path, file.size, file.fingerprint, isinstance(image, Embedded) and image.span, inspection_key)
 
 
 def _key(*values: object) -> bytes:

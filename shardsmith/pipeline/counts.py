@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 from msgspec import Struct, field
 
 from shardsmith.counting import Counts, counter, in_turn
+from shardsmith.records.verification import Origin
 from shardsmith.samples import Finding
 
 _EXAMPLES = 5
@@ -65,6 +66,9 @@ class WriteCounts(Counts):
     shard_bytes: Counter[str] = counter()  # By split.
     shards: Counter[str] = counter()  # By split.
     shard_records: Counter[tuple[str, int]] = counter()  # By split and shard number.
+    origins: list[Origin] = field(default_factory=list)
+    record_digests: Counter[str] = counter()  # Their sum, by split.
+    row_digests: int = 0  # Their sum, over the manifests.
     statuses: Counter[str] = counter()
     objects: Counter[tuple[str, str]] = counter()  # By class and split.
     source_records: Counter[str] = counter()
@@ -93,3 +97,6 @@ class BuildResult(Struct):
     checked: CheckCounts
     copies: CopyCounts
     written: WriteCounts
+    groups: dict[str, list[int]]
+    content_digest: str
+    manifest_digest: str

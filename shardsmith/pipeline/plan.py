@@ -25,7 +25,7 @@ _WITHHELD_PER_PART = 50_000
 class Plan(Struct, frozen=True):
     class_ids: dict[str, int]
     keypoints: int  # How many each object has.
-    part_counts: dict[str, int]  # By split, and for the withheld samples.
+    groups: dict[str, list[int]]  # The number of parts in each group: by split, and for the withheld samples.
     missing_splits: frozenset[tuple[str, str]]  # Source and split.
     findings: list[Finding]  # Those that are about a source as a whole.
     seed: int
@@ -75,7 +75,7 @@ def make_plan(known: Classes, read: ReadCounts, checked: CheckCounts, copies: Co
     return Plan(
         class_ids=class_ids,
         keypoints=max(checked.keypoints, default=0),
-        part_counts=counts,
+        groups={split: [count] for split, count in counts.items()},
         missing_splits=frozenset(missing),
         findings=fault_findings(faults, spec),
         seed=output.seed,
@@ -92,7 +92,7 @@ def assign_parts(items: Iterable[PartItem], plan: Plan) -> Iterator[tuple[tuple[
             continue  # One `split-missing` stands for all the lines of its list.
         else:
             name, split = item.id, item.splits[0] if item.status is Status.WRITTEN else WITHHELD
-        yield (split, order.shard_index(order.order_key(name, plan.seed), plan.part_counts[split])), item
+        yield (split, order.shard_index(order.order_key(name, plan.seed), plan.groups[split][0])), item
 
 
 def assemble_part(key: tuple[str, int], items: Iterable[PartItem], plan: Plan) -> Part:
@@ -107,4 +107,4 @@ def assemble_part(key: tuple[str, int], items: Iterable[PartItem], plan: Plan) -
             samples.append(item)
     samples = [with_findings(one, sorted(late[one.id])) if one.id in late else one for one in samples]
     samples.sort(key=lambda one: (order.order_key(one.id, plan.seed), one.annotation_file))
-    return Part(Shard(*key, plan.part_counts[key[0]]), samples, sorted(findings))
+    return Part(Shard(*key, sum(plan.groups[key[0]])), samples, sorted(findings))

@@ -1,8 +1,9 @@
-"""Reuses what has not changed since the current version: whole shards, or else the images in them.
+"""Finds samples' records in the current version, and reads them from there.
 
 Nothing here can fail a build. What is missing, unreadable or damaged is made from the sources instead.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,117 +13,125 @@ import xxhash
 
 from shardsmith import storage
 from shardsmith.errors import StorageError
-from shardsmith.paths import Shard, VersionFolder
+from shardsmith.paths import Shard, VersionFolder, shard_in_group
 from shardsmith.records import manifest, order
 from shardsmith.records.manifest import Placement
-from shardsmith.samples import CheckedSample, Pixels, Status
-from shardsmith.tasks.base import StoredImage
+from shardsmith.samples import CheckedSample, Embedded, File
 from shardsmith.tfrecord import framing
-from shardsmith.tfrecord.reading import image_in, values_of
 
 _BATCH_BYTES = 4 << 20
+_FEW_SHARDS = 4
+_IMAGE_COLUMNS = ("source_sha256", "repair", "width", "height")
 
 
 @dataclass(frozen=True, slots=True)
 class ReusableVersion:
-    """A version that the same code wrote with the same seed, so that it has this build's repairs and order."""
+    """The current version, if it was written with the same seed and so has this build's order."""
 
     folder: VersionFolder
-    shards: Mapping[str, int]  # By split.
+    groups: Mapping[str, Sequence[int]]  # By split, the number of shards in each group.
+    growing: frozenset[str]  # The splits that are large enough to be appended to.
+    has_same_code: bool
+    damaged: frozenset[str]  # The shards that failed verification in an earlier attempt, under this build's names.
+
+
+class EarlierRecord(NamedTuple):
+    shard: Shard
+    placement: Placement
+    has_same_image: bool
 
 
 class ReadBatch(NamedTuple):
-    """Samples whose images are fetched with one read. Without `places`, it is one sample, read from its source."""
+    """Samples whose earlier records are fetched with one read. Without `earlier`, it is one sample that has none."""
 
     samples: list[CheckedSample]
-    places: list[Placement]
+    earlier: list[EarlierRecord]
 
 
-def link_identical(
-    previous: ReusableVersion, shard: Shard, recipe: str, folder: VersionFolder
-) -> tuple[storage.Digest, dict[str, Placement]] | None:
-    """Links the earlier shard of this name into `folder`, if it has the same recipe."""
-    if previous.shards.get(shard.split) != shard.parts:
+def earlier_records(
+    previous: ReusableVersion, split: str, samples: Sequence[CheckedSample], seed: int
+) -> dict[str, EarlierRecord]:
+    """By sample id. A sample may have been in another split."""
+    wanted, found = {one.id: one for one in samples}, {}
+    keys = {sample_id: order.order_key(sample_id, seed) for sample_id in wanted}
+    for other in sorted(previous.groups, key=lambda other: other != split):
+        for group, count in enumerate(counts := previous.groups[other]):
+            by_index = defaultdict(list)
+            for sample_id in wanted:
+                by_index[order.shard_index(keys[sample_id], count)].append(sample_id)
+            # A shard of new images would otherwise look for them in every manifest.
+            is_far = len(by_index) > _FEW_SHARDS or other != split
+            for index, ids in by_index.items():
+                if is_far and not any(_may_be_known(wanted[sample_id]) for sample_id in ids):
+                    continue
+                shard = shard_in_group(other, counts, group, index)
+                for row in written_rows(previous, shard, ids, (*_IMAGE_COLUMNS, *Placement._fields)):
+                    if sample := wanted.pop(row["sample_id"], None):
+                        placement = Placement(*(row[column] for column in Placement._fields))
+                        found[sample.id] = EarlierRecord(shard, placement, _has_same_image(row, sample, previous))
+    return found
+
+
+def written_rows(
+    previous: ReusableVersion, shard: Shard, sample_ids: Sequence[str], columns: Sequence[str]
+) -> list[dict[str, Any]]:
+    """The rows of those samples that have a record in one earlier shard. `columns` must have `length`."""
+    with suppress(StorageError):
+        table = manifest.read_part(previous.folder, "samples", shard.name, ["sample_id", *columns])
+        return [row for row in manifest.rows_for(table, sample_ids) if row["length"]]
+    return []
+
+
+def shard_with_just(
+    previous: ReusableVersion, samples: Sequence[CheckedSample], earlier: Mapping[str, EarlierRecord]
+) -> tuple[storage.Entry, storage.Digest] | None:
+    """The earlier shard that has these samples and no others, if there is one."""
+    if len(earlier) < len(samples) or len(shards := {one.shard for one in earlier.values()}) > 1:
         return None
     with suppress(StorageError):
-        for row in manifest.read_rows(previous.folder, "shards", shard.name):
-            found = storage.find(previous.folder.shard(shard)) if row["recipe"] == recipe else None
-            if found and found.size == row["bytes"]:
-                renamed = {"shard": folder.shard_name(shard)}
-                placements = {one["sample_id"]: _placement(one | renamed) for one in _written(previous, shard)}
-                storage.link(found.uri, folder.shard(shard))
-                return storage.Digest(row["bytes"], row["xxh3"]), placements
+        for row in manifest.read_rows(previous.folder, "shards", (shard := shards.pop()).name):
+            found = storage.find(previous.folder.shard(shard))
+            if found and (found.size, len(samples)) == (row["bytes"], row["records"]):
+                return found, storage.Digest(row["bytes"], row["xxh3"])
     return None
 
 
-def read_batches(
-    previous: ReusableVersion | None, shard: Shard, samples: Sequence[CheckedSample]
-) -> Iterator[ReadBatch]:
+def read_batches(samples: Sequence[CheckedSample], earlier: Mapping[str, EarlierRecord]) -> Iterator[ReadBatch]:
     """The samples in their order, grouped so that an earlier shard is read in sequence and in large blocks."""
-    places = _places(previous, shard, samples) if previous else {}
     batch = ReadBatch([], [])
     for sample in samples:
-        place = places.get(sample.id)
-        if batch.samples and not (place and batch.places and _is_near(batch.places[0], place)):
+        record = earlier.get(sample.id)
+        if batch.samples and not (record and batch.earlier and _is_near(batch.earlier[0], record)):
             yield batch
             batch = ReadBatch([], [])
         batch.samples.append(sample)
-        batch.places.extend([place] if place else [])
-    yield batch
+        batch.earlier.extend([record] if record else [])
+    yield from [batch] if batch.samples else []
 
 
-def stored_images(previous: ReusableVersion | None, batch: ReadBatch) -> list[StoredImage | None]:
-    """The image of each sample in a batch, or None if the earlier shard does not have it intact."""
-    if not previous or not batch.places:
-        return [None]
-    start, last = batch.places[0].offset, batch.places[-1]
-    block = b""
+def intact_records(previous: ReusableVersion, batch: ReadBatch) -> Iterator[bytes | None]:
+    """The bytes of each earlier record in a batch, or None if they no longer have their digest."""
+    first, last, block = batch.earlier[0], batch.earlier[-1].placement, b""
+    start = first.placement.offset
     with suppress(StorageError):
-        block = storage.read(previous.folder.file(last.shard), start, last.offset + last.length - start)
-    return [_image(block, start, place, sample) for sample, place in zip(batch.samples, batch.places, strict=True)]
+        block = storage.read(previous.folder.shard(first.shard), start, last.offset + last.length - start)
+    for _, place, _ in batch.earlier:
+        record = block[
+            place.offset - start + framing.HEAD_BYTES : place.offset - start + place.length - framing.TAIL_BYTES
+        ]
+        yield record if xxhash.xxh3_128_hexdigest(record) == place.record_xxh3 else None
 
 
-def _image(block: bytes, start: int, place: Placement, sample: CheckedSample) -> StoredImage | None:
-    at = place.offset - start
-    content = image_in(values_of(block[at + framing.HEAD_BYTES : at + place.length - framing.TAIL_BYTES]) or {})
-    if xxhash.xxh3_128_hexdigest(content) != place.xxh3:
-        return None
-    return StoredImage(content, place.format, *sample.size, place.sha256, place.xxh3)
+def _may_be_known(sample: CheckedSample) -> bool:
+    return not isinstance(sample.image, File | Embedded) or sample.image.cached_facts is not None
 
 
-def _places(previous: ReusableVersion, shard: Shard, samples: Sequence[CheckedSample]) -> dict[str, Placement]:
-    """Finds the earlier records of the images that were cache hits. A sample may have been in another split."""
-    wanted = {
-        one.id: (one.image.cached_facts.sha256, one.repair, *one.size)
-        for one in samples
-        if one.image and not isinstance(one.image, Pixels) and one.image.cached_facts
-    }
-    places = {}
-    for split in sorted(previous.shards, key=lambda split: split != shard.split):
-        count = previous.shards[split]
-        for index in order.overlapping(shard.number, shard.parts, count):
-            if not wanted:
-                break
-            with suppress(StorageError):
-                for row in _written(previous, Shard(split, index, count)):
-                    if wanted.pop(row["sample_id"], None) == (
-                        row["source_sha256"],
-                        row["repair"],
-                        row["width"],
-                        row["height"],
-                    ):
-                        places[row["sample_id"]] = _placement(row)
-    return places
+def _has_same_image(row: Mapping[str, Any], sample: CheckedSample, previous: ReusableVersion) -> bool:
+    """Other code might repair an image differently."""
+    is_same = tuple(row[column] for column in _IMAGE_COLUMNS) == (sample.facts.sha256, sample.repair, *sample.size)
+    return is_same and (previous.has_same_code or row["sha256"] == row["source_sha256"])
 
 
-def _written(previous: ReusableVersion, shard: Shard) -> list[dict[str, Any]]:
-    rows = manifest.read_rows(previous.folder, "samples", shard.name)
-    return [row for row in rows if row["status"] == Status.WRITTEN]
-
-
-def _placement(row: Mapping[str, Any]) -> Placement:
-    return Placement(*(row[column] for column in Placement._fields))
-
-
-def _is_near(first: Placement, place: Placement) -> bool:
-    return place.shard == first.shard and place.offset + place.length - first.offset <= _BATCH_BYTES
+def _is_near(first: EarlierRecord, other: EarlierRecord) -> bool:
+    end = other.placement.offset + other.placement.length
+    return other.shard == first.shard and end - first.placement.offset <= _BATCH_BYTES

@@ -19,6 +19,7 @@ from shardsmith.pipeline.digests import code_digest
 from shardsmith.pipeline.exclusions import exclusions_for, listed_exclusions
 from shardsmith.pipeline.reuse import ReusableVersion
 from shardsmith.pipeline.splits import Splitter
+from shardsmith.records import order
 from shardsmith.rules.base import RuleSettings
 from shardsmith.rules.reference import check_overrides
 from shardsmith.sources.gather import source_files
@@ -75,6 +76,7 @@ class BuildSpec:
         needs = {
             "native ids": self.rules.output.source_id == "native",
             "limit": self.limit,
+            "append": self.previous and self.previous.growing,
             "reassign": self.earlier_splits or self.splitter.stratifies,
         }
         return frozenset(name for name, is_needed in needs.items() if is_needed)
@@ -135,7 +137,7 @@ def detect_sources(
     for source, tree in zip(config.sources, trees.values(), strict=True):
         with recording_reads() as opened:
             layout = detect(tree, source, dataclasses.replace(context, mask_values=mask_values.get(source.name)))
-        cache = Cache.of(work, source.name, tree, code_digest())
+        cache = Cache.of(work, source.name, tree)
         probed = frozenset(path for path in opened if layout.role(path) is Role.LABELS)
         sources[source.name] = ListedSource(layout, tree.listing, cache, probed, tree.files, tree.size)
     return sources
@@ -149,6 +151,7 @@ def prepare(
     version: str,
     current: Summary | None = None,
     reuse: bool = False,
+    damaged: frozenset[str] = frozenset(),
 ) -> BuildSpec:
     """Detects the formats and makes the spec. Files go under `work`. With `reuse`, shards may come from `current`."""
     mask_values = {name: msgspec.convert(one, MaskValues) for name, one in catalog.mask_values.items()}
@@ -178,9 +181,7 @@ def prepare(
         ),
         scratch=scratch,
         code_digest=code_digest(),
-        previous=ReusableVersion(current.folder, current.shards)
-        if reuse and current and _is_reusable(current, config)
-        else None,
+        previous=_reusable(current, config.output, damaged) if reuse and current else None,
         earlier_splits=_earlier_splits(current, config) if current and config.splits else None,
         limit=config.limit,
         is_remote=not all(map(storage.is_local, [work, *config.places])),
@@ -193,8 +194,13 @@ def _earlier_splits(current: Summary, config: Config) -> EarlierSplits | None:
     return None if settings.DATASET in changed else EarlierSplits(current.folder, current.shards, changed)
 
 
-def _is_reusable(version: Summary, config: Config) -> bool:
-    return version.code_digest == code_digest() and version.seed == config.output.seed
+def _reusable(version: Summary, output: Output, damaged: frozenset[str]) -> ReusableVersion | None:
+    if version.seed != output.seed:
+        return None
+    may_append = output.max_appended and version.config["output"]["shard_size"] == output.shard_size
+    large = (split for split, size in version.shard_bytes.items() if size >= order.LEAST_APPENDED_BYTES)
+    growing = frozenset(large if may_append else ())
+    return ReusableVersion(version.folder, version.groups, growing, version.code_digest == code_digest(), damaged)
 
 
 def _check_output(output: Output, task: Task, layouts: list[Layout]) -> None:

@@ -89,6 +89,8 @@ def with_result(summary: Summary, spec: BuildSpec, result: BuildResult) -> Summa
     return summary.amended(
         splits={split: result.copies.records[split] for split in splits},
         shards={split: written.shards[split] for split in splits},
+        shard_groups={split: result.groups[split] for split in splits if written.shards[split]},
+        content_digest=result.content_digest,
         shard_bytes={split: written.shard_bytes[split] for split in splits},
         sources=[
             one.amended(

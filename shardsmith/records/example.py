@@ -1,6 +1,6 @@
 """Encodes a sample as a `tf.train.Example`, from its task's table of features."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import msgspec
 import xxhash
@@ -25,19 +25,22 @@ def serialized(sample: CheckedSample, image: StoredImage, class_mask: bytes, sch
     return bytes(example.SerializeToString(deterministic=True))
 
 
-def recipe(samples: Iterable[CheckedSample], schema: Schema, output: Output) -> str:
-    """A digest of everything that these samples' records depend on. Working it out reads no image."""
-    hasher = xxhash.xxh3_128(repr(([one.key for one in schema.features], schema.keypoints)).encode())
+def recipes(samples: Iterable[CheckedSample], schema: Schema, output: Output, code_digest: str) -> Iterator[str]:
+    """For each sample, a digest of everything that its record depends on. Working it out reads no image."""
+    shared = xxhash.xxh3_128_hexdigest(
+        repr((code_digest, [one.key for one in schema.features], schema.keypoints)).encode()
+    )
     for one in samples:
         image = (one.facts.sha256, one.repair, one.size)
-        names = (one.id, one.stored_filename, source_id_of(one, output))
+        names = (one.id, one.stored_filename, output.source_id == "native" and one.native_id)
         objects = [
             (schema.class_ids[item.label], replace(item, location="", raw=None, raw_label=""))
             for item in one.kept_objects
         ]
         class_mask = one.class_mask and replace(one.class_mask, picture=None)  # It has the picture's digest.
-        hasher.update(msgspec.json.encode((image, names, objects, one.coarse_label, class_mask)))
-    return hasher.hexdigest()
+        yield xxhash.xxh3_128_hexdigest(
+            msgspec.json.encode((shared, image, names, objects, one.coarse_label, class_mask))
+        )
 
 
 def source_id_of(sample: CheckedSample, output: Output) -> int:

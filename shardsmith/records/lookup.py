@@ -1,7 +1,7 @@
 """Fetches one record of a version with one ranged read, and without TensorFlow."""
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from shardsmith import storage
 from shardsmith.errors import DataError
 from shardsmith.parquet import read_table
-from shardsmith.paths import Shard, VersionFolder
+from shardsmith.paths import Shard, VersionFolder, shard_in_group
 from shardsmith.records import order
 from shardsmith.samples import Values
 from shardsmith.tfrecord import framing
@@ -21,16 +21,17 @@ _BLOCK_BYTES = 4 << 20
 
 
 def find_record(
-    folder: VersionFolder, shards: Mapping[str, int], seed: int, sample_id: str
+    folder: VersionFolder, groups: Mapping[str, Sequence[int]], seed: int, sample_id: str
 ) -> tuple[str, Values] | None:
-    """The sample's split and its record. Its id says which shard of each split it would be in."""
+    """The sample's split and its record. Its id says which shard of each group it would be in."""
     key = order.order_key(sample_id, seed)
-    for split, count in shards.items():
-        shard = Shard(split, order.shard_index(key, count), count)
-        places = _places(folder.table_part("samples", shard.name))
-        for row in places.filter(pc.equal(places["sample_id"], sample_id)).to_pylist():
-            if row["offset"] is not None:
-                return split, record_at(folder.shard(shard), row["offset"], row["length"])
+    for split, counts in groups.items():
+        for group, count in enumerate(counts):
+            shard = shard_in_group(split, counts, group, order.shard_index(key, count))
+            places = _places(folder.table_part("samples", shard.name))
+            for row in places.filter(pc.equal(places["sample_id"], sample_id)).to_pylist():
+                if row["offset"] is not None:
+                    return split, record_at(folder.shard(shard), row["offset"], row["length"])
     return None
 
 

@@ -1,10 +1,14 @@
 """The four Parquet tables of a version: their schemas, and a sample's rows in them."""
 
+import itertools
+import operator
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
+import xxhash
 
 from shardsmith import storage
 from shardsmith.config.model import Output
@@ -27,6 +31,7 @@ SCHEMAS = {
             **dict.fromkeys(("width", "height"), _INT),
             **dict.fromkeys(("format", "sha256", "xxh3", "record_xxh3", "shard"), _TEXT),
             **dict.fromkeys(("offset", "length", "source_id", "source_width", "source_height"), _INT),
+            "recipe": _TEXT,
         }
     ),
     "objects": pa.schema(
@@ -51,7 +56,10 @@ SCHEMAS = {
 
 
 # The first release did not write these columns, so they are null in its versions.
-_ADDED_LATER = {"samples": ("source_id", "source_width", "source_height"), "objects": ("area", "raw_label", "location")}
+_ADDED_LATER = {
+    "samples": ("source_id", "source_width", "source_height", "recipe"),
+    "objects": ("area", "raw_label", "location"),
+}
 
 
 class Placement(NamedTuple):
@@ -64,6 +72,7 @@ class Placement(NamedTuple):
     shard: str
     offset: int
     length: int
+    recipe: str
 
 
 def sample_row(sample: CheckedSample, placement: Placement | None, output: Output) -> Row:
@@ -74,9 +83,10 @@ def sample_row(sample: CheckedSample, placement: Placement | None, output: Outpu
         sample.facts.sha256 or None,
         sample.repair.value if sample.repair and placement else None,
         *(sample.size if sample.size[0] else (None, None)),
-        *(placement or [None] * len(Placement._fields)),
+        *(placement[:-1] if placement else [None] * (len(Placement._fields) - 1)),
         source_id_of(sample, output) if placement else None,
         *(sample.source_size if sample.size[0] else (None, None)),
+        placement.recipe if placement else None,
     )
 
 
@@ -100,6 +110,19 @@ def finding_row(finding: Finding, sample_id: str | None) -> Row:
 
 def as_dict(table: str, row: Row) -> dict[str, Any]:
     return dict(zip(SCHEMAS[table].names, row, strict=True))
+
+
+def digest_of(tables: Mapping[str, Sequence[Row]]) -> int:
+    """A sum over the rows, without where their records lie. So it does not depend on the layout."""
+    columns = [at for at, name in enumerate(SCHEMAS["samples"].names) if name not in ("shard", "offset", "recipe")]
+    samples = map(operator.itemgetter(*columns), tables.get("samples", ()))
+    rows = itertools.chain(samples, tables.get("objects", ()), tables.get("findings", ()))
+    return sum(map(xxhash.xxh3_128_intdigest, map(msgspec.msgpack.encode, rows)))
+
+
+def content_digest(sums: Mapping[str, int]) -> str:
+    """Takes the sum of each split's `record_xxh3`."""
+    return xxhash.xxh3_128_hexdigest(repr(sorted(sums.items())).encode())
 
 
 def write_part(folder: VersionFolder, table: str, part: str, rows: Sequence[Row]) -> None:

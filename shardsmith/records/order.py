@@ -5,6 +5,8 @@ import re
 import xxhash
 
 MIN_RECORDS_PER_SHARD = 32
+LEAST_APPENDED_BYTES = 256 << 20
+"""A smaller split is quick to rewrite, so it always has the order of a clean build."""
 
 
 def order_key(sample_id: str, seed: int) -> int:

@@ -104,10 +104,10 @@ def _differences(sample: CheckedSample, twin: Values, schema: Schema) -> list[st
 
 
 def _record(sample_id: str, plan: Plan, spec: BuildSpec) -> tuple[str, Values] | None:
-    for split, count in plan.part_counts.items():
+    for split, groups in plan.groups.items():
         # A planned split may end up with no record. Verification reports any other fault.
         with suppress(DataError, DamagedFileError, MissingFileError):
-            if split != WITHHELD and (found := find_record(spec.folder, {split: count}, plan.seed, sample_id)):
+            if split != WITHHELD and (found := find_record(spec.folder, {split: groups}, plan.seed, sample_id)):
                 return found
     return None
 

@@ -41,7 +41,7 @@ def check_image(sample: CheckedSample, context: RuleContext) -> CheckedSample:
         return sample
     if not context.settings.task.has_boxes:
         return _apply(registry.OUTLINES, sample, context)
-    sample = _apply(registry.OBJECTS, sample, context)
+    sample = _apply(registry.PLAIN_BOXES if _has_plain_boxes(sample, context) else registry.OBJECTS, sample, context)
     if context.settings.output.oriented and sample.status is Status.WRITTEN:
         return replace(sample, objects=tuple(_with_corners(item, sample.size) for item in sample.objects))
     return sample
@@ -112,6 +112,18 @@ def _apply_outcome(
             message = message if image in message else f"{image}: {message}"
         findings.append(Finding(file, location, rule.name, action, message))
     return None if is_set_to_keep else outcome.repaired
+
+
+def _has_plain_boxes(sample: CheckedSample, context: RuleContext) -> bool:
+    """Whether every object is just a box that lies well inside the image, and so breaks none of `NOT_PLAIN`."""
+    width, height = sample.size
+    return not context.settings.output.masks and all(
+        (box := item.box)
+        and 0 <= box.x_min <= box.x_max - 2 <= width - 2
+        and 0 <= box.y_min <= box.y_max - 2 <= height - 2
+        and not (item.no_area or item.from_polygon or item.keypoints)
+        for item in sample.objects
+    )
 
 
 def _in_pixels(sample: CheckedSample, declared: Size | None) -> CheckedSample:

@@ -56,11 +56,14 @@ def _close_pairs(sample: CheckedSample, *, same_class: bool) -> Iterator[tuple[O
         if item.box and not (item.dropped or item.is_crowd or item.group_of)
     )
     found: dict[int, tuple[int, float]] = {}
-    for start, (left, _, one, box) in enumerate(boxes, 1):
-        reach = left + (1 - _SAME) * (box.x_max - left)
-        for other_left, _, other, other_box in boxes[start : start + _MOST_COMPARED]:
+    for at, (left, top, one, box) in enumerate(boxes):
+        reach, leeway = left + (1 - _SAME) * (box.x_max - left), (1 / _SAME - 1) * (box.y_max - top)
+        for later in range(at + 1, min(at + 1 + _MOST_COMPARED, len(boxes))):
+            other_left, other_top, other, other_box = boxes[later]
             if other_left > reach:
                 break
+            if abs(other_top - top) > leeway:
+                continue
             first, second = sample.objects[one], sample.objects[other]
             if (first.label == second.label) == same_class and (overlap := geometry.overlap(box, other_box)) >= _SAME:
                 found.setdefault(max(one, other), (min(one, other), overlap))

@@ -40,7 +40,7 @@ def label_variant(sample: CheckedSample, context: RuleContext) -> SampleOutcomes
     It is merged into the declared spelling, else the one already published, else the most frequent. One-letter
     names are never merged. To keep two spellings apart, list both in `labels.classes`; `keep` merges none.
     """
-    for item in context.annotation.objects if sample.objects else ():
+    for item in context.annotation.objects if sample.objects and context.vocabulary.spelling else ():
         if spelled := context.vocabulary.spelling.get(item.label):
             message = f"{quoted(item.label)} was merged into {quoted(spelled)}"
             yield Outcome(message, file=sample.annotation_file, location=item.location)

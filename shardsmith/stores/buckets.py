@@ -1,25 +1,21 @@
 """What GCS and S3 share: flat keys that are listed page by page, and writes that are conditional on a fingerprint."""
 
+import functools
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from shardsmith.errors import StorageError
 from shardsmith.stores.base import Entry, OutputStore, Skip
+from shardsmith.stores.key_ranges import Page, in_parallel
 
 PAGE_KEYS = 1000  # The largest page that either store returns.
 _DELETES_AT_ONCE = 16
 
 AccessFault = Literal["no credentials", "bad credentials", "denied", "no bucket"]
-
-
-class Page(NamedTuple):
-    objects: list[tuple[str, int, str]]  # Key, size and fingerprint, in the order of the keys.
-    folders: list[str]
-    token: str | None  # For the next page.
 
 
 class NoBucketError(Exception):
@@ -71,8 +67,10 @@ class Buckets(OutputStore):
                 last = folder, next((folder[len(top) + 1 : end] for end in ends if skip(folder[:end])), None)
             return last[1]
 
-        for page in self._pages(root, skipped_folder=skipped_folder):
-            for key, size, fingerprint in page.objects:
+        bucket, prefix = split(root)
+        ask = functools.partial(self.page, bucket, prefix and f"{prefix}/", delimiter="", limit=PAGE_KEYS)
+        for objects in in_parallel(ask, prefix and f"{prefix}/", skipped_folder):
+            for key, size, fingerprint in objects:
                 # A key that ends in a slash is a folder marker, as the web consoles make.
                 if not key.endswith("/") and skipped_folder(key) is None and not skip(f"{top}/{key}"):
                     yield Entry(f"{top}/{key}", size, fingerprint)
@@ -124,24 +122,15 @@ class Buckets(OutputStore):
                 return StorageError(f"{failure}: there is no such bucket. Check its name, or create it.")
         return super().explain(error, failure)
 
-    def _pages(
-        self,
-        uri: str,
-        delimiter: str = "",
-        limit: int = PAGE_KEYS,
-        skipped_folder: Callable[[str], str | None] = lambda _: None,
-    ) -> Iterator[Page]:
-        """The non-empty pages of a folder's listing. If a page ends in a skipped folder, the next starts after it."""
-        bucket, key = split(uri)
-        token = start = None
+    def _pages(self, uri: str, delimiter: str = "", limit: int = PAGE_KEYS) -> Iterator[Page]:
+        """The non-empty pages of a folder's listing, one after another."""
+        (bucket, key), token = split(uri), None
         while True:
-            page = self.page(bucket, key and f"{key}/", delimiter=delimiter, token=token, start=start, limit=limit)
+            page = self.page(bucket, key and f"{key}/", delimiter=delimiter, token=token, start=None, limit=limit)
             if page.objects or page.folders:
                 yield page
             if not (token := page.token):
                 return
-            if page.objects and (folder := skipped_folder(page.objects[-1][0])):
-                token, start = None, f"{folder}/\U0010ffff"
 
 
 def split(uri: str) -> tuple[str, str]:

@@ -90,6 +90,11 @@ def draft_in(folder: str) -> str:
     return f"{folder}/.{uuid.uuid4().hex}.draft"
 
 
+def without_ctime(fingerprint: str) -> str:
+    start, _, inode = fingerprint.rsplit("-", 2)
+    return f"{start}-{inode}"
+
+
 def prefetch(path: str) -> None:
     with suppress(OSError, AttributeError):  # macOS has no posix_fadvise.
         descriptor = os.open(path, os.O_RDONLY)

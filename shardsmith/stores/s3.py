@@ -16,7 +16,8 @@ from fsspec.asyn import sync
 from s3fs.core import S3_RETRYABLE_ERRORS, S3FileSystem
 
 from shardsmith.stores.base import Entry
-from shardsmith.stores.buckets import AccessFault, Buckets, Page, split
+from shardsmith.stores.buckets import AccessFault, Buckets, split
+from shardsmith.stores.key_ranges import Page
 
 _CONNECTIONS = 64
 _BODY_DELAYS = (0.2, 1, 4)  # seconds

@@ -126,6 +126,17 @@ class Schema:
         return {name: [one for one in self.features if one.array == name] for name in names}
 
     @cached_property
+    def single_keys(self) -> list[str]:
+        return [one.key for one in self.features if one.count is Count.ONE]
+
+    @cached_property
+    def list_keys(self) -> dict[str, int]:
+        """The features that have values for each object or class, and how many for each."""
+        return {
+            one.key: self.per_object(one) for one in self.features if one.is_per_object or one.count is Count.PER_CLASS
+        }
+
+    @cached_property
     def class_id(self) -> Feature:
         return next(one for one in self.features if one.kind is Kind.CLASS_ID)
 

@@ -59,7 +59,7 @@ def _faults(values: Values, shape: tuple[int, ...], schema: Schema) -> Iterator[
 
 def class_mask_faults(values: Values, schema: Schema) -> Iterator[str]:
     """Every class mask is decoded, since a value that is no class would stop a trainer."""
-    for content in (values[one.key][0] for one in schema.features if one.kind is Kind.CLASS_MASK):
+    for content in (column[0] for column in schema.columns("mask", values)):
         try:
             mask = np.asarray(tf.raw_ops.DecodePng(contents=content))
         except tf.errors.InvalidArgumentError as error:

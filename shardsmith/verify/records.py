@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from shardsmith.samples import Values
-from shardsmith.tasks.base import Count, Schema
+from shardsmith.tasks.base import Schema
 
 _BATCH_BYTES = 4 << 20
 _MAX_BATCH = 512
@@ -40,16 +40,16 @@ def read_batches(path: str, schema: Schema, record_bytes: int) -> Iterator[list[
 
 def record_faults(record: ParsedRecord, schema: Schema, class_names: Mapping[int, str]) -> Iterator[str]:
     values = record.values
-    if wrong := [one.key for one in schema.features if one.count is Count.ONE and len(values[one.key]) != 1]:
+    if wrong := [key for key in schema.single_keys if len(values[key]) != 1]:
         yield f"{wrong[0]} has {len(values[wrong[0]])} values, not one"
         return
-    lists = [one for one in schema.features if one.is_per_object or one.count is Count.PER_CLASS]
-    lengths = {len(values[one.key]) / schema.per_object(one) for one in lists}
+    lengths = {len(values[key]) / each for key, each in schema.list_keys.items()}
     if len(lengths) > 1:
         yield "its per-object lists differ in length"
         return
     if lengths == {0}:  # The parser does not tell an empty list from a missing one.
         stored = tf.train.Example.FromString(record.payload).features.feature
+        lists = (one for one in schema.features if one.key in schema.list_keys)
         lacking = (one.key for one in lists if one.key not in stored or not stored[one.key].HasField(one.list_name))
         yield from (f"{key} is missing, or has no type" for key in lacking)
     yield from schema.task.record_faults(values, schema)

@@ -1,5 +1,8 @@
 """Checks one shard against its manifest and its index, record by record."""
 
+import itertools
+import os
+import tempfile
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -7,6 +10,7 @@ import xxhash
 
 from shardsmith import storage
 from shardsmith.paths import Shard
+from shardsmith.records import verification
 from shardsmith.records.manifest import Placement
 from shardsmith.samples import Status
 from shardsmith.tfrecord import framing
@@ -16,7 +20,7 @@ from shardsmith.verify.spec import VerifyResult, VerifySpec
 from shardsmith.verify.version import RecordId, manifest_rows
 
 _DECODE_ONE_IN = 50
-_COLUMNS = ["sample_id", "status", "repair", "source_sha256", *Placement._fields]
+_COLUMNS = ["sample_id", "status", "repair", "source_sha256", "source_id", *Placement._fields]
 
 Row = dict[str, Any]
 
@@ -28,20 +32,36 @@ class _Found(NamedTuple):
     record_ids: list[RecordId]
 
 
-def check_shard(shard: Shard, spec: VerifySpec) -> tuple[VerifyResult, list[RecordId]]:
-    split, part, report = shard.split, shard.name, VerifyResult()
+def check_shard(shard: Shard, trusted: str | None, spec: VerifySpec) -> tuple[VerifyResult, list[RecordId]]:
+    """If the shard still has the fingerprint `trusted`, only its new records are read."""
+    report = VerifyResult()
+    record_ids = _check(shard, trusted, spec, report)
+    if report.problem_count:
+        report.faulty_shards.add(spec.folder.shard_name(shard))
+    return report, record_ids
+
+
+def _check(shard: Shard, trusted: str | None, spec: VerifySpec, report: VerifyResult) -> list[RecordId]:
+    split, part = shard.split, shard.name
     name = spec.folder.shard_name(shard)
     if (file := storage.find(spec.folder.file(name))) is None:
         report.add_problem(name, "the shard is missing")
-        return report, []
+        return []
     listed = manifest_rows(spec, "shards", part, ["path", "split", "records", "bytes", "xxh3"], report)
     rows = manifest_rows(spec, "samples", part, _COLUMNS, report)
     objects = manifest_rows(spec, "objects", part, ["dropped"], report)
     if listed is None or rows is None or objects is None:
-        return report, []
+        return []
     rows = [row for row in rows if row["status"] == Status.WRITTEN]
-    with storage.local_copy(file.uri) as path:
-        found = _read_back(path, name, rows, spec, report, file.size // max(len(rows), 1))
+    listed_objects = sum(not row["dropped"] for row in objects)
+    if listed and trusted == storage.content_fingerprint(file):
+        _read_new_records(file.uri, name, rows, spec, report)
+        record_ids = [(str(row["source_id"]), (name, number)) for number, row in enumerate(rows, 1)]
+        found = _Found(len(rows), listed_objects, listed[0]["xxh3"], record_ids)
+    else:
+        with storage.local_copy(file.uri) as path:
+            found = _read_back(path, name, rows, spec, report)
+    report.record_digests[split] = sum(int(row["record_xxh3"], 16) for row in rows)
     count, object_count = found.records, found.objects
     report.records[split], report.objects[split] = count, object_count
     if not report.problem_count:
@@ -52,7 +72,7 @@ def check_shard(shard: Shard, spec: VerifySpec) -> tuple[VerifyResult, list[Reco
         said = listed[0] if listed else {}
         wrong = (f"{key} is {facts[key]}, not {said.get(key)}" for key in differing)
         report.add_problem(name, f"it is not what the manifest says: {'; '.join(wrong)}")
-    elif count != len(rows) or object_count != sum(not row["dropped"] for row in objects):
+    elif count != len(rows) or object_count != listed_objects:
         report.add_problem(name, "its records and objects are not as many as the manifest's rows")
     index = spec.folder.index(shard)
     wanted = "".join(f"{row['offset']} {row['length']}\n" for row in rows).encode()
@@ -60,12 +80,25 @@ def check_shard(shard: Shard, spec: VerifySpec) -> tuple[VerifyResult, list[Reco
         report.add_problem(
             index.removeprefix(spec.folder.file("")), "the index is missing, or differs from the manifest"
         )
-    return report, found.record_ids
+    return found.record_ids
 
 
-def _read_back(
-    path: str, name: str, rows: list[Row], spec: VerifySpec, report: VerifyResult, record_bytes: int
-) -> _Found:
+def _read_new_records(uri: str, name: str, rows: list[Row], spec: VerifySpec, report: VerifyResult) -> None:
+    """TensorFlow cannot skip through a file, so it gets one of just these records, as they lie in the shard."""
+    if not (new := [rows[number] for number in verification.new_records(spec.scratch, name)]):
+        return
+    remote = not storage.is_local(uri)
+    pieces = storage.read_ahead(lambda row: storage.read(uri, row["offset"], row["length"]), new, remote=remote)
+    offsets = itertools.accumulate((row["length"] for row in new), initial=0)
+    moved = [row | {"offset": offset} for row, offset in zip(new, offsets, strict=False)]
+    with tempfile.TemporaryDirectory(prefix="shardsmith-") as folder:
+        storage.write(f"{folder}/new", pieces)
+        if _read_back(f"{folder}/new", name, moved, spec, report).records != len(new):
+            report.add_problem(name, "some of its new records are missing")
+
+
+def _read_back(path: str, name: str, rows: list[Row], spec: VerifySpec, report: VerifyResult) -> _Found:
+    record_bytes = os.path.getsize(path) // max(len(rows), 1)
     schema, hasher, record_ids = spec.summary.record_schema, xxhash.xxh3_128(), []
     class_names = {number: name for name, number in schema.class_ids.items()}
     count = offset = objects = 0

@@ -18,6 +18,7 @@ class VerifySpec:
     summary: Summary  # The claims to be checked.
     deep: bool
     scratch: str
+    trusts_verdicts: bool = False  # A build does. `validate` reads every shard.
 
     @property
     def folder(self) -> VersionFolder:
@@ -45,6 +46,8 @@ class VerifyResult(Counts):
     records: Counter[str] = counter()  # By split.
     objects: Counter[str] = counter()  # By split.
     shards: Counter[str] = counter()  # The records in each sound shard.
+    faulty_shards: set[str] = msgspec.field(default_factory=set)
+    record_digests: Counter[str] = counter()  # Their sum, by split.
     statuses: Counter[str] = counter()
     findings: Counter[str] = counter()
 

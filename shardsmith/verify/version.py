@@ -7,7 +7,7 @@ from typing import Any
 from shardsmith import storage
 from shardsmith.errors import DamagedFileError, DataError, MissingFileError
 from shardsmith.paths import SHARD_EXTENSION, Shard, shards_of
-from shardsmith.records import manifest, tfds
+from shardsmith.records import manifest, tfds, verification
 from shardsmith.scratch import save_result
 from shardsmith.tfrecord import label_maps
 from shardsmith.verify.spec import VerifyResult, VerifySpec
@@ -19,6 +19,14 @@ RecordId = tuple[str, tuple[str, int]]
 def expected_shards(spec: VerifySpec) -> Iterator[Shard]:
     for split, count in spec.summary.shards.items():
         yield from shards_of(split, count)
+
+
+def shards_to_check(spec: VerifySpec) -> Iterator[tuple[Shard, str | None]]:
+    """Each shard and, if it is not due to be read, the fingerprint under which its verdict holds."""
+    verdicts = verification.load(spec.folder) if spec.trusts_verdicts else {}
+    for shard in expected_shards(spec):
+        verdict = verdicts.get(spec.folder.shard_name(shard))
+        yield shard, verdict.fingerprint if verdict and verdict.age else None
 
 
 def manifest_parts(spec: VerifySpec) -> Iterator[tuple[str, str]]:
@@ -79,9 +87,12 @@ def conclude(found: VerifyResult, spec: VerifySpec) -> None:
                 report.add_problem(
                     "summary.json", f"it counts {claimed.get(key, 0):,} {what}, but {counted.get(key, 0):,} were found"
                 )
+    if not report.problem_count and summary.content_digest not in ("", manifest.content_digest(report.record_digests)):
+        report.add_problem("summary.json", "its content_digest is not that of the records")
     _check_label_maps(spec, report)
     _check_shard_lengths(spec, report)
     report.shards.clear()  # It grows with the dataset, and the flow has no use for it.
+    report.record_digests.clear()
     expected = set(map(spec.folder.shard, expected_shards(spec)))
     for entry in storage.walk(
         spec.folder.uri, lambda uri: SHARD_EXTENSION not in uri.rpartition("/")[2] or _is_hidden(uri)

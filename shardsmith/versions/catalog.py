@@ -133,6 +133,7 @@ def _with_version(catalog: Catalog, summary: Summary, now: datetime) -> Catalog:
     ]
     version = Version(id=str(summary.version), published_at=now, splits=summary.splits)
     return catalog.amended(
+        format_version=summary.format_version,
         versions=[*catalog.versions, version],
         classes=classes,
         task=summary.task,

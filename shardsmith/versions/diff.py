@@ -3,12 +3,13 @@
 import itertools
 import sqlite3
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from contextlib import closing
 from typing import NamedTuple
 
 from msgspec import msgpack
 
+from shardsmith import storage
 from shardsmith.errors import StorageError
 from shardsmith.paths import VersionFolder
 from shardsmith.records import manifest
@@ -61,10 +62,12 @@ def summed(since: str, changes: Iterable[Change], most: int | None = 5) -> Chang
 
 
 def _compared(database: sqlite3.Connection, old: Summary | None, new: Summary) -> Iterator[Located]:
+    shards = {"old": _shard_digests(old) if old else {}, "new": _shard_digests(new)}
     for table, summary in (("old", old), ("new", new)):
+        shared = {shards[table][key] for key in shards["old"].keys() & shards["new"].keys()}
         database.execute(_TABLE.format(table))
         insert = f"INSERT INTO {table} (id, status, split, image, record, part) VALUES (?, ?, ?, ?, ?, ?)"
-        database.executemany(insert, _rows(summary) if summary else ())
+        database.executemany(insert, _rows(summary, shared) if summary else ())
         database.execute(f"CREATE INDEX {table}_ids ON {table} (id)")
     for sample_id, split, part, status in database.execute(_ONLY_IN.format("new", "old")):
         detail = f"was {status}" if status else ""
@@ -100,9 +103,21 @@ def _aspects(had: list[Row], has: list[Row]) -> list[str]:
     ]
 
 
-def _rows(summary: Summary) -> Iterator[tuple[str, ...]]:
-    for part, rows in tables.samples_by_part(summary, _SAMPLE_COLUMNS):
-        yield from ((*row.values(), part) for row in rows)
+def _shard_digests(summary: Summary) -> dict[tuple[str, str], str]:
+    """Each shard's file name, by its split and its digest."""
+    parts = sorted(manifest.parts_of(summary.folder, "shards"))
+    rows = storage.read_ahead(
+        lambda part: manifest.read_rows(summary.folder, "shards", part),
+        parts,
+        remote=not storage.is_local(summary.folder.uri),
+    )
+    return {(row["split"], row["xxh3"]): row["path"] for some_rows in rows for row in some_rows}
+
+
+def _rows(summary: Summary, shared: Set[str]) -> Iterator[tuple[str, ...]]:
+    """No record has changed in a shard that both versions have, so those are left out."""
+    for part, rows in tables.samples_by_part(summary, (*_SAMPLE_COLUMNS, "shard")):
+        yield from ((*row.values(), part) for row in rows if row.pop("shard") not in shared)
 
 
 def _add_objects(database: sqlite3.Connection, table: str, folder: VersionFolder) -> None:

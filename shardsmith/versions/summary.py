@@ -135,6 +135,7 @@ class Summary(Document):
     task: Annotated[str | None, about(", ".join(f"`{task.name}`" for task in TASKS))] = None
     splits: Annotated[dict[str, int], about("Records, by split")] = {}
     shards: Annotated[dict[str, int], about("Shards, by split")] = {}
+    shard_groups: Annotated[dict[str, list[int]], about("The shards in each sorted group, by split")] = {}
     shard_bytes: Annotated[dict[str, int], about("The shards' size, by split")] = {}
     shard_prefix: Annotated[str, about("What shard names begin with, under `profile: ssd`")] = ""
     image_sizes: Annotated[dict[str, tuple[int, int]], about("Height and width, by split, where all agree")] = {}
@@ -157,12 +158,19 @@ class Summary(Document):
     tools: Annotated[dict[str, str], about("The versions of Python and the main libraries")] = {}
     code_digest: Annotated[str, about("An opaque digest of Shardsmith's core and its decoders")] = ""
     inputs_digest: Annotated[str, about("An opaque digest. If it is the same, a build has nothing to do")] = ""
+    content_digest: Annotated[str, about("A digest of each split's records, whatever their order and shard")] = ""
+    results_digest: Annotated[str, about("An opaque digest. If it is the same, a build has nothing to publish")] = ""
     exclude_digest: Annotated[str, about("An opaque digest of the file that `exclude` names, if it names one")] = ""
     files_digest: Annotated[str, about("An opaque digest, by which a build notices that a file has been lost")] = ""
 
     @property
     def folder(self) -> VersionFolder:
         return VersionFolder(str(self.path), self.shard_prefix)
+
+    @property
+    def groups(self) -> dict[str, list[int]]:
+        """In format 1, each split is one group."""
+        return {split: self.shard_groups.get(split, [count]) for split, count in self.shards.items()}
 
     @property
     def record_schema(self) -> Schema:

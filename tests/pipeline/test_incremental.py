@@ -8,18 +8,17 @@ import zipfile
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from drawing import SPOT, Folder, Voc, annotation, photo, saved, scene, thing
+from drawing import SPOT, Folder, annotation, thing
+from editing import EDITS, SMALL_SHARDS, Editor, filled
 from exporting import CLASSIFICATION, DETECTION, random_shots
 from harness import JobInThisProcess, build, judged, once_before, validate
 from msgspec.structs import replace
 
 from flows import stages
-from shardsmith.pipeline import digests, spec, summarize
+from shardsmith.pipeline import digests
 from shardsmith.stores import disk
 
 SEEDS = range(int(os.environ.get("SHARDSMITH_EDIT_SEEDS", "1")))
-LABELS = ["fox", "owl", "elk"]
-SMALL_SHARDS = {"shard_size": "1kB"}
 
 
 @pytest.fixture
@@ -36,98 +35,12 @@ def opened(voc, monkeypatch):
     return paths
 
 
-def filled(voc, count):
-    for number in range(count):
-        voc.add(f"n{number:04}")
-    return voc
-
-
-class Editor:
-    """Edits a dataset as people do. Each public method is one kind of edit."""
-
-    def __init__(self, root, rng):
-        self.voc, self.elsewhere, self.rng, self.count = Voc(root / "raw"), Folder(root / "elsewhere"), rng, 0
-        self.splits = {}
-        self.settings = {"labels": {"classes": LABELS}, "output": dict(SMALL_SHARDS)}
-        for _ in range(124):
-            self._new()
-        self.voc.add("turned", image=saved(scene("turned"), orientation=3))
-        self.voc.add("webp", image=saved(scene("webp"), "WEBP"), extension="webp")
-        self.voc.add("linked", image=None)
-        (self.voc.root / "JPEGImages/linked.jpg").symlink_to(self.elsewhere.put("target.jpg", photo("target")))
-        self._list()
-
-    def add(self):
-        for _ in range(self.rng.randint(1, 40)):
-            self._new()
-        self._list()
-
-    def delete(self):
-        for stem in self.rng.sample(sorted(self.splits), self.rng.randint(1, 12)):
-            for path in (f"JPEGImages/{stem}.jpg", f"Annotations/{stem}.xml"):
-                (self.voc.root / path).unlink()
-            del self.splits[stem]
-        self._list()
-
-    def relabel(self):
-        box = (self.rng.randint(0, 7), *SPOT[1:])
-        self.voc.add(self._any(), [thing(self.rng.choice(LABELS), box, "<difficult>1</difficult>")], image=None)
-
-    def replace_an_image(self):
-        self.voc.add(self._any(), image=photo(str(self.rng.random())), xml=None)
-
-    def break_an_image(self):
-        self.voc.add(self._any(), image=photo("cut")[:900], xml=None)
-
-    def move_a_split(self):
-        stem = self._any()
-        self.splits[stem] = "train" if self.splits[stem] == "val" else "val"
-        self._list()
-
-    def keep_size_and_mtime(self):
-        file = self.voc.root / f"Annotations/{self._any()}.xml"
-        before, text = file.stat(), file.read_text()
-        file.write_text(text.replace("<ymax>36", "<ymax>37") if "<ymax>36" in text else text.replace(">37", ">36"))
-        os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
-        assert (file.stat().st_size, file.stat().st_mtime_ns) == (before.st_size, before.st_mtime_ns)
-
-    def edit_behind_a_link(self):
-        self.elsewhere.put("target.jpg", photo(str(self.rng.random())))
-
-    def change_a_repair(self):
-        is_stored = self.settings.get("source", {}).get("exif_frame") == "stored"
-        self.settings["source"] = {"exif_frame": "displayed" if is_stored else "stored"}
-
-    def change_a_setting(self):
-        output, labels = self.settings["output"], self.settings["labels"]
-        self.rng.choice(
-            [
-                lambda: output.update(seed=output.get("seed", 0) + 1),
-                lambda: output.update(shard_size="1kB" if output["shard_size"] == "1MB" else "1MB"),
-                lambda: labels.update(ignore=[] if labels.get("ignore") else ["elk"]),
-                lambda: self.settings.update(exclude=[f"main/JPEGImages/{self._any()}.jpg"]),
-            ]
-        )()
-
-    def _new(self):
-        self.count += 1
-        self.voc.add(f"n{self.count}", [thing(self.rng.choice(LABELS))])
-        self.splits[f"n{self.count}"] = "val" if self.count % 9 == 0 else "train"
-
-    def _any(self):
-        return self.rng.choice(sorted(self.splits))
-
-    def _list(self):
-        for split, more in (("train", ["turned", "linked"]), ("val", ["webp"])):
-            self.voc.split(split, *(stem for stem in self.splits if self.splits[stem] == split), *more)
-
-
 @pytest.mark.parametrize("seed", SEEDS)
 def test_incremental_build_equals_clean_build(tmp_path, seed):
     rng = random.Random(seed)
-    editor, edits = Editor(tmp_path, rng), [name for name in vars(Editor) if not name.startswith("_")]
+    editor = Editor(tmp_path, rng)
     before, reused = build(editor.voc.root, **editor.settings), 0
-    for night, edit in enumerate(rng.sample(edits, len(edits))):
+    for night, edit in enumerate(rng.sample(EDITS, len(EDITS))):
         getattr(editor, edit)()
         built = build(editor.voc.root, **editor.settings)
         assert built.files == build(editor.voc.root, tmp_path / f"clean{night}", **editor.settings).files, edit
@@ -197,13 +110,38 @@ def test_unchanged_night_starts_no_job_and_opens_no_file(voc, out, opened, monke
     assert full.summary["work"] == {"source_files_opened": 4, "shards_written": 1, "shards_reused": 0}
 
 
-def test_new_code_trusts_nothing_of_the_old_and_sweeps_its_cache(voc, out, monkeypatch):
-    build(voc.add("a").root)
-    [old] = (out / "cache/results").iterdir()
-    for module in (digests, spec, summarize):
-        monkeypatch.setattr(module, "code_digest", lambda: "another")
-    assert build(voc.root).summary["work"] == {"source_files_opened": 2, "shards_written": 1, "shards_reused": 0}
-    assert not old.exists()
+@pytest.mark.parametrize(
+    ("edited", "files"),
+    [
+        ("report/page.py", set()),
+        ("formats/voc.py", {"Annotations/b.xml"}),
+        ("images/jpeg.py", {"Annotations/b.xml", "JPEGImages/b.jpg"}),
+    ],
+)
+def test_upgrade_opens_only_what_the_changed_code_had_read(voc, opened, tmp_path, monkeypatch, request, edited, files):
+    def forget():
+        for digest in (digests.code_digest, digests.parsing_digest, digests.inspecting_digest):
+            digest.cache_clear()
+
+    first = build(filled(voc, 200).add("b").root)
+    core = shutil.copytree(digests._CORE, tmp_path / "upgrade", ignore=shutil.ignore_patterns("*.pyc"))
+    (core / edited).write_text((core / edited).read_text() + "NEW = 1\n")
+    monkeypatch.setattr(digests, "_CORE", core)
+    forget()
+    request.addfinalizer(forget)
+    opened.clear()
+    assert (build(voc.root).version, {path for path in opened if "/b." in path}) == (first.version, files)
+
+
+def test_stray_or_touched_file_publishes_nothing_and_is_looked_at_once(voc, out, monkeypatch):
+    first = build(voc.add("a").add("b").root)
+    voc.add("a").put("notes.md", "Remember the owls.")
+    assert (build(voc.root).status, list((out / "versions").iterdir())) == ("unchanged", [first.folder])
+    with monkeypatch.context() as patch:
+        patch.setattr(JobInThisProcess, "__init__", None)
+        assert build(voc.root).status == "unchanged"
+    found = build(voc.add("c", xml=None).root)  # No record differs, but there is a new finding.
+    assert (found.status, found.summary["content_digest"]) == ("published", first.summary["content_digest"])
 
 
 def test_cache_is_found_again_when_the_source_outgrows_its_parts(voc, out):

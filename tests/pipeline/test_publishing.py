@@ -117,6 +117,7 @@ def test_boxes_in_the_wrong_convention_are_refused(voc):
     voc.add("a", [thing(), thing(box=(80, 0, 99, 9))]).add("b", [thing(), thing(box=(80, 0, 101, 9))])
     assert build(voc.root, force=False).gate("max_far_outside") | {"message": ""} == {
         "measurable": True,
+        "complaints": None,
         "name": "max_far_outside",
         "passed": True,
         "waived": False,
@@ -229,7 +230,7 @@ def test_catalog_keeps_unknown_fields_and_refuses_a_newer_format(voc, out):
     build(voc.add("b").root)
     catalog = json.loads((out / "catalog.json").read_text())
     assert catalog["later"] == catalog["versions"][0]["later"] == catalog["classes"][0]["later"] == [1]
-    (out / "catalog.json").write_text('{"format_version": 2}')
-    assert "format_version 2" in build(voc.root).error
+    (out / "catalog.json").write_text('{"format_version": 3}')
+    assert "format_version 3" in build(voc.root).error
     (out / "catalog.json").write_text("{}")
     assert "catalog.json is damaged" in build(voc.root).error

@@ -210,9 +210,13 @@ class Built:
 
     @property
     def files(self):
-        """All that a version stores but its summary and its report, which have the time."""
+        """All that a version stores, but for the files that depend on when it was built."""
         assert self.status in ("published", "unchanged"), self.error
-        stored = (file for file in self.folder.rglob("*") if file.is_file() and file.stem not in ("summary", "report"))
+        stored = (
+            file
+            for file in self.folder.rglob("*")
+            if file.is_file() and file.stem not in ("summary", "report", "verification")
+        )
         return {str(file.relative_to(self.folder)): file.read_bytes() for file in stored}
 
     def gate(self, name):
