@@ -3,6 +3,7 @@
 When its parent stops it or dies, it cancels any remote job, and ends with its workers.
 """
 
+import gc
 import importlib
 import logging
 import os
@@ -26,15 +27,18 @@ def main(job: str, runner_name: str, folder: str) -> NoReturn:
     def on_thread_error(event: threading.ExceptHookArgs) -> None:
         # The runner would wait for ever for a worker that has died.
         if event.thread and event.thread.name == "run_worker":
-            _exit(folder, f"{event.exc_value}. It may have run out of memory.")
+            _exit(folder, str(event.exc_value))
         threading.__excepthook__(event)
 
     threading.excepthook = on_thread_error
     logging.basicConfig(level=logging.INFO)
     try:
+        gc.disable()  # The imports make a million objects that stay, which it would walk again and again.
         # Both are loaded before the request comes, so that a process started early is ready when it does.
         runner = importlib.import_module(f"beam_jobs.{runner_name}")
         graph = None if job == "options" else importlib.import_module(f"beam_jobs.{job}").graph
+        gc.freeze()
+        gc.enable()
         request = pickle.loads(wait_for_request())
         if graph is None:
             runner.check(request)

@@ -70,7 +70,7 @@ def _by_band(parcel: bytes, counts: CheckCounts) -> Iterator[tuple[tuple[int, in
 
 
 def _compare(key: tuple[int, int], parcels: Iterable[bytes]) -> Iterator[tuple[str, Any]]:
-    return ((found[0].id, found) for found in near_duplicates.matches(Group(list(parcels)), key[0]))
+    return ((found[0].id, found) for found in near_duplicates.matches(list(Group(list(parcels))), key[0]))
 
 
 def _closest(bucket: Group, spec: BuildSpec) -> bytes:

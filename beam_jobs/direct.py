@@ -4,7 +4,6 @@
 """
 
 import functools
-import shlex
 import sys
 from typing import Any
 
@@ -12,8 +11,8 @@ import apache_beam as beam
 import grpc
 from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
-from apache_beam.transforms.environments import SubprocessSDKEnvironment
 
+from beam_jobs import local_workers
 from beam_jobs.flags import pipeline_options
 from beam_jobs.options import limited_to_cores
 from beam_jobs.request import Graph, Request
@@ -41,9 +40,8 @@ def run(graph: Graph, request: Request) -> None:
         direct.direct_running_mode = "multi_threading" if request.job == "verify" else "multi_processing"
     environment = None
     if direct.direct_running_mode == "multi_processing":
-        # Beam's own command breaks on a space in Python's path, and lets the working folder shadow our packages.
-        command = shlex.join([sys.executable, "-P", "-m", "apache_beam.runners.worker.sdk_worker_main"])
-        environment = SubprocessSDKEnvironment.from_command_string(f"exec {command}")
+        direct.direct_num_workers = direct.direct_num_workers or limited_to_cores(sys.maxsize)
+        environment = local_workers.start(direct.direct_num_workers)
         direct.direct_running_mode = "in_memory"
     _listen_on_loopback_only()
     pipeline = beam.Pipeline(FnApiRunner(default_environment=environment), options)

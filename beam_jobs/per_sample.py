@@ -9,7 +9,7 @@ import apache_beam as beam
 from apache_beam.pvalue import AsSingleton
 
 from beam_jobs import progress
-from beam_jobs.parcels import Group, bucketed, grouped, packed
+from beam_jobs.parcels import Group, bucketed, grouped, packed, unpacked
 from beam_jobs.transforms import Step, spread, tagged
 from shardsmith.pipeline import cache, check, copies, pair, plan, read
 from shardsmith.pipeline.counts import CheckCounts, ReadCounts
@@ -35,6 +35,13 @@ class Batch:
     """Beam would encode the items of a bare list one by one, to learn its size."""
 
     samples: list[PairedSample]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpacked_batch, (packed(self.samples),)
+
+
+def _unpacked_batch(parcel: bytes) -> Batch:
+    return Batch(unpacked(parcel))
 
 
 class ReadSources(Step):

@@ -14,7 +14,8 @@ from shardsmith.text import decode
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 _ESCAPES = re.compile(rb"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|\\u(d[89a-f][0-9a-f]{2})", re.IGNORECASE)
-_BLOCK = 1 << 22
+_BLOCK = 1 << 20
+_STEPS = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
 
 
 class _TextLoader(yaml.SafeLoader):
@@ -57,14 +58,24 @@ def load_yaml(content: bytes, file: str, nesting: int) -> tuple[Any, yaml.Node |
 
 def load_json(content: bytes, encoding: str, file: str, nesting: int) -> Any:
     """The document. A bare NaN, as Python writes it, is read as a number."""
-    # As a Python string, a file with one emoji in it would take four bytes for every character.
-    content = decode(content, encoding, file).encode()
+    return parse_json(json_in_utf8(decode(content, encoding, file), file, nesting), file)
+
+
+def json_in_utf8(text: str, file: str, nesting: int) -> bytes:
+    """JSON that is safe to parse, whole or in pieces."""
+    content = text.encode()
+    del text  # With one emoji in it, it takes four bytes for every character.
     if _json_depth(content) > nesting:
         raise too_deep(file, nesting)
+    return (
+        _ESCAPES.sub(_without_lone_surrogate, content) if b"\\" in content and _SURROGATE.search(content) else content
+    )
+
+
+def parse_json(content: bytes, file: str) -> Any:
+    """Parses what `json_in_utf8` has returned, or a piece of it."""
     try:
-        return pydantic_core.from_json(
-            _ESCAPES.sub(_without_lone_surrogate, content) if _SURROGATE.search(content) else content
-        )
+        return pydantic_core.from_json(content)
     except ValueError as error:
         cause = "the file is empty" if not content.strip() else str(error).replace("EOF", "it is cut short")
         raise DataError(f"{file}: not valid JSON: {cause}. Export it again.") from error
@@ -89,8 +100,7 @@ def _json_depth(content: bytes) -> int:
     deepest = depth = quotes = 0
     for start in range(0, len(marks), _BLOCK):
         block = marks[start : start + _BLOCK]
-        in_text = (quotes + np.cumsum(block == ord('"'))) & 1
-        steps = np.isin(block, tuple(b"[{")).astype(np.int8) - np.isin(block, tuple(b"]}"))
-        depths = depth + np.cumsum(np.where(in_text, 0, steps))
+        in_text = np.logical_xor.accumulate(block == ord('"')) ^ bool(quotes)
+        depths = depth + np.cumsum(_STEPS[block] * ~in_text, dtype=np.int32)
         deepest, depth, quotes = max(deepest, int(depths.max())), int(depths[-1]), int(in_text[-1])
     return deepest

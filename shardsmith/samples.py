@@ -88,7 +88,7 @@ class ImageFacts(Struct, frozen=True):
     unusual: str = ""  # Why it must be converted for trainers, if it must.
     damage: str = ""
     excess: str = ""  # Which limit it exceeds, if any.
-    perceptual_hash: int = 0  # 0 if the image is too small or too plain to have one.
+    perceptual_hash: bytes = b""  # Empty if the image is too small or too plain to have one.
 
     @property
     def record_format(self) -> str:
@@ -389,7 +389,7 @@ class Stub(Sample, frozen=True):
     record_bytes: int  # An estimate.
     classes: tuple[str, ...]
     labels_digest: int
-    perceptual_hash: int
+    perceptual_hash: bytes
     native_id: str
 
 

@@ -1,8 +1,7 @@
 """COCO JSON: boxes, polygons, both forms of RLE, crowds and keypoints."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -10,11 +9,19 @@ from typing import Any
 from shardsmith import geometry, names
 from shardsmith.config.model import Source
 from shardsmith.errors import DataError
-from shardsmith.files import read_file, read_range
+from shardsmith.files import read_range
 from shardsmith.formats import coco_panoptic, values
-from shardsmith.formats.coco_sections import class_table, classes_in, id_of, images_in, section
+from shardsmith.formats.coco_sections import Sections, class_table, classes_in, id_of, images_in
 from shardsmith.formats.layout import Layout, ReaderContext, UnusableError
-from shardsmith.formats.whole_files import NamedImages, WholeFileLayout, other_splits_files, scan, shared_fields, survey
+from shardsmith.formats.whole_files import (
+    NamedImages,
+    WholeFileLayout,
+    matches_in,
+    other_splits_files,
+    shared_fields,
+    survey,
+    text_blocks,
+)
 from shardsmith.images import masks
 from shardsmith.parsing import load_json
 from shardsmith.samples import (
@@ -36,44 +43,37 @@ _HEAD = re.compile(
     r'[^[{]{0,200}\{.*?"(images|annotations|categories|licenses)"\s*:\s*(\[|\{\s*"[^"]*"\s*:\s*\{)', re.DOTALL
 )
 _NAMED_AS_COCO = re.compile(r"^(instances|person_keypoints)_.*|.*\.coco\.json", re.IGNORECASE)
-_KEYS = re.compile(
-    r'"(?:file_name"\s*:\s*("(?:[^"\\]|\\.){0,4000}")|(category_id|caption|segments_info|bbox|segmentation)"\s*:)'
-)
+_FILE_NAME = re.compile(r'"file_name"\s*:\s*("(?:[^"\\]|\\.){0,4000}")')
+_KEYS = ("category_id", "caption", "segments_info", "bbox", "segmentation")
 _MANY_FILES = 50
 
 
 @dataclass(frozen=True, kw_only=True)
 class CocoLayout(WholeFileLayout):
     def entries(self, file: File) -> Iterator[Entry]:
-        document = load_json(read_file(file), self.source.encoding, file.path, self.context.limits.nesting)
-        images, annotations, categories = (
-            section(document, key, file) for key in ("images", "annotations", "categories")
-        )
-        if not annotations:
+        sections = Sections(file, self.source.encoding, self.context.limits.nesting)
+        if not sections.labelled_images:
             return
-        classes = classes_in(categories, file)
-        objects: dict[str, list[Object]] = defaultdict(list)
-        used = set()
-        del document
-        for index, annotation in annotations.items():
-            annotations[index] = {}  # Freed as it is read, so that a large file is not held twice.
-            if "caption" in annotation and not any(map(annotation.get, self._label_keys)):
-                continue
-            used.add(category := id_of(annotation.get("category_id")))
-            item = self._object(annotation, f"annotations[{index}]", classes, category)
-            objects[id_of(annotation.get("image_id"))].append(item)
-        self._refuse_fractions(objects, file)
-        yield ClassTable(file.path, class_table(classes, categories, used))
+        classes, used = classes_in(sections.categories, file), set()
 
-        for number, name, size in images_in(images, file):
-            found = tuple(objects.pop(number, ()))
+        def objects_of(image_id: str) -> Iterator[Object]:
+            for location, annotation in sections.annotations_of(image_id):
+                if "caption" not in annotation or any(map(annotation.get, self._label_keys)):
+                    used.add(category := id_of(annotation.get("category_id")))
+                    yield self._object(annotation, location, classes, category)
+
+        self._refuse_fractions((item for one in sections.labelled_images for item in objects_of(one)), file)
+        unclaimed = dict.fromkeys(sections.labelled_images)
+        for number, name, size in images_in(sections.images, file):
+            unclaimed.pop(number, None)
+            found = tuple(objects_of(number))
             yield self.sample_for(
                 name, Annotation(file.path, found, declared_size=size, must_declare_size=True, native_id=number)
             )
-        for number, orphans in objects.items():
-            yield from (
-                OrphanAnnotation(f"no image has the id {quoted(number)}", file.path, one.location) for one in orphans
-            )
+        for number in unclaimed:
+            for item in objects_of(number):
+                yield OrphanAnnotation(f"no image has the id {quoted(number)}", file.path, item.location)
+        yield ClassTable(file.path, class_table(classes, sections.categories, used))
 
     @property
     def _label_keys(self) -> tuple[str, ...]:
@@ -96,7 +96,7 @@ class CocoLayout(WholeFileLayout):
                 return Object(label, location, no_area="blank mask")
         elif bbox and len(bbox) == 4:
             box = Box(bbox[0], bbox[1], bbox[0] + bbox[2], bbox[1] + bbox[3])
-            if corners := geometry.turned(box, _rotation(annotation)):
+            if "attributes" in annotation and (corners := geometry.turned(box, _rotation(annotation))):
                 parts = (corners,) * bool(parts)
         else:
             fault = "it has no `bbox`" if is_empty else f"its `bbox` is {quoted(str(given))}, not four numbers"
@@ -118,8 +118,8 @@ class CocoLayout(WholeFileLayout):
             is_crowd=values.flag(annotation.get("iscrowd")),
         )
 
-    def _refuse_fractions(self, objects: dict[str, list[Object]], file: File) -> None:
-        boxes = (item.box for items in objects.values() for item in items if item.box and item.box.area)
+    def _refuse_fractions(self, objects: Iterable[Object], file: File) -> None:
+        boxes = (item.box for item in objects if item.box and item.box.area)
         if self.source.units is None and values.are_fractions(boxes):
             raise DataError(
                 f"{file.path}: every box lies within the first pixel, so they seem to be fractions of the image and "
@@ -207,13 +207,18 @@ def _is_coco(file: File, source: Source) -> bool:
 
 
 def _survey(file: File, source: Source) -> tuple[NamedImages, set[str]]:
-    keys = set()
+    """The images that a file names, and which of `_KEYS` it has."""
+    keys: set[str] = set()
+
+    def blocks() -> Iterator[str]:
+        text = ""
+        for block in text_blocks(file, source.encoding):
+            text = text[-200:] + block
+            keys.update([key for key in _KEYS if key not in keys and key in text and re.search(rf'"{key}"\s*:', text)])
+            yield block
 
     def file_names() -> Iterator[str]:
-        for match in scan(file, source.encoding, _KEYS):
-            if match[2]:
-                keys.add(match[2])
-                continue
+        for match in matches_in(blocks(), _FILE_NAME):
             with suppress(DataError):  # The reader says what is wrong with it.
                 yield load_json(match[1].encode(), "utf-8", "", 1) if "\\" in match[1] else match[1][1:-1]
 

@@ -1,13 +1,19 @@
 """The sections of a COCO file, and the ids and the categories in them."""
 
 import re
-from collections.abc import Iterator
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, KeysView, Sequence
 from typing import Any
 
+import msgspec
+
 from shardsmith.errors import DataError
+from shardsmith.files import read_file
 from shardsmith.formats import values
+from shardsmith.parsing import json_in_utf8, parse_json
 from shardsmith.samples import File, Size
-from shardsmith.text import quoted
+from shardsmith.text import decode, quoted
 from shardsmith.vocabulary import is_background
 
 Section = dict[int | str, dict[str, Any]]
@@ -28,6 +34,51 @@ def section(document: Any, key: str, file: File) -> Section:
             raise DataError(f"{file.path}: {key}[{place}] is not an object. Export the file again.")
         items[place] = item if isinstance(index, int) or "id" in item else item | {"id": index}
     return items
+
+
+class _Owner(msgspec.Struct):
+    image_id: Any = None
+
+
+class Sections:
+    """A COCO file. Its annotations stay text until they are asked for, since parsed they take six times the memory."""
+
+    def __init__(self, file: File, encoding: str, nesting: int) -> None:
+        self._path, content = file.path, json_in_utf8(decode(read_file(file), encoding, file.path), file.path, nesting)
+        self._items: Sequence[msgspec.Raw | dict[str, Any]]
+        self._places: Sequence[int | str]
+        try:
+            members = msgspec.json.decode(content, type=dict[str, msgspec.Raw])
+            self._items = texts = msgspec.json.decode(members.get("annotations", b"[]"), type=list[msgspec.Raw])
+            self._places = range(len(texts))
+            self._by_image = _indexes(one.image_id for one in map(msgspec.json.Decoder(_Owner).decode, texts))
+            document = {
+                key: parse_json(bytes(members[key]), file.path) for key in {"images", "categories"} & {*members}
+            }
+        except msgspec.DecodeError:  # It has a NaN, a section that is keyed by id, or a fault that must be named.
+            annotations = section(document := parse_json(content, file.path), "annotations", file)
+            self._items, self._places = list(annotations.values()), list(annotations)
+            self._by_image = _indexes(one.get("image_id") for one in annotations.values())
+        self.images, self.categories = section(document, "images", file), section(document, "categories", file)
+
+    @property
+    def labelled_images(self) -> KeysView[str]:
+        """The image ids that the annotations give."""
+        return self._by_image.keys()
+
+    def annotations_of(self, image_id: str) -> Iterator[tuple[str, dict[str, Any]]]:
+        """Each with its location."""
+        for index in self._by_image.get(image_id, ()):
+            item = self._items[index]
+            parsed = item if isinstance(item, dict) else parse_json(bytes(item), self._path)
+            yield f"annotations[{self._places[index]}]", parsed
+
+
+def _indexes(image_ids: Iterable[object]) -> dict[str, "array[int]"]:
+    indexes: dict[str, array[int]] = defaultdict(lambda: array("L"))
+    for index, image_id in enumerate(image_ids):
+        indexes[id_of(image_id)].append(index)
+    return indexes
 
 
 def id_of(value: object) -> str:

@@ -26,6 +26,8 @@ def numbers(values: object) -> list[float] | None:
     """A list, if all that it holds are numbers."""
     if not isinstance(values, list):
         return None
+    if {*map(type, values)} == {float} and math.isfinite(sum(values)):
+        return values
     parsed = [found for value in values if (found := number(value)) is not None]
     return parsed if len(parsed) == len(values) else None
 

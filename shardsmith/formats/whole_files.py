@@ -106,8 +106,12 @@ def text_lines(file: File, encoding: str) -> Iterator[str]:
 
 def scan(file: File, encoding: str, pattern: re.Pattern[str]) -> Iterator[re.Match[str]]:
     """The matches of a pattern in a file of any size."""
+    return matches_in(text_blocks(file, encoding), pattern)
+
+
+def matches_in(blocks: Iterable[str], pattern: re.Pattern[str]) -> Iterator[re.Match[str]]:
     rest = ""
-    for block in text_blocks(file, encoding):
+    for block in blocks:
         text, position = rest + block, 0
         for match in pattern.finditer(text):
             position = match.end()

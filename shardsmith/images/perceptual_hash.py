@@ -16,8 +16,8 @@ _ORDER = np.argsort(np.add.outer(np.arange(_FREQUENCIES) ** 2, np.arange(_FREQUE
 ]
 
 
-def hash_of(grey: np.ndarray, extent: tuple[float, float], orientation: int) -> int:
-    """The hash of a grey picture as it is displayed, or 0 if it is blank. Beyond `extent`, it is only padding."""
+def hash_of(grey: np.ndarray, extent: tuple[float, float], orientation: int) -> bytes:
+    """The hash of a grey picture as it is displayed, or nothing if it is blank. Beyond `extent` lies padding."""
     waves = _cosines(grey.shape[0], extent[1]) @ grey.astype(np.float32) @ _cosines(grey.shape[1], extent[0]).T
     if orientation > 1:
         # Mirroring a picture flips the sign of its odd frequencies, and transposing it transposes them.
@@ -26,9 +26,9 @@ def hash_of(grey: np.ndarray, extent: tuple[float, float], orientation: int) -> 
         waves = waves.T if orientation > 4 else waves
     chosen = waves.ravel()[_ORDER]
     if 4 * (chosen @ chosen) < _LEAST_CONTRAST**2:
-        return 0
+        return b""
     middle = np.partition(chosen, BITS // 2)[BITS // 2]
-    return int.from_bytes(np.packbits(chosen >= middle, bitorder="little").tobytes(), "little")
+    return np.packbits(chosen >= middle, bitorder="little").tobytes()
 
 
 @functools.lru_cache(maxsize=1024)

@@ -4,7 +4,8 @@ A source's files are divided into parts by a hash of their path, and one worker 
 everything that the result depends on, so no entry is ever wrong. A missing or damaged one is only a cache miss.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
@@ -32,7 +33,10 @@ _PART_FILES, _PART_BYTES = 500, 8 << 20
 _MAX_RESULT_BYTES = 1 << 30  # A Parquet page holds less than 2 GiB.
 _NO_FILE = File("", "", 0, "")
 _ENTRIES = msgspec.msgpack.Decoder(list[Entry])
-_FACTS = msgspec.json.Decoder(ImageFacts)  # MessagePack cannot hold a 256-bit perceptual hash.
+_CHUNKS = msgspec.msgpack.Decoder(list[tuple[int, bytes]])
+_FACTS = msgspec.msgpack.Decoder(ImageFacts)
+_CHUNK_ENTRIES, _COMPRESSED_FROM = 256, 16 << 10
+_CODEC = pa.Codec("zstd", 1)
 
 Kind = Literal["parsed", "inspected"]
 Results = dict[bytes, bytes]
@@ -115,22 +119,22 @@ class CachePart:
         self._parsed, self._inspected = _Results(cache, "parsed", part), _Results(cache, "inspected", part)
         self._inspection = cache.inspection_key(layout.context.limits)
 
-    def parsed(self, file: File) -> list[Entry] | None:
+    def parsed(self, file: File) -> Iterator[Entry] | None:
         """The entries that the reader would yield for a file, or None on a cache miss."""
         if (result := self._parsed.take(self._parse_key(file))) is None:
             return None
+        chunks = (_CODEC.decompress(chunk, size) if size else chunk for size, chunk in _CHUNKS.decode(result))
         # The file may have moved, as an archive's member does when the archive is packed again.
-        return [_with_container(entry, file) for entry in _ENTRIES.decode(result)]
+        return (_with_container(entry, file) for chunk in chunks for entry in _ENTRIES.decode(chunk))
 
-    def store_parsed(self, file: File, entries: Sequence[Entry]) -> None:
-        """Caches a reader's entries, unless they could not be restored exactly."""
-        images = (entry.image for entry in entries if isinstance(entry, ListedSample))
-        if any(isinstance(image, Embedded) and image.container != file for image in images):
-            return  # They point into an unpacked copy, which is removed after this build.
-        with suppress(UnicodeError, OverflowError):
-            result = msgspec.msgpack.encode([_with_container(entry, _NO_FILE) for entry in entries])
-            if len(result) < _MAX_RESULT_BYTES:
-                self._parsed.kept[self._parse_key(file)] = result
+    def storing(self, file: File, entries: Iterable[Entry]) -> Iterator[Entry]:
+        """Passes a reader's entries on and caches them, unless they could not be restored exactly."""
+        stream, chunks = iter(entries), []
+        while some := list(itertools.islice(stream, _CHUNK_ENTRIES)):
+            chunks.append(_chunk(some, file))
+            yield from some
+        if all(chunks) and len(result := msgspec.msgpack.encode(chunks)) < _MAX_RESULT_BYTES:
+            self._parsed.kept[self._parse_key(file)] = result
 
     def is_image(self, file: File) -> bool:
         """Whether a file begins as an image does. It is opened only on a cache miss."""
@@ -163,11 +167,23 @@ def new_facts(
     for one in samples:
         if isinstance(image := one.image, File | Embedded) and not image.cached_facts and one.facts.sha256:
             part = caches[one.source].part_of(file_of(image).path)
-            yield (one.source, part), (_image_key(image, keys[one.source]), msgspec.json.encode(one.facts))
+            yield (one.source, part), (_image_key(image, keys[one.source]), msgspec.msgpack.encode(one.facts))
 
 
 def add_facts(cache: Cache, part: int, entries: Iterable[tuple[bytes, bytes]]) -> None:
     cache.save("inspected", part, cache.load("inspected", part, cache.parts) | dict(entries))
+
+
+def _chunk(entries: list[Entry], file: File) -> tuple[int, bytes] | None:
+    """Some entries as they are cached. The number is their size before compression, or 0 without it."""
+    images = (entry.image for entry in entries if isinstance(entry, ListedSample))
+    if any(isinstance(image, Embedded) and image.container != file for image in images):
+        return None  # They point into an unpacked copy, which is removed after this build.
+    try:
+        chunk = msgspec.msgpack.encode([_with_container(entry, _NO_FILE) for entry in entries])
+    except (UnicodeError, OverflowError):
+        return None
+    return (len(chunk), _CODEC.compress(chunk, asbytes=True)) if len(chunk) >= _COMPRESSED_FROM else (0, chunk)
 
 
 def _with_container(entry: Entry, file: File) -> Entry:

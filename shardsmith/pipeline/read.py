@@ -17,6 +17,8 @@ from shardsmith.samples import BrokenLink, ClassTable, Entry, File, ListedMask, 
 from shardsmith.versions.classes import extended, with_tables
 from shardsmith.vocabulary import SourceLabels, Vocabulary, settle_spellings
 
+_STREAMED_FROM = 8 << 20  # The entries of a file of this many bytes are not all held at once.
+
 CachePartKey = tuple[str, int]
 """A source, and the number of a part of its cache. One worker reads all the files that belong to that part."""
 
@@ -56,7 +58,7 @@ def read_files(
                     counts.own_labels.update((name, item.label.lower()) for item in annotation.objects)
                     annotation = replace(annotation, objects=tuple(map(own.named, annotation.objects)))
                     entry = replace(entry, annotation=annotation)
-                counts.labels.update(item.label for item in annotation.objects)
+                counts.labels.update([item.label for item in annotation.objects])
             yield cache.with_facts(entry)
         elif isinstance(entry, ClassTable):
             counts.declared.update(DeclaredClass(name, entry.file, *one) for one in own.table(entry.names).items())
@@ -82,7 +84,7 @@ def _entries(
         else:
             misses.append(file)
     parsed = storage.read_ahead(
-        lambda file: list(layout.read(file)),
+        lambda file: list(layout.read(file)) if file.size < _STREAMED_FROM else layout.read(file),
         misses,
         remote=is_remote,
         size=lambda file: file.size,
@@ -90,8 +92,7 @@ def _entries(
     )
     for file, entries in zip(misses, parsed, strict=True):
         counts.files_opened += file.path not in source.probed
-        cache.store_parsed(file, entries)
-        yield from entries
+        yield from cache.storing(file, entries)
     verdicts = storage.read_ahead(cache.is_image, unknown, remote=is_remote)
     # A second copy such as `a.jpg.1` has no labels of its own, and must not be taken for an image with no objects.
     yield from (replace(layout.image(file), is_background=False) for file in itertools.compress(unknown, verdicts))

@@ -53,7 +53,7 @@ def start_with_two_workers(config, out):
     process = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
 
     def workers():
-        found = [one for one in process.children(recursive=True) if "sdk_worker_main" in " ".join(one.cmdline())]
+        found = [worker for job in process.children() for worker in job.children() if worker.cmdline() == job.cmdline()]
         return len(found) == 2 and found
 
     return process, wait_for(workers)

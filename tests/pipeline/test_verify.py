@@ -1,6 +1,7 @@
 """Verification fails on each way in which a version can be wrong."""
 
 import hashlib
+import json
 import shutil
 
 import pyarrow as pa
@@ -12,6 +13,7 @@ from drawing import Voc, saved, scene, thing
 from exporting import detection_example, write_records
 from harness import build, run_json, validate
 
+from shardsmith.records import manifest
 from shardsmith.tfrecord import framing
 
 PART = "train-00000-of-00001"
@@ -70,6 +72,9 @@ def forge(version, change):
     edit_table(version, "samples", lambda rows: [row | fact for row, fact in zip(rows, facts, strict=True)])
     edit_table(version, "shards", lambda rows: [rows[0] | {"bytes": offset, "xxh3": digest}])
     (version / f"index/{PART}.idx").write_text("".join(f"{fact['offset']} {fact['length']}\n" for fact in facts))
+    content = manifest.content_digest({"train": sum(int(fact["record_xxh3"], 16) for fact in facts)})
+    summary = json.loads((version / "summary.json").read_text())
+    (version / "summary.json").write_text(json.dumps(summary | {"content_digest": content}))
 
 
 def with_objects(records):

@@ -155,7 +155,7 @@ def test_resized_copy_in_another_split_is_noted_and_still_written(tmp_path):
     assert len(built.records) == 13
 
 
-def test_crowd_of_alike_pictures_is_not_compared_pair_by_pair():
+def test_crowd_of_alike_pictures_is_not_compared_pair_by_pair(monkeypatch):
     class Counted(int):
         uses = 0
 
@@ -163,9 +163,10 @@ def test_crowd_of_alike_pictures_is_not_compared_pair_by_pair():
             Counted.uses += 1
             return int(self) ^ int(other)
 
+    monkeypatch.setattr(near_duplicates, "_bits", lambda sample: Counted.from_bytes(sample.perceptual_hash))
     hashed = [
-        near_duplicates.HashedSample("main", str(n), [("train",), ("val",)][n % 2], Counted(7), str(n))
+        near_duplicates.HashedSample("main", str(n), [("train",), ("val",)][n % 2], b"7" * 32, str(n))
         for n in range(2000)
     ]
     assert len(list(near_duplicates.matches(hashed, 0))) == 2000
-    assert Counted.uses <= 2000 * 32
+    assert 0 < Counted.uses <= 2000 * 32
