@@ -11,7 +11,7 @@ from shardsmith.config.model import Source
 from shardsmith.errors import DataError
 from shardsmith.files import read_range
 from shardsmith.formats import coco_panoptic, values
-from shardsmith.formats.coco_sections import Sections, class_table, classes_in, id_of, images_in
+from shardsmith.formats.coco_sections import PlainBox, Sections, class_table, classes_in, id_of, images_in
 from shardsmith.formats.layout import Layout, ReaderContext, UnusableError
 from shardsmith.formats.whole_files import (
     NamedImages,
@@ -55,10 +55,16 @@ class CocoLayout(WholeFileLayout):
         if not sections.labelled_images:
             return
         classes, used = classes_in(sections.categories, file), set()
+        needs_only_boxes = self.label_kind is LabelKind.SHAPES and not (
+            self.context.keeps_outlines or self.context.output.keypoints
+        )
 
         def objects_of(image_id: str) -> Iterator[Object]:
-            for location, annotation in sections.annotations_of(image_id):
-                if "caption" not in annotation or any(map(annotation.get, self._label_keys)):
+            for location, annotation in sections.annotations_of(image_id, as_plain_boxes=needs_only_boxes):
+                if isinstance(annotation, PlainBox):
+                    used.add(category := str(annotation.category_id))
+                    yield _plain_object(annotation, location, classes, category)
+                elif "caption" not in annotation or any(map(annotation.get, self._label_keys)):
                     used.add(category := id_of(annotation.get("category_id")))
                     yield self._object(annotation, location, classes, category)
 
@@ -223,6 +229,21 @@ def _survey(file: File, source: Source) -> tuple[NamedImages, set[str]]:
                 yield load_json(match[1].encode(), "utf-8", "", 1) if "\\" in match[1] else match[1][1:-1]
 
     return survey(file, file_names()), keys
+
+
+def _plain_object(plain: PlainBox, location: str, classes: dict[str, str], category: str) -> Object:
+    x, y, width, height = plain.bbox
+    box = Box(x, y, x + width, y + height)
+    return Object(
+        classes.get(category, category),
+        location,
+        box,
+        box,
+        undeclared=category not in classes,
+        has_outline=plain.has_outline,
+        area=plain.area,
+        is_crowd=plain.iscrowd > 0,
+    )
 
 
 def _rotation(annotation: dict[str, Any]) -> float | None:

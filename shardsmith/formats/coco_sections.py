@@ -1,5 +1,6 @@
 """The sections of a COCO file, and the ids and the categories in them."""
 
+import math
 import re
 from array import array
 from collections import defaultdict
@@ -36,8 +37,30 @@ def section(document: Any, key: str, file: File) -> Section:
     return items
 
 
+_ABSENT = msgspec.Raw(b"null")
+_EMPTY = re.compile(rb'null|false|0|""|\[\s*\]|\{\s*\}')
+
+
 class _Owner(msgspec.Struct):
     image_id: Any = None
+
+
+class PlainBox(msgspec.Struct, gc=False):
+    """An annotation as most are. Decoding it into this skips its outline, and takes a fraction of the time."""
+
+    category_id: int
+    bbox: tuple[float, float, float, float]
+    area: float | None = None
+    iscrowd: int = 0
+    segmentation: msgspec.Raw = _ABSENT
+    attributes: None = None
+
+    @property
+    def has_outline(self) -> bool:
+        return not _EMPTY.fullmatch(memoryview(self.segmentation))
+
+
+_PLAIN_BOX = msgspec.json.Decoder(PlainBox)
 
 
 class Sections:
@@ -66,12 +89,23 @@ class Sections:
         """The image ids that the annotations give."""
         return self._by_image.keys()
 
-    def annotations_of(self, image_id: str) -> Iterator[tuple[str, dict[str, Any]]]:
-        """Each with its location."""
+    def annotations_of(self, image_id: str, *, as_plain_boxes: bool) -> Iterator[tuple[str, PlainBox | dict[str, Any]]]:
+        """Each with its location. With `as_plain_boxes`, those that fit are given as such."""
         for index in self._by_image.get(image_id, ()):
-            item = self._items[index]
-            parsed = item if isinstance(item, dict) else parse_json(bytes(item), self._path)
-            yield f"annotations[{self._places[index]}]", parsed
+            location, item = f"annotations[{self._places[index]}]", self._items[index]
+            if isinstance(item, dict):
+                yield location, item
+            else:
+                yield location, (as_plain_boxes and _plain_box(item)) or parse_json(bytes(item), self._path)
+
+
+def _plain_box(text: msgspec.Raw) -> PlainBox | None:
+    try:
+        plain = _PLAIN_BOX.decode(text)
+    except msgspec.ValidationError:
+        return None
+    x, y, width, height = plain.bbox
+    return plain if width > 0 and math.isfinite(x + width + y + height) else None
 
 
 def _indexes(image_ids: Iterable[object]) -> dict[str, "array[int]"]:

@@ -1,5 +1,6 @@
 """Rules on boxes that are valid, but probably wrong. They change nothing."""
 
+import bisect
 from collections.abc import Iterator
 
 from shardsmith import geometry
@@ -50,21 +51,23 @@ def _close_pairs(sample: CheckedSample, *, same_class: bool) -> Iterator[tuple[O
     """Each object that is nearly the same as an earlier one, with that one and their IoU."""
     if len(sample.objects) < 2:
         return
-    boxes = sorted(
-        (item.box.x_min, item.box.y_min, at, item.box)
+    boxes = [
+        (box.x_min, box.y_min, at, box)
         for at, item in enumerate(sample.objects)
-        if item.box and not (item.dropped or item.is_crowd or item.group_of)
-    )
-    found: dict[int, tuple[int, float]] = {}
-    for at, (left, top, one, box) in enumerate(boxes):
-        reach, leeway = left + (1 - _SAME) * (box.x_max - left), (1 / _SAME - 1) * (box.y_max - top)
-        for later in range(at + 1, min(at + 1 + _MOST_COMPARED, len(boxes))):
-            other_left, other_top, other, other_box = boxes[later]
-            if other_left > reach:
-                break
-            if abs(other_top - top) > leeway:
-                continue
-            first, second = sample.objects[one], sample.objects[other]
-            if (first.label == second.label) == same_class and (overlap := geometry.overlap(box, other_box)) >= _SAME:
-                found.setdefault(max(one, other), (min(one, other), overlap))
+        if (box := item.box) and not (item.dropped or item.is_crowd or item.group_of)
+    ]
+    boxes.sort()
+    lefts, found = [one[0] for one in boxes], dict[int, tuple[int, float]]()
+    for following, (left, top, one, box) in enumerate(boxes, 1):
+        end = bisect.bisect_right(lefts, left + (1 - _SAME) * (box.x_max - left), following)
+        if end == following:
+            continue
+        leeway = (1 / _SAME - 1) * (box.y_max - top)
+        for _, other_top, other, other_box in boxes[following : min(end, following + _MOST_COMPARED)]:
+            if -leeway <= other_top - top <= leeway:
+                first, second = sample.objects[one], sample.objects[other]
+                if (first.label == second.label) == same_class and (
+                    overlap := geometry.overlap(box, other_box)
+                ) >= _SAME:
+                    found.setdefault(max(one, other), (min(one, other), overlap))
     yield from ((sample.objects[at], sample.objects[other], overlap) for at, (other, overlap) in sorted(found.items()))
