@@ -2,19 +2,21 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
+COMPILE := $(BIN)/uv pip compile --quiet --universal --generate-hashes --python-version 3.11 --custom-compile-command 'make lock'
 
 .PHONY: bench setup demo test test-faults test-services lint format lock docs
 
 setup: $(READY)
 
 $(BIN)/uv:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14) and "The locked packages need Python 3.11 to 3.13: make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import platform, sys; sys.exit((sys.platform, platform.machine()) == ("darwin", "x86_64") and "Beam and TensorFlow have no build for an Intel Mac. Use Linux or Apple silicon.")'
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check 'uv>=0.13,<0.14'
 
 # Compiled bytecode saves each job seconds of importing Beam and TensorFlow.
-$(READY): pyproject.toml requirements.lock | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --require-hashes -r requirements.lock
+$(READY): pyproject.toml requirements.lock requirements-dev.lock | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --require-hashes -r requirements.lock -r requirements-dev.lock
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps --editable .
 	@touch $@
 
@@ -25,7 +27,7 @@ test: $(READY)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-faults: $(READY)
-	SHARDSMITH_ALWAYS_BEAM=1 SHARDSMITH_ALL_FAULTS=1 SHARDSMITH_EDIT_SEEDS=8 $(BIN)/pytest --numprocesses 2 tests/pipeline/test_faults.py tests/pipeline/test_incremental.py
+	SHARDSMITH_ALWAYS_BEAM=1 SHARDSMITH_ALL_FAULTS=1 SHARDSMITH_EDIT_SEEDS=8 $(BIN)/pytest --numprocesses 2 tests/pipeline/test_faults.py tests/pipeline/test_incremental.py tests/pipeline/test_appending.py
 
 test-services: $(READY)
 	$(BIN)/pytest tests/services $(ONLY)
@@ -45,8 +47,8 @@ format: $(READY)
 	$(BIN)/ruff check --fix .
 
 lock: | $(BIN)/uv
-	$(BIN)/uv pip compile --quiet --universal --generate-hashes --python-version 3.11 --group dev --extra dataflow --extra s3 \
-		--custom-compile-command 'make lock' --output-file requirements.lock pyproject.toml
+	$(COMPILE) --extra dataflow --extra s3 --output-file requirements.lock pyproject.toml
+	$(COMPILE) --group dev --constraints requirements.lock --output-file requirements-dev.lock
 
 docs: $(READY)
 	$(BIN)/python docs/generate.py

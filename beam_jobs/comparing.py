@@ -11,6 +11,7 @@ from beam_jobs.transforms import Step, tagged
 from shardsmith.pipeline import copies, near_duplicates
 from shardsmith.pipeline.counts import CheckCounts, CopyCounts
 from shardsmith.pipeline.spec import BuildSpec
+from shardsmith.records import order
 from shardsmith.rules.base import DatasetEvidence
 
 
@@ -32,7 +33,12 @@ class FindCopies(Step):
             | "ByDigest" >> bucketed(self.spec.batches)
             | "Compare" >> beam.FlatMap(_check_copies, self.spec).with_outputs("hashes", "counts", main="findings")
         )
-        return Copies(found.findings, found.hashes, found.counts | beam.CombineGlobally(CopyCounts.merged))
+        counts = found.counts
+        if "short ids" in self.spec.optional_steps:
+            ids = stubs | "ShortIds" >> beam.MapTuple(lambda _, stub: (str(order.short_id(stub.id)), stub.id))
+            clashes = ids | "ByShortId" >> bucketed(self.spec.batches) | "FindClashes" >> beam.Map(_find_clashes)
+            counts = [counts, clashes] | beam.Flatten()
+        return Copies(found.findings, found.hashes, counts | beam.CombineGlobally(CopyCounts.merged))
 
 
 class FindNearDuplicates(Step):
@@ -53,6 +59,10 @@ class FindNearDuplicates(Step):
 def _check_ids(bucket: Group) -> None:
     for native_id, holders in bucket.by_key().items():
         copies.check_native_id(native_id, holders)
+
+
+def _find_clashes(bucket: Group) -> CopyCounts:
+    return CopyCounts(clashing_ids={later for holders in bucket.by_key().values() for later in sorted(holders)[1:]})
 
 
 def _check_copies(bucket: Group, spec: BuildSpec) -> list[Any]:

@@ -13,7 +13,7 @@ from typing import Self
 from beam_jobs import progress
 from beam_jobs.child import CANCEL_SECONDS, FAILURE_FILE
 from beam_jobs.environment import ENVIRONMENT
-from beam_jobs.failures import error_in
+from beam_jobs.failures import error_in, our_error_in
 from beam_jobs.request import JobName, JobSettings, Request
 from shardsmith import processes, storage
 from shardsmith.config.values import spelled
@@ -56,11 +56,11 @@ class Job:
                     on_progress(latest)
                 time.sleep(_POLL_SECONDS)
             if code:
-                error = self._failure(code, folder / FAILURE_FILE)
+                error = self._failure(code, self._trace(folder))
                 if self.has_remote_job():
-                    raise TransientStorageError(
-                        f"{error} The remote job may still be running: the next build cancels it."
-                    )
+                    was_refused = isinstance(our_error_in(self._trace(folder)), JobError)
+                    kind = JobError if was_refused else TransientStorageError
+                    raise kind(f"{error} The remote job may still be running: the next build cancels it.")
                 raise error
 
     def has_remote_job(self) -> bool:
@@ -80,10 +80,13 @@ class Job:
         )
         return self._cleanup.enter_context(child), folder
 
-    def _failure(self, code: int, failure_file: Path) -> ShardsmithError:
-        if not failure_file.exists():
+    @staticmethod
+    def _trace(folder: Path) -> str:
+        return (folder / FAILURE_FILE).read_text("utf-8") if (folder / FAILURE_FILE).exists() else ""
+
+    def _failure(self, code: int, trace: str) -> ShardsmithError:
+        if not trace:
             ending = processes.describe_exit(code)
             return JobError(f"The {self.name} job {ending} Run again with --verbose to see its log.")
-        trace = failure_file.read_text("utf-8")
         LOG.debug("%s", trace)
         return error_in(trace, self.name)

@@ -54,10 +54,15 @@ def run_to_end(service: Service, graph: Graph, request: Request) -> None:
         job_id = job_id or service.submit(graph)
         _cancels.append(lambda: _cancel(service, job_id, file))
     progress.advance(f"Running the {request.job} job on {service.title}: {service.link(job_id)}", 0)
-    with _heartbeat(file, service, job_id):
-        while (state := service.state(job_id)) not in _FINAL_STATES:
-            time.sleep(service.poll_seconds)
-        errors = service.errors(job_id) if state == "FAILED" else []
+    try:
+        with _heartbeat(file, service, job_id):
+            while (state := service.state(job_id)) not in _FINAL_STATES:
+                time.sleep(service.poll_seconds)
+            errors = service.errors(job_id) if state == "FAILED" else []
+    except JobError:  # The service has refused a request, as it would after reattaching.
+        with suppress(JobError):
+            _cancel(service, job_id, file)
+        raise
     _cancels.clear()
     if file:
         storage.remove(file)

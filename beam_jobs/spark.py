@@ -13,7 +13,7 @@ from apache_beam.portability.api import beam_job_api_pb2 as api
 from apache_beam.portability.api import beam_job_api_pb2_grpc as api_grpc
 from apache_beam.runners.portability.portable_runner import JobServiceHandle, PortableRunner
 
-from beam_jobs import remote, spark_server
+from beam_jobs import remote, spark_conf, spark_server
 from beam_jobs.flags import pipeline_options
 from beam_jobs.options import limited_to_cores
 from beam_jobs.request import Graph, Request, is_local_master
@@ -30,6 +30,7 @@ def check(request: Request) -> None:
     if "job_endpoint" in given and "spark_master_url" in given:
         raise ConfigError("A running job server has a master of its own. Remove spark_master_url or job_endpoint.")
     if "job_endpoint" not in given:
+        spark_conf.settings(given.get("spark_master_url"))
         spark_server.install()
 
 

@@ -1,6 +1,7 @@
 """Installs and starts Beam's Spark job server."""
 
 import fcntl
+import json
 import logging
 import os
 import shutil
@@ -18,7 +19,7 @@ import apache_beam as beam
 import xxhash
 from apache_beam.options.pipeline_options import JobServerOptions, PipelineOptions
 
-from beam_jobs import progress
+from beam_jobs import progress, spark_conf
 from beam_jobs.options import limited_to_cores
 from beam_jobs.request import Request, is_local_master, is_loopback
 from shardsmith.errors import ConfigError, JobError
@@ -39,9 +40,11 @@ class Jars(NamedTuple):
     server: Path
     agent: Path  # Keeps a Java process's servers on loopback.
 
-    def server_command(self, master: str, job_port: int, artifact_port: int, java_flags: Sequence[str]) -> list[str]:
+    def server_command(
+        self, master: str, job_port: int, artifact_port: int, java_flags: Sequence[str], site_path: Sequence[str] = ()
+    ) -> list[str]:
         newer_guava = [*self.server.glob("guava-*.jar"), *self.server.glob("failureaccess-*.jar")]
-        class_path = [*newer_guava, self.spark / "*", self.beam / "*", self.server / "*"]
+        class_path = [*newer_guava, *site_path, self.spark / "*", self.beam / "*", self.server / "*"]
         return [
             *(_program("java"), *JAVA_FLAGS, f"-javaagent:{self.agent}", "-Dspark.ui.enabled=false", *java_flags),
             *("-cp", os.pathsep.join(map(str, class_path)), "org.apache.beam.runners.spark.SparkJobServerDriver"),
@@ -74,19 +77,20 @@ def install() -> Jars:
 def serving(options: PipelineOptions, request: Request) -> Iterator[tuple[str, dict[str, Any]]]:
     """Runs a job server, and yields its address and the Java options that a job needs."""
     jars, server_options = install(), options.view_as(JobServerOptions)
-    master = str(
-        request.settings.runner.options.get("spark_master_url") or f"local[{limited_to_cores(request.workers)}]"
-    )
+    site = spark_conf.settings(named := request.settings.runner.options.get("spark_master_url"))
+    master = str(named or f"local[{limited_to_cores(request.workers)}]")
     shared = sorted(map(str, jars.beam.glob("*.jar")))
     partitions = (
         limited_to_cores(request.workers) if is_local_master(master) else min(max(request.workers, 4), _MAX_PARTITIONS)
     )
     job_port, artifact_port = _free_ports(2)
     with tempfile.TemporaryDirectory(prefix="spark-") as work:
-        flags = [f"-Djava.io.tmpdir={work}", f"-Dspark.default.parallelism={partitions}"]
-        command = jars.server_command(
-            master, job_port, artifact_port, flags + (server_options.job_server_jvm_properties or [])
-        )
+        # The site's settings may hold a secret, which a command line would show to every user of the machine.
+        in_quotes = (json.dumps(flag, ensure_ascii=False) for flag in spark_conf.java_flags(site))
+        Path(work, "site").write_text("\n".join(in_quotes), "utf-8")
+        flags = [f"-Djava.io.tmpdir={work}", f"-Dspark.default.parallelism={partitions}", f"@{work}/site"]
+        flags += server_options.job_server_jvm_properties or []
+        command = jars.server_command(master, job_port, artifact_port, flags, spark_conf.class_path(site))
         # A cluster's executors must reach the driver, which therefore takes this machine's own address.
         confined = {"SPARK_LOCAL_IP": "127.0.0.1"} if is_local_master(master) or is_loopback(master) else {}
         with subprocess.Popen(command, env=os.environ | confined, stdin=subprocess.DEVNULL, cwd=work) as server:

@@ -27,14 +27,32 @@ from shardsmith.versions.summary import Summary
 P = ParamSpec("P")
 R = TypeVar("R")
 
+_MOST_ITEMS = 100
+
 
 class _RedactingFlow(Flow[P, R]):
-    """Removes the secrets from a config before Prefect stores it as a run's parameter."""
+    """Removes the secrets from a config, and shortens it, before Prefect stores it as a run's parameter."""
 
     def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
         return super().serialize_parameters(
-            {name: one.without_secrets() if isinstance(one, Config) else one for name, one in parameters.items()}
+            {
+                name: _shortened(one.without_secrets()) if isinstance(one, Config) else one
+                for name, one in parameters.items()
+            }
         )
+
+
+def _shortened(value: Any) -> Any:
+    """Prefect refuses parameters of over 512 kB. It only shows these: the run gets the config itself."""
+    if isinstance(value, dict):
+        return (
+            {key: _shortened(item) for key, item in value.items()}
+            if len(value) <= _MOST_ITEMS
+            else f"{len(value):,} items"
+        )
+    if isinstance(value, list):
+        return list(map(_shortened, value)) if len(value) <= _MOST_ITEMS else f"{len(value):,} items"
+    return value
 
 
 def _flow(function: Callable[P, R]) -> Flow[P, R]:

@@ -1,4 +1,4 @@
-"""Notifies a webhook of a refusal, a failure or a new version, in Slack's message format.
+"""Notifies a webhook of a refusal, a failure or a new version, as `{"text": ...}`.
 
 The URL is a secret. It is read from the environment here alone, and no message repeats any error's own text.
 """
@@ -18,6 +18,7 @@ LOG = logging.getLogger(__name__)
 
 _TIMEOUT_SECONDS = 10
 _MAX_CHARACTERS = 3000
+_SLACK = ("hooks.slack.com/", "hooks.slack-gov.com/")
 
 
 def send_notification(config: Config, summary: Summary) -> Summary:
@@ -56,8 +57,10 @@ def _post(url: str, text: str) -> str | None:
     """Returns what went wrong, if anything did."""
     if not url.startswith(("https://", "http://")):
         return "does not hold an http or https URL"
-    # Slack treats <, > and & as markup, such as a mention of the whole channel.
-    message = {"text": html.escape(text[:_MAX_CHARACTERS], quote=False), "mrkdwn": False, "unfurl_links": False}
+    # Slack and Google Chat treat <, > and & as markup, such as a mention of the whole channel.
+    message: dict[str, object] = {"text": html.escape(text[:_MAX_CHARACTERS], quote=False)}
+    if url.partition("://")[2].startswith(_SLACK):  # Google Chat rejects a message with a field that it does not know.
+        message |= {"mrkdwn": False, "unfurl_links": False}
     # httpx would log the URL. This opener follows no redirect, so the message goes only where the user said.
     opener = urllib.request.OpenerDirector()
     for handler in (urllib.request.ProxyHandler, urllib.request.HTTPHandler, urllib.request.HTTPSHandler):

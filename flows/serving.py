@@ -54,6 +54,11 @@ def serve(datasets: Sequence[Dataset], on_ready: Callable[[str], None], on_end: 
         _report(runs, on_end)
 
 
+def most_at_once() -> int:
+    """How many builds may run at once."""
+    return get_current_settings().runner.process_limit
+
+
 def _report(runs: Runs, on_end: Callable[[Outcome], None]) -> None:
     try:
         with temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 0}):

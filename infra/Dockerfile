@@ -3,8 +3,6 @@
 
 FROM apache/beam_python3.11_sdk:2.77.0 AS beam
 
-FROM spark:3.5.10-scala2.12-java17-ubuntu AS spark-release
-
 # Not built on Beam's image, whose preinstalled packages are not the lock's.
 FROM python:3.11-slim-bookworm AS installed
 
@@ -35,9 +33,10 @@ FROM installed AS spark
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends maven openjdk-17-jdk-headless procps \
     && rm -rf /var/lib/apt/lists/*
-COPY --from=spark-release /opt/spark /opt/spark
-ENV SPARK_HOME=/opt/spark \
-    PATH=$PATH:/opt/spark/bin
+# Apache's own package of Spark, on which the tests' cluster runs too.
+RUN pip install --no-cache-dir --no-deps --target /opt/spark pyspark==3.5.10
+ENV SPARK_HOME=/opt/spark/pyspark \
+    PATH=$PATH:/opt/spark/pyspark/bin
 
 
 # The default target: Dataflow's sdk_container_image. With --entrypoint shardsmith, it runs the flows.

@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from typing import NamedTuple, TypeVar
 
 import xxhash
@@ -208,6 +209,12 @@ def remove_all(folder: str, uris: Iterable[str]) -> None:
     deque(read_ahead(remove, uris, remote=not is_local(folder)), maxlen=0)
 
 
+def abort_uploads(folder: str, begun_before: datetime | None = None) -> None:
+    """Removes the parts of unfinished uploads below a folder, which no listing shows but which are billed."""
+    with _failures("abort the uploads in", folder):
+        _output(folder).abort_uploads(folder, begun_before)
+
+
 def remove_empty(folder: str) -> None:
     """Removes a folder and those below it, as far as they hold no file. An object store has no folders."""
     if is_local(folder):
@@ -215,24 +222,27 @@ def remove_empty(folder: str) -> None:
 
 
 def _store(uri: str) -> Store:
-    return _store_for("" if is_local(uri) else uri.partition("://")[0])
+    if is_local(uri):
+        return _store_for("", "")
+    scheme, _, rest = uri.partition("://")
+    return _store_for(scheme, rest.partition("/")[0].rpartition("@")[0])
 
 
 @functools.cache
-def _store_for(scheme: str) -> Store:
+def _store_for(scheme: str, payer: str) -> Store:
     """Each client takes a while to import, and so is loaded when it is first needed."""
     if not scheme:
         return disk.Disk()
     if scheme in ("gs", "gcs"):
         from shardsmith.stores.gcs import Gcs
 
-        return Gcs()
+        return Gcs(payer)
     if scheme in ("s3", "s3a"):
         try:
             from shardsmith.stores.s3 import S3
         except ImportError as error:
             raise ConfigError("s3:// addresses need s3fs. Install Shardsmith with its `s3` extra.") from error
-        return S3()
+        return S3(payer)
     from shardsmith.stores.other import OtherStore
 
     return OtherStore(scheme)

@@ -22,7 +22,7 @@ locals {
     { bucket = "raw", role = "roles/storage.objectViewer" },
     { bucket = "datasets", role = "roles/storage.objectUser" },
     { bucket = "temp", role = "roles/storage.objectUser" },
-    # For storage.buckets.get: Beam's client reads the bucket's settings before it stages a file.
+    # For storage.buckets.get: Beam's client reads the bucket's settings, to warn if soft delete is on.
     { bucket = "temp", role = "roles/storage.legacyBucketReader" },
   ]
 }

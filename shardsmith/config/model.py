@@ -108,7 +108,10 @@ class Output(Section):
     max_side: Annotated[int | None, Field(gt=0), about("Larger images are scaled down to this many pixels")] = None
     oriented: Annotated[bool, about("Adds the four corners of each box, which may be turned")] = False
     source_id: Annotated[
-        Literal["hash", "native"], about("`native` keeps COCO's image ids, which must be unique whole numbers")
+        Literal["hash", "native", "int32"],
+        about(
+            "`native` keeps COCO's image ids, which must be unique whole numbers. `int32` fits 32 bits, as DETR needs"
+        ),
     ] = "hash"
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from shardsmith.errors import ConfigError
 from shardsmith.paths import WITHHELD, Shard
@@ -29,6 +30,7 @@ class Plan(Struct, frozen=True):
     missing_splits: frozenset[tuple[str, str]]  # Source and split.
     findings: list[Finding]  # Those that are about a source as a whole.
     seed: int
+    spare_ids: dict[str, int] | None  # With `source_id: int32`, for the samples that cannot have their usual one.
 
 
 class Part(NamedTuple):
@@ -79,6 +81,7 @@ def make_plan(known: Classes, read: ReadCounts, checked: CheckCounts, copies: Co
         missing_splits=frozenset(missing),
         findings=fault_findings(faults, spec),
         seed=output.seed,
+        spare_ids=order.spare_ids(copies.clashing_ids) if output.source_id == "int32" else None,
     )
 
 
@@ -106,5 +109,7 @@ def assemble_part(key: tuple[str, int], items: Iterable[PartItem], plan: Plan) -
         else:
             samples.append(item)
     samples = [with_findings(one, sorted(late[one.id])) if one.id in late else one for one in samples]
+    if (spare := plan.spare_ids) is not None:
+        samples = [replace(one, native_id=str(spare.get(one.id) or order.short_id(one.id))) for one in samples]
     samples.sort(key=lambda one: (order.order_key(one.id, plan.seed), one.annotation_file))
     return Part(Shard(*key, sum(plan.groups[key[0]])), samples, sorted(findings))

@@ -75,6 +75,7 @@ class BuildSpec:
         """The steps of the graph that only some builds need."""
         needs = {
             "native ids": self.rules.output.source_id == "native",
+            "short ids": self.rules.output.source_id == "int32",
             "limit": self.limit,
             "append": self.previous and self.previous.growing,
             "reassign": self.earlier_splits or self.splitter.stratifies,

@@ -1,12 +1,15 @@
 """The hashes that place and name a record. Changing one would reorder or rename every published record."""
 
 import re
+from collections.abc import Iterable
 
 import xxhash
 
 MIN_RECORDS_PER_SHARD = 32
 LEAST_APPENDED_BYTES = 256 << 20
 """A smaller split is quick to rewrite, so it always has the order of a clean build."""
+
+_SHORT_IDS = 1 << 30
 
 
 def order_key(sample_id: str, seed: int) -> int:
@@ -16,6 +19,21 @@ def order_key(sample_id: str, seed: int) -> int:
 def source_id(sample_id: str) -> int:
     # Model Garden's evaluation parses `image/source_id` as a signed 64-bit number.
     return xxhash.xxh3_64_intdigest(f"source_id\0{sample_id}".encode()) >> 1
+
+
+def short_id(sample_id: str) -> int:
+    """A `source_id` from the lower half of those that fit a signed 32-bit number. Two samples may have the same."""
+    return source_id(sample_id) % _SHORT_IDS
+
+
+def spare_ids(sample_ids: Iterable[str]) -> dict[str, int]:
+    """Ids from the upper half, all different, for the samples whose `short_id` is another's."""
+    holders: dict[int, str] = {}
+    for sample_id in sorted(sample_ids):
+        number = source_id(sample_id) // _SHORT_IDS % _SHORT_IDS
+        while holders.setdefault(number, sample_id) != sample_id:
+            number = (number + 1) % _SHORT_IDS
+    return {sample_id: _SHORT_IDS + number for number, sample_id in holders.items()}
 
 
 def shard_index(key: int, count: int) -> int:

@@ -3,6 +3,7 @@
 import errno
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from datetime import datetime
 from typing import NamedTuple
 
 from shardsmith.errors import MissingFileError, StorageError, TransientStorageError
@@ -85,3 +86,6 @@ class OutputStore(Store):
 
     @abstractmethod
     def remove(self, uri: str) -> None: ...
+
+    def abort_uploads(self, folder: str, begun_before: datetime | None) -> None:
+        """Only S3 keeps the parts of an unfinished upload."""

@@ -1,6 +1,7 @@
 """What GCS and S3 share: flat keys that are listed page by page, and writes that are conditional on a fingerprint."""
 
 import functools
+import re
 from abc import abstractmethod
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +17,8 @@ PAGE_KEYS = 1000  # The largest page that either store returns.
 _DELETES_AT_ONCE = 16
 
 AccessFault = Literal["no credentials", "bad credentials", "denied", "no bucket"]
+
+_PAYER = re.compile(r"^(\w+://)([^/@]+)@")
 
 
 class NoBucketError(Exception):
@@ -76,10 +79,10 @@ class Buckets(OutputStore):
                     yield Entry(f"{top}/{key}", size, fingerprint)
 
     def download(self, uri: str, path: str) -> None:
-        self.client.get_file(uri, path)
+        self.client.get_file(without_payer(uri), path)
 
     def commit(self, draft: str, uri: str) -> None:
-        self.client.put_file(draft, uri)
+        self.client.put_file(draft, without_payer(uri))
 
     def commit_new(self, draft: str, uri: str) -> bool:
         return self.upload_if(draft, uri, None)
@@ -94,13 +97,13 @@ class Buckets(OutputStore):
         return self.upload_if(draft, uri, fingerprint) or self.read(uri, 0, None, None) == Path(draft).read_bytes()
 
     def link(self, uri: str, copy: str) -> None:
-        self.client.cp_file(uri, copy)
+        self.client.cp_file(without_payer(uri), without_payer(copy))
 
     def remove(self, uri: str) -> None:
         # fsspec's `rm` would treat a [ or * in a name as a pattern.
         def delete(one: str) -> None:
             with suppress(FileNotFoundError):
-                self.client.rm_file(one)
+                self.client.rm_file(without_payer(one))
 
         if self.find(uri):
             delete(uri)
@@ -135,5 +138,10 @@ class Buckets(OutputStore):
 
 def split(uri: str) -> tuple[str, str]:
     """The bucket and the key."""
-    bucket, _, key = uri.partition("://")[2].partition("/")
+    bucket, _, key = without_payer(uri).partition("://")[2].partition("/")
     return bucket, key
+
+
+def without_payer(uri: str) -> str:
+    """The address of a requester-pays bucket names who pays, as in `gs://PROJECT@bucket`. So every worker knows it."""
+    return _PAYER.sub(r"\1", uri)

@@ -1,6 +1,7 @@
 """Google Cloud Storage, through gcsfs, which retries with back-off. A fingerprint is a generation."""
 
 import os
+import re
 from typing import Any
 
 from gcsfs.core import GCSFileSystem  # The package's default class asks another API about each bucket.
@@ -8,21 +9,27 @@ from gcsfs.retry import GenerationMismatchError, HttpError, NonRetryableError
 
 from shardsmith.errors import StorageError
 from shardsmith.stores.base import Entry
-from shardsmith.stores.buckets import AccessFault, Buckets, NoBucketError, split
+from shardsmith.stores.buckets import AccessFault, Buckets, NoBucketError, split, without_payer
 from shardsmith.stores.key_ranges import Page
 
 _FIELDS = "nextPageToken,prefixes,items(name,size,generation,contentEncoding)"
 _GZIPPED = "gzip"
+# gcsfs keeps only the text of a 403, and not its reason.
+_LACKS_PERMISSION = re.compile(
+    r"does not have storage\.|^(Forbidden|Access denied|Insufficient Permission)?\W*$", re.IGNORECASE
+)
 
 
 class Gcs(Buckets):
     how_to_sign_in = "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS"
     permissions = "roles/storage.objectViewer on a source's bucket, and roles/storage.objectUser on the output's"
 
-    def __init__(self) -> None:
+    def __init__(self, payer: str) -> None:
         self._is_emulated = os.environ.get("STORAGE_EMULATOR_HOST", "") not in ("", "default")
         # The user's credentials are not for an emulator.
-        self.client = GCSFileSystem(use_listings_cache=False, **({"token": "anon"} if self._is_emulated else {}))
+        self.client = GCSFileSystem(
+            use_listings_cache=False, requester_pays=payer or False, **({"token": "anon"} if self._is_emulated else {})
+        )
 
     def find(self, uri: str) -> Entry | None:
         bucket, key = split(uri)
@@ -49,7 +56,7 @@ class Gcs(Buckets):
             raise StorageError(f"{uri} is stored with Content-Encoding: gzip. Upload it again without -z or -Z.")
         span = {} if size is None and not offset else {"start": offset, "end": size and offset + size}
         try:
-            return bytes(self.client.cat_file(uri, generation=fingerprint, **span))
+            return bytes(self.client.cat_file(without_payer(uri), generation=fingerprint, **span))
         except HttpError as error:
             if error.code == 416:  # The range begins past the end.
                 return b""
@@ -57,7 +64,7 @@ class Gcs(Buckets):
 
     def upload_if(self, draft: str, uri: str, fingerprint: str | None) -> bool:
         try:
-            self.client.put_file(draft, uri, if_generation_match=int(fingerprint or 0))
+            self.client.put_file(draft, without_payer(uri), if_generation_match=int(fingerprint or 0))
         except (FileExistsError, GenerationMismatchError):
             return False
         return True
@@ -67,12 +74,30 @@ class Gcs(Buckets):
         is_anonymous = self.client.credentials.credentials is None
         if isinstance(error, NonRetryableError) or (isinstance(error, HttpError) and error.code == 401):
             return "no credentials" if is_anonymous else "bad credentials"
-        if isinstance(error, OSError) and str(error).startswith("Forbidden"):
+        if (why := _why_forbidden(error)) is not None and _LACKS_PERMISSION.search(why):
             return "no credentials" if is_anonymous and not self._is_emulated else "denied"
         return None
 
+    def explain(self, error: Exception, failure: str) -> StorageError:
+        if "is requester pays" in str(error):
+            return StorageError(
+                f"{failure}: whoever uses this bucket pays for it. To do so, name your project: gs://PROJECT@BUCKET/PATH."
+            )
+        why = _why_forbidden(error)
+        if why and not _LACKS_PERMISSION.search(why) and "rate limit" not in why.lower():
+            return StorageError(
+                f"{failure}: Google Cloud refused the request. {why.rstrip('.')}. Check the project's billing and the "
+                "bucket's policies."
+            )
+        return super().explain(error, failure)
+
     def _get(self, path: str, *names: str, **query: object) -> Any:
         return self.client.call("GET", path, *names, json_out=True, **query)
+
+
+def _why_forbidden(error: Exception) -> str | None:
+    is_forbidden = isinstance(error, OSError) and str(error).startswith("Forbidden")
+    return " ".join(str(error).partition("\n")[2].split()) if is_forbidden else None
 
 
 def _object_row(item: dict[str, Any]) -> tuple[str, int, str]:

@@ -1,7 +1,10 @@
 """Amazon S3 and compatible stores, through s3fs, which retries with back-off. A fingerprint is an ETag."""
 
 import errno
+import logging
 import time
+from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +18,15 @@ from botocore.exceptions import (
 from fsspec.asyn import sync
 from s3fs.core import S3_RETRYABLE_ERRORS, S3FileSystem
 
+from shardsmith.errors import ConfigError, TransientStorageError
 from shardsmith.stores.base import Entry
-from shardsmith.stores.buckets import AccessFault, Buckets, split
+from shardsmith.stores.buckets import AccessFault, Buckets, split, without_payer
 from shardsmith.stores.key_ranges import Page
 
+LOG = logging.getLogger(__name__)
+
 _CONNECTIONS = 64
-_BODY_DELAYS = (0.2, 1, 4)  # seconds
+_RETRY_DELAYS = (0.2, 1, 4)  # seconds
 _ACCESS_FAULTS: dict[str, AccessFault] = {
     **dict.fromkeys(("InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken"), "bad credentials"),
     **dict.fromkeys(("AccessDenied", "AllAccessDisabled", "403"), "denied"),
@@ -30,10 +36,19 @@ _ACCESS_FAULTS: dict[str, AccessFault] = {
 
 class S3(Buckets):
     how_to_sign_in = "Run `aws configure` or `aws sso login`, or set AWS_PROFILE"
-    permissions = "s3:ListBucket and s3:GetObject, and for the output s3:PutObject and s3:DeleteObject"
+    permissions = (
+        "s3:ListBucket and s3:GetObject, and for the output s3:PutObject and s3:DeleteObject. If the requester pays "
+        "for this bucket, write s3://requester@BUCKET/PATH"
+    )
 
-    def __init__(self) -> None:
-        self.client = S3FileSystem(use_listings_cache=False, config_kwargs={"max_pool_connections": _CONNECTIONS})
+    def __init__(self, payer: str) -> None:
+        if payer not in ("", "requester"):
+            raise ConfigError(
+                "An S3 address takes no user. To pay for a requester-pays bucket, write s3://requester@BUCKET."
+            )
+        self.client = S3FileSystem(
+            use_listings_cache=False, requester_pays=bool(payer), config_kwargs={"max_pool_connections": _CONNECTIONS}
+        )
 
     def find(self, uri: str) -> Entry | None:
         bucket, key = split(uri)
@@ -69,19 +84,47 @@ class S3(Buckets):
             raise
 
     def upload_if(self, draft: str, uri: str, fingerprint: str | None) -> bool:
-        bucket, key = split(uri)
+        (bucket, key), delays = split(uri), iter(_RETRY_DELAYS)
+        while True:
+            try:
+                if fingerprint is None:
+                    self.client.put_file(draft, without_payer(uri), mode="create")
+                else:
+                    content = Path(draft).read_bytes()
+                    self.client.call_s3("put_object", Bucket=bucket, Key=key, Body=content, IfMatch=fingerprint)
+                return True
+            except OSError as error:
+                if _code(error) in ("PreconditionFailed", "NoSuchKey"):
+                    return False
+                if _code(error) != "ConditionalRequestConflict":
+                    raise
+                # Another request for the key was under way. That says nothing of the condition.
+                if (delay := next(delays, None)) is None:
+                    raise TransientStorageError(
+                        f"Cannot write {uri}: other requests kept changing it. Try again."
+                    ) from error
+                time.sleep(delay)
+
+    def abort_uploads(self, folder: str, begun_before: datetime | None) -> None:
+        bucket, prefix = split(folder)
+        markers: dict[str, str] | None = {}
         try:
-            if fingerprint is None:
-                self.client.put_file(draft, uri, mode="create")
-            else:
-                self.client.call_s3(
-                    "put_object", Bucket=bucket, Key=key, Body=Path(draft).read_bytes(), IfMatch=fingerprint
-                )
+            while markers is not None:
+                page = self.client.call_s3("list_multipart_uploads", Bucket=bucket, Prefix=f"{prefix}/", **markers)
+                for upload in page.get("Uploads", ()):
+                    if begun_before is None or upload["Initiated"] < begun_before:
+                        with suppress(FileNotFoundError):
+                            self.client.abort_mpu(bucket, upload["Key"], upload["UploadId"])
+                names = ("KeyMarker", "UploadIdMarker")
+                markers = {name: page[f"Next{name}"] for name in names} if page.get("IsTruncated") else None
         except OSError as error:
-            if _code(error) in ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey"):
-                return False
-            raise
-        return True
+            if _code(error) not in ("AccessDenied", "NotImplemented"):
+                raise
+            LOG.warning(
+                "Unfinished uploads in %s may still be billed. To abort them, the account needs "
+                "s3:ListBucketMultipartUploads and s3:AbortMultipartUpload.",
+                folder,
+            )
 
     def access_fault(self, error: Exception) -> AccessFault | None:
         if isinstance(error, NoCredentialsError | PartialCredentialsError):
@@ -92,7 +135,7 @@ class S3(Buckets):
 
     def _get_object(self, request: dict[str, str]) -> bytes:
         """s3fs has no conditional read, and does not retry a request whose response body breaks off."""
-        delays = iter(_BODY_DELAYS)
+        delays = iter(_RETRY_DELAYS)
         while True:
             body = self.client.call_s3("get_object", **request)["Body"]
             try:

@@ -7,7 +7,7 @@ pin that comes at the same moment either is seen here or fails its own condition
 import itertools
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -23,6 +23,8 @@ from shardsmith.versions.catalog import Catalog, StoredRetention, read_catalog, 
 from shardsmith.versions.history import check_catalog_is_kept, unlisted_builds
 from shardsmith.versions.opening import read_summary, summary_if_any
 from shardsmith.versions.summary import Summary
+
+_LONGEST_UPLOAD = timedelta(days=1)
 
 
 class Removal(NamedTuple):
@@ -163,6 +165,8 @@ def _carry_out(out: str, decide: Callable[[Catalog], Removal], now: datetime, dr
     # A build was killed after publishing.
     for name in set(listed).intersection(storage.folders(paths.scratch_root(out))):
         storage.remove(paths.scratch_folder(out, name))
+    for folder in paths.owned_folders(out):
+        storage.abort_uploads(folder, now - _LONGEST_UPLOAD)
     return Removal({name: why for name, why in removal.removed.items() if _remove(out, name)}, removal.kept)
 
 
@@ -175,6 +179,7 @@ def _remove(out: str, version: str) -> bool:
     storage.remove(folder.summary)
     storage.remove_all(folder.uri, itertools.chain(first, files))
     storage.remove_empty(folder.uri)
+    storage.abort_uploads(folder.uri)
     had_scratch = storage.is_folder(scratch)
     storage.remove(scratch)
     return bool(first) or had_scratch

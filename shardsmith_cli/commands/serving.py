@@ -30,16 +30,22 @@ def serve(
     width = max(len(dataset.name) for dataset in datasets)
     ERR.print("Starting Prefect...")
     with suppress(KeyboardInterrupt, SystemExit):
-        serving.serve(datasets, partial(_show_start, datasets, width), partial(_show_outcome, width))
+        serving.serve(
+            datasets, partial(_show_start, datasets, width, serving.most_at_once()), partial(_show_outcome, width)
+        )
     ERR.print("Stopped.")
 
 
-def _show_start(datasets: Sequence["Dataset"], width: int, ui: str) -> None:
+def _show_start(datasets: Sequence["Dataset"], width: int, most_at_once: int, ui: str) -> None:
     OUT.print(plain("Prefect UI  ", "bold") + plain(ui), end="\n\n")
     schedules = [f"{dataset.cron} ({dataset.timezone})" for dataset in datasets]
     for dataset, schedule in zip(datasets, schedules, strict=True):
         facts = f"{schedule:<{max(map(len, schedules))}}  next run {dataset.next_run():%Y-%m-%d %H:%M %Z}"
         OUT.print(plain(f"{dataset.name:<{width}}  ", "bold") + plain(facts))
+    if len(datasets) > most_at_once:
+        OUT.print(
+            f"\nBuilds run {most_at_once} at a time, and the others wait. PREFECT_RUNNER_PROCESS_LIMIT changes that."
+        )
     OUT.print("\nEach run is listed here when it ends. Ctrl-C stops the schedules.")
 
 

@@ -63,3 +63,19 @@ def test_misspelt_option_stops_the_command_before_the_listing(voc, out):
         "build", voc.add("a").root, "--out", out, "--no-prefect", "--runner", "spark", "--", "--spark_mastr=x"
     )
     assert (code, "no option spark_mastr" in said, "Listing" in said, out.exists()) == (2, True, False, False)
+
+
+@pytest.mark.parametrize(
+    ("defaults", "master", "words"),
+    [
+        ("spark.master  spark://site:7077", None, "sets spark.master to spark://site:7077"),
+        ("\ufeffspark.submit.deployMode=cluster\r\n", "local", "sets spark.submit.deployMode"),
+        ("# A comment\nspark.jars.packages : a:b:1,\\\n  c:d:2", "local", "sets spark.jars.packages"),
+        ("", "yarn", "does not submit to YARN"),
+    ],
+)
+def test_spark_setting_that_cannot_be_honoured_is_named(tmp_path, monkeypatch, defaults, master, words):
+    (tmp_path / "spark-defaults.conf").write_bytes(defaults.encode())
+    monkeypatch.setenv("SPARK_CONF_DIR", str(tmp_path))
+    with pytest.raises(ConfigError, match=words):
+        check(spark, {"spark_master_url": master} if master else {})

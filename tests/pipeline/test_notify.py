@@ -22,8 +22,10 @@ def slack(monkeypatch):
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             assert self.headers["Content-Type"] == "application/json"
-            server.messages.append(json.loads(self.rfile.read(int(self.headers["Content-Length"])))["text"])
-            self.send_response(server.status, f"about {self.path}")
+            message = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            server.messages.append(message.pop("text"))
+            # As Google Chat does, it rejects a field that it does not know.
+            self.send_response(400 if message else server.status, f"about {self.path}")
             self.send_header("Location", "/elsewhere")
             self.end_headers()
 
@@ -45,6 +47,7 @@ def test_new_version_refusal_and_failure_are_told_and_a_quiet_night_is_not(voc, 
     with pytest.raises(ConfigError):
         build(voc.root / "unmounted", notify=NOTIFY, name="foxes")
     published, refused, failed = slack.messages
+    assert not any("No notification" in note for note in first.summary["notes"])
     assert published.startswith(f"foxes: published version {first.version}\nRecords: 1 train")
     assert refused.startswith("foxes: the build was refused\nmax_new_classes")
     assert ("&lt;!channel&gt; &amp;" in refused, "<" in refused, "1 added" in refused) == (True, False, True)

@@ -11,6 +11,7 @@ from harness import build, judged
 from PIL import Image
 from pycocotools import mask as cocotools
 
+import shardsmith
 from shardsmith.images import masks
 
 POLYGON = [8.5, 12, 40, 15.25, 30, 36]
@@ -110,3 +111,20 @@ def test_yolo_pose_is_read_by_its_shape(tmp_path):
     assert sample.objects[0].keypoints == (24, 32, 2, 0, 0, 0, 72, 64, 2)
     raw.put("labels/a.txt", "0 0.5 0.5 0.5 0.5\n")
     assert "no object has any" in build(raw.root, output={"keypoints": True}).error
+
+
+def test_32_bit_source_ids_survive_the_cast_that_detr_makes(voc):
+    """In a graph, DETR's `int(source_id)` gives a 32-bit number."""
+
+    def ids_with(source_id):
+        shards = shardsmith.open(build(voc.root, output={"source_id": source_id}).folder).shards("train")
+        key = "image/source_id"
+        parsed = tf.data.TFRecordDataset(shards).map(
+            lambda record: tf.io.parse_single_example(record, {key: tf.io.FixedLenFeature((), tf.string)})[key]
+        )
+        return set(parsed.map(lambda text: tf.strings.to_number(text, tf.int32)).as_numpy_iterator())
+
+    voc.add("a").add("b")
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        ids_with("hash")
+    assert len(ids_with("int32")) == 2

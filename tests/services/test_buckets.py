@@ -2,20 +2,23 @@
 
 import json
 import os
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 
 import pytest
 import yaml
 from browsing import Browser
 from drawing import annotation, photo, thing
-from emulators import Reply, shards_in
+from emulators import Reply, Request, shards_in
 from harness import build, invoke, invoke_json, once_before, run, run_json, validate
 
 from flows import stages
 from shardsmith import storage
-from shardsmith.errors import MissingFileError, SourceChangedError
+from shardsmith.errors import MissingFileError, SourceChangedError, StorageError, TransientStorageError
 from shardsmith.pipeline import write
+from shardsmith.versions import cleanup
 
 
 def is_listing(request):
@@ -234,3 +237,90 @@ def test_version_and_its_source_are_browsed_in_a_bucket(store, voc):
     bucket = store.bucket()
     build(store.upload(voc.add("a").add("cut", image=photo("cut")[:900]).root, f"{bucket}/raw"), f"{bucket}/out")
     assert [len(one.xpath("//image")) for one in Browser(f"{bucket}/out").pictures()] == [1, 1]
+
+
+def gcs_error(status, message):
+    return Reply(status, json.dumps({"error": {"code": status, "message": message}}).encode())
+
+
+def s3_error(status, code):
+    return Reply(status, f"<Error><Code>{code}</Code><Message>{code}</Message></Error>".encode())
+
+
+@pytest.mark.ci
+@pytest.mark.parametrize(
+    "message",
+    [
+        "The billing account for the owning project is disabled in state closed",
+        "Object 'b/a' is subject to bucket's retention policy and cannot be deleted or overwritten until 2031-01-01",
+    ],
+)
+def test_gcs_refusal_that_is_not_about_roles_is_passed_on(gcs, message):
+    with gcs.meddling(lambda _: gcs_error(403, message)), pytest.raises(StorageError) as caught:
+        storage.write("gs://b/a", [b"x"])
+    assert (type(caught.value), message in str(caught.value), "roles/" in str(caught.value)) == (
+        StorageError,
+        True,
+        False,
+    )
+
+
+@pytest.mark.ci
+def test_requester_pays_bucket_is_used_only_if_the_address_says_so(store, voc):
+    bucket = store.bucket()
+    store.upload(voc.add("a").root, f"{bucket}/raw")
+
+    def charge(request):
+        if "userProject=birds" in request.path or request.headers.get("x-amz-request-payer") == "requester":
+            return store.forward(request)
+        if store.scheme == "gs":
+            return gcs_error(400, "Bucket is a requester pays bucket but no user project provided.")
+        return Reply(403) if request.method == "HEAD" else s3_error(403, "AccessDenied")
+
+    paid = bucket.replace("://", "://birds@" if store.scheme == "gs" else "://requester@")
+    with store.meddling(charge):
+        with pytest.raises(StorageError, match="@BUCKET/PATH") as caught:
+            storage.is_folder(f"{bucket}/raw")
+        built = build(f"{paid}/raw", f"{paid}/out")
+    assert (type(caught.value), built.summary["splits"]) == (StorageError, {"train": 1})
+
+
+@pytest.mark.ci
+def test_s3_conflict_on_a_conditional_write_is_tried_again(s3, monkeypatch):
+    monkeypatch.setattr("shardsmith.stores.s3._RETRY_DELAYS", (0, 0))
+    uri, conflicts = f"{s3.bucket()}/catalog.json", []
+
+    def conflict(request):
+        return conflicts.pop() if conflicts and request.method == "PUT" else s3.forward(request)
+
+    with s3.meddling(conflict):
+        for content, before in ((b"first", None), (b"second", b"first")):
+            conflicts[:] = [s3_error(409, "ConditionalRequestConflict")] * 2
+            assert (storage.replace_if(uri, content, before), storage.read(uri)) == (True, content)
+        conflicts[:] = [s3_error(409, "ConditionalRequestConflict")] * 3
+        with pytest.raises(TransientStorageError):
+            storage.replace_if(uri, b"third", b"second")
+
+
+@pytest.mark.ci
+def test_gc_aborts_the_s3_uploads_of_a_killed_build_and_no_others(s3, voc):
+    bucket, dead = s3.bucket(), "20200101-000000-abcdef"
+    build(voc.add("a").root, f"{bucket}/out")
+    cleanup.claim(f"{bucket}/out", dead, datetime(2020, 1, 2, tzinfo=UTC))
+
+    def ask(method, path):
+        return s3.forward(Request(method, f"{bucket[4:]}{path}", {"authorization": "AWS testing:unsigned"}, b"")).body
+
+    def begun_just_now(request):
+        """moto gives every upload one date, long ago."""
+        reply, now = s3.forward(request), datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.000Z").encode()
+        return reply._replace(body=re.sub(rb"(?<=<Initiated>)[^<]{24}", now, reply.body))
+
+    keys = [f"out/versions/{dead}/train-00000-of-00001.tfrecord", "out/cache/archives/running", "theirs"]
+    for key in keys:
+        ask("POST", f"/{key}?uploads")
+    with s3.meddling(begun_just_now):
+        assert invoke_json("gc", f"{bucket}/out")["removed"].keys() == {dead}
+    assert re.findall("<Key>(.*?)</Key>", ask("GET", "?uploads").decode()) == keys[1:]
+    invoke_json("gc", f"{bucket}/out")
+    assert re.findall("<Key>(.*?)</Key>", ask("GET", "?uploads").decode()) == keys[2:]

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 import yaml
-from emulators import shards_in
+from emulators import Reply, shards_in
 from fake_dataflow import FakeDataflow, Job
 from serving import Project, eventually
 
@@ -53,9 +53,14 @@ def cloud(tmp_path, prefect_home, gcs, small):
 
 
 @pytest.mark.ci
-def test_both_jobs_are_submitted_as_configured_and_give_the_same_shards(cloud, small, prefect_home):
-    build = cloud.build()
-    summary = build.summary
+def test_both_jobs_are_submitted_as_configured_and_give_the_same_shards(cloud, gcs, small, prefect_home):
+    def as_object_user(request):
+        """That role has no storage.buckets.get."""
+        return Reply(403) if re.fullmatch(r"/storage/v1/b/[^/]+(\?.*)?", request.path) else gcs.forward(request)
+
+    with gcs.meddling(as_object_user):
+        build = cloud.build()
+        summary = build.summary
     assert shards_in(summary) == small.on_disk.shards
     with closing(sqlite3.connect(f"{prefect_home}/prefect.db")) as database:
         log = str(database.execute("select message from log").fetchall())
@@ -64,6 +69,7 @@ def test_both_jobs_are_submitted_as_configured_and_give_the_same_shards(cloud, s
         assert (job.project, job.region, job.images) == ("birds", "europe-west1", {IMAGE})
         assert {one["containerImage"] for one in environment["workerPools"][0]["sdkHarnessContainerImages"]} == {IMAGE}
         assert (environment["serviceAccountEmail"], environment["workerPools"][0].get("packages", [])) == (ACCOUNT, [])
+        assert environment["workerPools"][0]["machineType"] == "e2-highmem-2"
         assert re.fullmatch("[a-z]([-a-z0-9]{0,61}[a-z0-9])?", job.request["name"])
         assert job.request["labels"] == {
             "shardsmith-dataset": "garden-birds",
@@ -100,6 +106,15 @@ def test_denied_submission_says_what_to_check(cloud):
     cloud.api.refusal = "Permission 'dataflow.jobs.create' denied."
     summary = cloud.build("--no-prefect").summary
     assert "dataflow.jobs.create' denied. Check the credentials" in summary["error"]
+    assert cloud.api.refused == ["POST"]
+
+
+def test_job_that_may_not_be_followed_is_cancelled_at_once(cloud):
+    cloud.api.on_submit = lambda job: None
+    cloud.api.refusal, cloud.api.refused_methods = "Permission 'dataflow.jobs.get' denied.", ["GET"]
+    summary = cloud.build("--no-prefect").summary
+    assert "dataflow.jobs.get' denied. Check the credentials" in summary["error"]
+    assert ([job.state for job in cloud.api.jobs], cloud.job_files()) == (["CANCELLED"], [])
 
 
 def test_time_out_cancels_the_job(cloud):
@@ -132,7 +147,8 @@ def test_retry_reattaches_to_the_running_job(cloud, small):
     assert [job.request["labels"]["shardsmith-job"] for job in cloud.api.jobs] == ["build", "verify"]
 
 
-def test_next_build_cancels_the_job_of_a_machine_that_died(cloud):
+@pytest.mark.parametrize(("left", "ends"), [("RUNNING", "CANCELLED"), ("DONE", "DONE")])
+def test_next_build_cancels_the_job_of_a_machine_that_died(cloud, left, ends):
     cloud.api.on_submit = lambda job: None
     cloud.build("--no-prefect")
     eventually(cloud.job_files)
@@ -140,6 +156,7 @@ def test_next_build_cancels_the_job_of_a_machine_that_died(cloud):
         process.suspend()
     cloud.clear_up()
     assert cloud.api.jobs[0].state == "RUNNING"
-    cloud.api.on_submit = Job.run
+    cloud.api.jobs[0].state, cloud.api.on_submit = left, Job.run
     assert cloud.build("--no-prefect").summary["status"] == "published"
-    assert ([job.state for job in cloud.api.jobs], cloud.job_files()) == (["CANCELLED", "DONE", "DONE"], [])
+    assert ([job.state for job in cloud.api.jobs], cloud.job_files()) == ([ends, "DONE", "DONE"], [])
+    assert cloud.api.refused == ["PUT"] * (left == "DONE")

@@ -100,7 +100,7 @@ def test_dockerfile_has_the_versions_of_the_lock_and_the_job_server(stages):
 
     assert stages["beam"]["BaseName"] == f"apache/beam_python{python}_sdk:{BEAM_VERSION}"
     assert stages["installed"]["BaseName"].startswith(f"python:{python}-")
-    assert stages["spark-release"]["BaseName"].startswith(f"spark:{spark.text}-scala2.12-")
+    assert f" pyspark=={spark.text}" in str(stages["spark"]["Commands"])
 
 
 def test_default_target_starts_beams_boot_program(dockerfile):
@@ -113,6 +113,7 @@ def test_image_holds_only_what_is_locked(image):
     found = {f"{re.sub('[-_.]+', '-', one['name']).lower()}=={one['version']}" for one in packages}
     unlocked = {pin.partition("==")[0] for pin in found - set(LOCK.split())}
     assert unlocked - {"pip", "setuptools"} == {"shardsmith"}
+    assert {pin.partition("==")[0] for pin in found}.isdisjoint({"pytest", "mypy", "ruff", "import-linter"})
 
 
 def test_image_has_the_code_digest_of_the_clone_it_is_built_from(image):

@@ -1,14 +1,16 @@
 """A wheel and a git URL install with pip and with uv, away from the checkout, and what they install works."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
 
+import httpx
 import pytest
-from parts import UV
+from parts import UV, free_port, running
 
 ROOT = Path(__file__).parents[2]
 PACKAGES = ("shardsmith", "beam_jobs", "flows", "shardsmith_cli")
@@ -57,7 +59,7 @@ def test_wheel_has_every_file_of_the_packages(repository, wheel):
         pytest.param("uv", "wheel", ["--resolution=lowest-direct"], id="lowest-bounds"),
     ],
 )
-def test_installed_command_builds_beside_a_users_own_flows(
+def test_installed_command_builds_exports_and_browses_beside_a_users_own_flows(
     installer, form, flags, repository, wheel, voc, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("PREFECT_HOME", str(tmp_path / "prefect"))  # An older Prefect cannot open a newer one's.
@@ -80,6 +82,14 @@ def test_installed_command_builds_beside_a_users_own_flows(
     script = "import shardsmith; print(shardsmith.__file__, len(list(shardsmith.open('out').tf_dataset('train', 1))))"
     where, batches = run(python, "-c", script, cwd=project).split()
     assert (Path(where).is_relative_to(environment), batches) == (True, "2")
+    run(command[0], "export", "out", "--format", "coco", "--to", "coco", cwd=project)
+    assert len(json.loads((project / "coco/annotations/instances_train.json").read_text())["images"]) == 2
+    port = free_port()
+    with running([command[0], "browse", project / "out", "--no-open", "--port", port], port, tmp_path / "log"):
+        page = httpx.get(f"http://127.0.0.1:{port}/", follow_redirects=True, trust_env=False, timeout=60)
+        assert "a.jpg" in page.text
+        assets = re.findall(r'(?:href|src)="(/[^"]*\.(?:css|js))"', page.text)
+        assert {httpx.get(page.url.join(one), trust_env=False).status_code for one in assets} == {200}
     shutil.rmtree(environment)  # It takes gigabytes.
 
 

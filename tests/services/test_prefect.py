@@ -159,6 +159,23 @@ def test_build_leaves_an_artifact_and_no_secret(on_demand, project):
     assert "hunter2" not in json.dumps(ended) + host.artifact(ended)
 
 
+def test_long_exclude_list_does_not_pass_prefects_limit_on_parameters(on_demand, project):
+    host = on_demand[1]
+    project.dataset("choosy", more=f"exclude: {json.dumps([f'{number:064x}' for number in range(9000)])}")
+    assert project.start("build", "choosy.yaml", PREFECT_API_URL=f"{host.ui}/api").process.wait(240) == 0
+    [ended] = host.post("flow_runs/filter", flow_runs={"name": {"any_": ["choosy"]}})
+    assert ended["parameters"]["config"]["exclude"] == "9,000 items"
+
+
+def test_serve_says_when_builds_may_have_to_wait(on_demand, project):
+    for name in ("first", "second"):
+        project.dataset(name)
+    variables = {"PREFECT_API_URL": f"{on_demand[1].ui}/api", "PREFECT_RUNNER_PROCESS_LIMIT": "1"}
+    serve = project.start("serve", "first.yaml", "second.yaml", **variables)
+    serve.line("Ctrl-C")
+    assert "Builds run 1 at a time, and the others wait" in serve.output
+
+
 def test_storage_error_is_retried_with_back_off_and_a_lost_artifact_fails_nothing(on_demand, project):
     script = """
         import json, sys, time

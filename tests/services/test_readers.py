@@ -13,6 +13,7 @@ import parts
 import pytest
 import versions
 from harness import build, invoke, run
+from infra_tools import from_conda
 from masking import mask_of
 
 import shardsmith
@@ -225,6 +226,65 @@ def test_model_garden_decodes_records_and_its_label_map(tmp_path, shapes, segmen
     one = next(one for one in by_id if len(one["groundtruth_classes"]) == 1)
     assert one["groundtruth_boxes"][0] * [64, 96, 64, 96] == pytest.approx([12, 8, 36, 40])
     assert (one["groundtruth_instance_masks"].sum(), int(one["source_id"]) >= 0) == (32 * 24, True)
+
+
+@pytest.fixture(scope="module")
+def slim():
+    return parts.packages("tf-slim-1.1.0", "--no-deps", "tf-slim==1.1.0", "tf-keras~=2.20")
+
+
+def test_object_detection_api_decodes_records_and_masks(slim, tmp_path, shapes, monkeypatch):
+    # Its messages were generated for protobuf 3, and only the Python implementation still takes those.
+    monkeypatch.setenv("PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION", "python")
+    api = next(from_conda("tf_object_detection=2.6.0", flags=["--no-deps"]).rglob("object_detection")).parent
+    script = """
+        import glob, tensorflow as tf
+        from object_detection.data_decoders.tf_example_decoder import TfExampleDecoder
+        from object_detection.protos import input_reader_pb2 as reader
+        def decoded(mask_type):
+            decoder = TfExampleDecoder(
+                label_map_proto_file=given + "/label_map.pbtxt", load_instance_masks=True, instance_mask_type=mask_type
+            )
+            return list(tf.data.TFRecordDataset(glob.glob(given + "/train*")).map(decoder.decode).as_numpy_iterator())
+        result = [decoded(reader.PNG_MASKS)]
+        try:
+            decoded(reader.NUMERICAL_MASKS)
+        except tf.errors.InvalidArgumentError as error:
+            result.append(error.message)
+    """
+    found, without_png = result_of(script, f"{slim}{os.pathsep}{api}", tmp_path, str(shapes.folder))
+    assert sorted(one["groundtruth_classes"].tolist() for one in found) == [[], [3], [3], [3, 7], [3, 7]]
+    one = next(one for one in found if len(one["groundtruth_classes"]) == 1)
+    assert one["groundtruth_boxes"][0] * [64, 96, 64, 96] == pytest.approx([12, 8, 36, 40])
+    assert one["groundtruth_instance_masks"].sum() == 32 * 24
+    assert "image/object/mask" in without_png
+
+
+def test_slim_decoder_and_random_crop_take_the_ssd_profile_and_a_record_with_no_boxes(slim, tmp_path):
+    """SSD-Tensorflow is on no registry. It gives these keys to TF-Slim's decoder, and then draws this crop."""
+    built = versions.detection(tmp_path, name="voc_2007", output={"profile": "ssd"})
+    script = """
+        import glob, tensorflow as tf
+        from tf_slim import tfexample_decoder as items
+        start = "image/object/bbox/"
+        keys = {f"image/{name}": tf.io.FixedLenFeature((), tf.string) for name in ("encoded", "format")}
+        for name, length in {"height": 1, "width": 1, "channels": 1, "shape": 3}.items():
+            keys[f"image/{name}"] = tf.io.FixedLenFeature([length], tf.int64)
+        keys |= {start + name: tf.io.VarLenFeature(tf.int64) for name in ("label", "difficult", "truncated")}
+        edges = ["ymin", "xmin", "ymax", "xmax"]
+        keys |= {start + edge: tf.io.VarLenFeature(tf.float32) for edge in edges}
+        handlers = {"image": items.Image(), "boxes": items.BoundingBox(edges, start)}
+        handlers["labels"] = items.Tensor(start + "label")
+        def cropped(record):
+            image, boxes, labels = items.TFExampleDecoder(keys, handlers).decode(record, list(handlers))
+            corner, size, _ = tf.image.sample_distorted_bounding_box(
+                tf.shape(image), boxes[None], use_image_if_no_bounding_boxes=True
+            )
+            return tf.size(tf.slice(image, corner, size)) > 0, tf.shape(boxes)[0], tf.size(labels)
+        records = tf.data.TFRecordDataset(glob.glob(given + "/voc_2007_train_*.tfrecord"))
+        result = sorted(records.map(cropped).as_numpy_iterator())
+    """
+    assert result_of(script, slim, tmp_path, str(built.folder)) == [(True, 0, 0), (True, 1, 1), (True, 1, 1)]
 
 
 def test_doctor_names_a_real_protobuf_clash():

@@ -67,8 +67,20 @@ def cluster(tmp_path_factory, gcs):
 
 
 @pytest.mark.ci
-def test_spark_alone_starts_what_it_needs_on_loopback_and_gives_the_same_shards(project, small):
-    build, addresses, is_spark_seen = start(project, small), set(), False
+def test_spark_alone_starts_what_it_needs_on_loopback_and_gives_the_same_shards(project, small, tmp_path):
+    """The site's settings ask for an event log, in which Spark notes its own and Hadoop's settings."""
+    site, events = tmp_path / "site", tmp_path / "the events"
+    for folder in (site, events):
+        folder.mkdir()
+    (site / "spark-defaults.conf").write_text(
+        f"spark.eventLog.enabled true\nspark.eventLog.dir={events.as_uri()}\nspark.driver.memory 2gb\n"
+        'spark.driver.extraJavaOptions -Dspark.team="bird watchers"\n'
+    )
+    (tmp_path / "core-site.xml").write_text(
+        "<configuration><property><name>site.name</name><value>aviary</value></property></configuration>"
+    )
+    build = start(project, small, SPARK_CONF_DIR=str(site), HADOOP_CONF_DIR=str(tmp_path))
+    addresses, is_spark_seen = set(), False
     while build.process.poll() is None:
         addresses |= project.listening()
         is_spark_seen |= bool(project.processes("org.apache.beam.runners.spark.SparkJobServerDriver"))
@@ -76,6 +88,8 @@ def test_spark_alone_starts_what_it_needs_on_loopback_and_gives_the_same_shards(
     assert shards_in(build.summary) == small.on_disk.shards
     assert (is_spark_seen, {one.removeprefix("::ffff:") for one in addresses}) == (True, {"127.0.0.1"})
     eventually(lambda: not project.processes(), 10)
+    logged = "".join(file.read_text() for file in events.glob("local-*"))
+    assert ('"spark.team":"bird watchers"' in logged, '"site.name":"aviary"' in logged) == (True, True)
 
 
 @pytest.mark.parametrize("loses_a_worker", [False, True])

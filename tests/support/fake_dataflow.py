@@ -26,6 +26,7 @@ class Job:
     pipeline: model.Pipeline
     state: str = "RUNNING"
     error: str = ""
+    times_asked_why: int = 0
 
     @property
     def images(self):
@@ -47,21 +48,24 @@ class Job:
 class FakeDataflow(Server):
     def __init__(self):
         super().__init__()
-        self.jobs, self.refusal = [], None
+        self.jobs, self.refusal, self.refused_methods = [], None, ("GET", "POST", "PUT")
+        self.refused = []
         self.on_submit = Job.run
 
     def answer(self, request):
         project, region, job_id, messages = _ROUTE.match(request.path).groups()
-        if self.refusal:
+        if self.refusal and request.method in self.refused_methods:
+            self.refused.append(request.method)
             return _json({"error": {"code": 403, "message": self.refusal}}, 403)
         if request.method == "POST":
             return self._create(project, region, json.loads(request.body))
         [job] = [one for one in self.jobs if one.id == job_id]
         if messages:
-            return _json({"jobMessages": [{"messageText": text} for text in ("Workflow failed.", job.error) if text]})
+            return _messages(job, "pageToken=second" in request.path)
         if request.method == "PUT":
             assert json.loads(request.body)["requestedState"] in (5, "JOB_STATE_CANCELLED")
             if job.state != "RUNNING":
+                self.refused.append(request.method)
                 return _json({"error": {"code": 400, "message": "The job has terminated."}}, 400)
             job.state = "CANCELLED"
         return _json({"id": job.id, "currentState": f"JOB_STATE_{job.state}"})
@@ -72,6 +76,14 @@ class FakeDataflow(Server):
         self.jobs.append(job)
         threading.Thread(target=self.on_submit, args=(job,), daemon=True).start()
         return _json({"id": job.id, "clientRequestId": body["clientRequestId"]})
+
+
+def _messages(job, is_second_page):
+    """As on the service, they come in pages, and the cause comes later than the job's last state."""
+    if not is_second_page:
+        job.times_asked_why += 1
+        return _json({"jobMessages": [{"messageText": "Workflow failed."}], "nextPageToken": "second"})
+    return _json({"jobMessages": [{"messageText": job.error}] * (job.times_asked_why > 1)})
 
 
 def _json(document, status=200):

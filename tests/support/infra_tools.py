@@ -73,23 +73,31 @@ def output_of(*command, **options):
     return result.stdout
 
 
-def _from_conda(*packages):
+def from_conda(*packages, flags=()):
     def install(folder):
         shutil.rmtree(folder, ignore_errors=True)
         output_of(
-            program("micromamba"), "create", "-y", "-p", folder, "--override-channels", "-cconda-forge", *packages
+            program("micromamba"),
+            "create",
+            "-y",
+            "-p",
+            folder,
+            "--override-channels",
+            "-cconda-forge",
+            *flags,
+            *packages,
         )
 
     return installed("-".join(packages).replace("=", "-"), install)
 
 
 def docker_compose():
-    return _from_conda("docker-compose=5.5.1") / "bin/docker-compose"
+    return from_conda("docker-compose=5.5.1") / "bin/docker-compose"
 
 
 def tofu_in(folder):
     """A function that runs OpenTofu on a copy of the module, with the provider from a mirror on this disk."""
-    home = _from_conda("opentofu=1.11.5", "terraform-provider-google=7.33.0")
+    home = from_conda("opentofu=1.11.5", "terraform-provider-google=7.33.0")
     [providers] = (home / "plugins").iterdir()
     module = shutil.copytree(
         INFRA / "gcp", folder / "gcp", ignore=shutil.ignore_patterns(".*", "*.tfstate*", "*.tfvars")

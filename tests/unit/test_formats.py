@@ -10,6 +10,7 @@ from exporting import detection_example, example, write_records
 from harness import boxes_of, build, judged
 
 from shardsmith.errors import ConfigError, DataError
+from shardsmith.records import order
 
 FOX = [("fox", SPOT)]
 BBOX = [8, 12, 32, 24]
@@ -119,6 +120,14 @@ def test_native_source_ids_must_be_unique(raw):
         "main/train/a.jpg and main/val/c.jpg share the image id '0'"
         in build(raw.root, output={"source_id": "native"}).error
     )
+
+
+def test_32_bit_source_ids_are_unique_even_where_hashes_clash(voc, monkeypatch):
+    for number in range(12):
+        voc.add(f"n{number}")
+    monkeypatch.setattr(order, "_SHORT_IDS", 11)
+    ids = [row["source_id"] for row in build(voc.root, output={"source_id": "int32"}).table("samples")]
+    assert (len(set(ids)), max(ids) < 22) == (12, True)
 
 
 @pytest.mark.parametrize(
