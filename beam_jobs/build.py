@@ -76,18 +76,18 @@ class KeepShards(Step):
         found = clean.parts | "Locate" >> beam.FlatMap(_locate, clean_plan, self.spec).with_outputs(
             "counts", main="parcels"
         )
-        layout = (
+        appending = (
             found.counts
             | beam.CombineGlobally(append.PlaceCounts.merged)
             | "Decide" >> beam.Map(append.decide, clean_plan, copies, self.spec)
         )
         parts = (
             found.parcels
-            | "Route" >> beam.FlatMap(_route, AsSingleton(layout))
+            | "Route" >> beam.FlatMap(_route, AsSingleton(appending))
             | "ByShard" >> beam.GroupByKey()
             | beam.MapTuple(lambda key, parcels: (key, Group(list(parcels))))
         )
-        return Planned(parts, layout | "Plan" >> beam.Map(lambda one: one.plan), clean.counts)
+        return Planned(parts, appending | "Plan" >> beam.Map(lambda one: one.plan), clean.counts)
 
 
 class WriteShards(Step):
@@ -126,13 +126,13 @@ def _locate(group: tuple[tuple[str, int], Group], clean: plan.Plan, spec: BuildS
     yield tagged("counts", counts)
 
 
-def _route(located: tuple[append.Place, Shard, bytes], layout: append.Layout) -> Iterator[Any]:
+def _route(located: tuple[append.Place, Shard, bytes], appending: append.AppendPlan) -> Iterator[Any]:
     """Most parcels pass unopened."""
     place, clean, parcel = located
-    if shard := append.shard_for(place, clean, layout):
+    if shard := append.shard_for(place, clean, appending):
         yield (shard.split, shard.number), parcel
     else:
-        for shard, samples in append.in_new_group(unpacked(parcel), layout.plan).items():
+        for shard, samples in append.in_new_group(unpacked(parcel), appending.plan).items():
             yield (shard.split, shard.number), packed(samples)
 
 

@@ -121,7 +121,7 @@ def _cancel_orphans(service: Service, out: str) -> None:
     silent = {entry for entry in storage.walk(paths.jobs_root(out)) if _stored_id(entry.uri, service)}
     for _ in range(_SILENCE_SECONDS):
         if silent := {entry for entry in silent if storage.find(entry.uri) == entry}:
-            progress.advance("Finding out whether an earlier build is alive", 0)
+            progress.advance("Checking whether an earlier build has abandoned its job", 0)
             time.sleep(1)
     for entry in silent:
         if job_id := _stored_id(entry.uri, service):

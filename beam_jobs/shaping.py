@@ -10,7 +10,7 @@ from beam_jobs.parcels import Group, bucketed, packed, unpacked
 from beam_jobs.per_sample import Batch, Checked
 from beam_jobs.transforms import Step, spread, tagged
 from shardsmith.errors import DamagedFileError, MissingFileError
-from shardsmith.pipeline import check, copies, exclusions, reassign
+from shardsmith.pipeline import check, copies, reassign, trial
 from shardsmith.pipeline.counts import CheckCounts
 from shardsmith.pipeline.spec import BuildSpec
 
@@ -22,7 +22,7 @@ class TakeTrial(Step):
         taken = (
             [batches | f"Keys{at}" >> beam.Map(_trial_keys, self.spec) for at, batches in enumerate(rounds)]
             | beam.Flatten()
-            | beam.CombineGlobally(exclusions.least_keys, self.spec.limit)
+            | beam.CombineGlobally(trial.least_keys, self.spec.limit)
         )
         return tuple(one | f"Mark{at}" >> beam.Map(_mark, AsSingleton(taken)) for at, one in enumerate(rounds))
 
@@ -62,11 +62,11 @@ class ReassignSplits(Step):
 
 
 def _trial_keys(batch: Batch, spec: BuildSpec) -> list[int]:
-    return exclusions.trial_keys((check.in_source_split(one, spec) for one in batch.samples), spec.rules)
+    return trial.trial_keys((check.in_source_split(one, spec) for one in batch.samples), spec.rules)
 
 
 def _mark(batch: Batch, taken: list[int]) -> Batch:
-    return Batch(exclusions.within_limit(batch.samples, taken))
+    return Batch(trial.within_limit(batch.samples, taken))
 
 
 def _earlier(part: str, spec: BuildSpec) -> list[Any]:

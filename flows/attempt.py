@@ -136,10 +136,12 @@ class Attempt:
 
     def _keep_current(self, status: str, base: Catalog, current: Summary | None) -> Summary:
         """Ends a build that has nothing to do, and reports the current version."""
-        self.summary = summarize.standing(summarize.begun(self.config, self.started), current)
+        self.summary = summarize.with_current_counts(summarize.begun(self.config, self.started), current)
         self._update(status=status, version=base.current, path=VersionFolder.of(self.config.out, str(base.current)).uri)
         if base.hold:
-            self._note(f"A rollback has held it since {base.hold.since:%Y-%m-%d %H:%M} UTC, until `shardsmith resume`.")
+            self._note(
+                f"A rollback at {base.hold.since:%Y-%m-%d %H:%M} UTC holds all builds, until `shardsmith resume`."
+            )
         return self.summary
 
     def _clean_up(self) -> None:

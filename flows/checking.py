@@ -14,7 +14,8 @@ from shardsmith.config.model import Config
 from shardsmith.errors import DataError
 from shardsmith.paths import VersionFolder
 from shardsmith.pipeline import gates, summarize
-from shardsmith.pipeline.spec import check_config, list_sources, prepare
+from shardsmith.pipeline.preflight import check_config
+from shardsmith.pipeline.spec import list_sources, prepare
 from shardsmith.versions.summary import Summary
 
 

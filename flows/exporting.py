@@ -43,7 +43,10 @@ def run_export(summary: Summary, export: Export, runner: Runner, deadline: datet
     schema, now = summary.record_schema, datetime.now(UTC)
     steps.check_task(export.format, schema.task)
     if export.labels_only and export.format == "folders" and schema.task.has_one_label:
-        raise ConfigError("In class folders, the images are the labels. Export them, or choose huggingface.")
+        raise ConfigError(
+            "A labels-only export cannot use class folders, since an image's folder is its label. "
+            "Include the images, or choose huggingface."
+        )
     for split in export.splits:
         check_split(summary, split)
     check_locations([summary.folder.uri, export.to], runner)
@@ -60,10 +63,7 @@ def run_export(summary: Summary, export: Export, runner: Runner, deadline: datet
             workers = min(workers_for(records, size), len(spec.shards))
             job.run(spec, workers, lambda latest: stages.report_progress(latest._replace(total=records)))
         counts = read_result(ExportCounts, spec.scratch)
-        notes = [
-            *steps.exporter(export.format).notes(spec, counts),
-            *(f"{what}: {n:,}." for what, n in (+counts.events).items()),
-        ]
+        notes = list(steps.exporter(export.format).notes(spec, counts))
         return destination.install(spec, _marker(spec).amended(notes=notes))
     finally:
         with suppress(ShardsmithError):

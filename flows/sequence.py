@@ -15,7 +15,7 @@ from shardsmith import storage
 from shardsmith.config.model import Config
 from shardsmith.errors import ShardsmithError, SourceChangedError, TransientStorageError, as_bug
 from shardsmith.pipeline import gates, summarize
-from shardsmith.pipeline.spec import check_config
+from shardsmith.pipeline.preflight import check_config
 from shardsmith.versions.summary import Summary
 
 P = ParamSpec("P")

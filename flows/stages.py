@@ -121,10 +121,10 @@ def compare_versions(current: Summary, new: Summary) -> Changes | None:
         return None
 
 
-def run_verify_job(job: Job, summary: Summary, scratch: str) -> VerifyResult:
+def run_verify_job(job: Job, summary: Summary, scratch: str) -> None:
     with ThreadPoolExecutor(1) as pool:  # Publishing would otherwise wait for the disk with idle cores.
         flushed = pool.submit(storage.flush, summary.folder.uri)
-        report = _verify(job, VerifySpec(summary, deep=False, scratch=scratch, trusts_verdicts=True))
+        report = _verify(job, VerifySpec(summary, deep=False, scratch=scratch, skips_recently_read=True))
         flushed.result()
     if report.problem_count:
         causes_first = sorted(report.problems, key=lambda problem: not problem.record)
@@ -135,7 +135,6 @@ def run_verify_job(job: Job, summary: Summary, scratch: str) -> VerifyResult:
         )
         error.shards = frozenset(report.faulty_shards)
         raise error
-    return report
 
 
 def write_report(summary: Summary, scratch: str) -> None:

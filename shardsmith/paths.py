@@ -1,6 +1,7 @@
 """The name of every file under an output root."""
 
 import glob
+import posixpath
 import re
 import secrets
 from collections.abc import Iterator, Sequence
@@ -115,6 +116,11 @@ class VersionFolder:
     @classmethod
     def of(cls, out: str, version: str, prefix: str = "") -> "VersionFolder":
         return cls(f"{versions_root(out)}/{version}", prefix)
+
+    @property
+    def out(self) -> str:
+        """The output that it belongs to, unless it is a copy."""
+        return posixpath.dirname(posixpath.dirname(self.uri))
 
     @property
     def summary(self) -> str:

@@ -12,10 +12,11 @@ import pyarrow.compute as pc
 from shardsmith import storage
 from shardsmith.browse.version import Version
 from shardsmith.records import manifest
+from shardsmith.records.manifest import EDGES
 
 SIZES = {"tiny": 8, "small": 32, "medium": 96, "large": np.inf}
 """Each size of object ends at a square of this side, in pixels. The last three are COCO's."""
-_RAW = [f"raw_{edge}" for edge in ("xmin", "ymin", "xmax", "ymax")]
+_RAW = [f"raw_{edge}" for edge in EDGES]
 
 
 class Coded(NamedTuple):
@@ -117,7 +118,7 @@ def _load(version: Version, part: str) -> dict[str, Any]:
 
     samples = read("samples", ["sample_id", "filename", "width", "height"], ["split", "status", "source"])
     ids, filenames = samples["sample_id"], samples.pop("filename")
-    # Only a record that came from another tool's has a file name that is not the end of its id.
+    # An id ends with the file name, except for samples from another tool's TFRecords. For those, both are searched.
     is_plain = pc.all(pc.equal(pc.binary_join_element_wise(samples["source"].dictionary_decode(), filenames, "/"), ids))
     text = pc.utf8_lower(ids if is_plain.as_py() else pc.binary_join_element_wise(ids, filenames, "\n"))
     objects = read("objects", ["area"], ["sample_id", "label"])

@@ -17,13 +17,15 @@ from shardsmith.browse.site import Site
 from shardsmith.browse.version import NotFoundError, Sample
 from shardsmith.pictures.scene import Scene
 from shardsmith.pictures.states import FULL, Caps
+from shardsmith.records.manifest import EDGES
 from shardsmith.report.page import class_gaps
 from shardsmith.text import quoted
-from shardsmith.versions.differences import EDGES, differences
+from shardsmith.versions.differences import differences
 from shardsmith.versions.summary import Change, ClassCount
 
 Page = tuple[str, dict[str, Any]]
-_SAMPLES, _CROPS, _CLASSES, _CHANGES = 48, 120, 500, 20  # On one page.
+_SAMPLES_PER_PAGE, _CROPS_PER_PAGE, _CLASSES_PER_PAGE, _CHANGES_PER_PAGE = 48, 120, 500, 20
+_LARGE_VERSION = 4800  # With more samples, a page does not wait for the index.
 _COMPARED = Caps(1400, 400_000, 2000)
 
 
@@ -42,19 +44,19 @@ class Paging(NamedTuple):
 
 def samples(site: Site, parameters: Mapping[str, str]) -> Page:
     query, summary = Query.of(parameters), site.version.summary
-    if query == Query() and not site.has_index and (total := sum(summary.samples.values())) > 100 * _SAMPLES:
+    if query == Query() and not site.has_index and (total := sum(summary.samples.values())) > _LARGE_VERSION:
         # The first page of a large version does not wait for the index.
         table = site.version.table
         every = (
             (part, one)
             for part in site.version.parts
-            for one in table("samples", part)["sample_id"][:_SAMPLES].to_pylist()
+            for one in table("samples", part)["sample_id"][:_SAMPLES_PER_PAGE].to_pylist()
         )
-        places, paging = list(itertools.islice(every, _SAMPLES)), Paging.of(query, total, _SAMPLES)
+        places, paging = list(itertools.islice(every, _SAMPLES_PER_PAGE)), Paging.of(query, total, _SAMPLES_PER_PAGE)
         counts: Mapping[str, Mapping[str, int | None]] = _choices(site)
     else:
         selection = Selection(site.index, query)
-        paging, counts = Paging.of(query, len(rows := selection.rows()), _SAMPLES), selection.counts()
+        paging, counts = Paging.of(query, len(rows := selection.rows()), _SAMPLES_PER_PAGE), selection.counts()
         places = [site.index.place(row) for row in rows[paging.items]]
     return "samples", {
         "query": query,
@@ -69,7 +71,7 @@ def samples(site: Site, parameters: Mapping[str, str]) -> Page:
 def sample(site: Site, parameters: Mapping[str, str]) -> Page:
     query, sample_id, neighbours = Query.of(parameters), parameters.get("id", ""), {}
     found = _sample(site, sample_id, parameters.get("part"))
-    if site.has_index or sum(site.version.summary.samples.values()) <= 100 * _SAMPLES:
+    if site.has_index or sum(site.version.summary.samples.values()) <= _LARGE_VERSION:
         rows = Selection(site.index, query).rows()
         for at in np.flatnonzero(rows == site.index.row_of(sample_id))[:1]:
             steps = (("previous", at - 1), ("next", at + 1))
@@ -101,7 +103,7 @@ def classes(site: Site, parameters: Mapping[str, str]) -> Page:
         reverse=query.sort.startswith("-"),
     )
     paging, most = (
-        Paging.of(query, len(listed), _CLASSES),
+        Paging.of(query, len(listed), _CLASSES_PER_PAGE),
         max((sum(one.objects.values()) for one in listed), default=0),
     )
     return "classes", {
@@ -115,7 +117,7 @@ def classes(site: Site, parameters: Mapping[str, str]) -> Page:
 
 def crops(site: Site, parameters: Mapping[str, str]) -> Page:
     query, index = Query.of(parameters), site.index
-    paging = Paging.of(query, len(numbers := Selection(index, query).objects()), _CROPS)
+    paging = Paging.of(query, len(numbers := Selection(index, query).objects()), _CROPS_PER_PAGE)
     rows = index.object_rows[numbers[paging.items]]
     # An object's number in its sample counts from the sample's first.
     places = zip(map(index.place, rows), numbers[paging.items] - np.searchsorted(index.object_rows, rows), strict=True)
@@ -147,7 +149,7 @@ def changes(site: Site, parameters: Mapping[str, str]) -> Page:
     table = site.changes(old, str(new.summary.version))
     counts = {one["values"]: one["counts"] for one in pc.value_counts(table["kind"]).to_pylist()}
     table = table.filter(pc.equal(table["kind"], kind)) if kind else table
-    paging = Paging.of(query, len(table), _CHANGES)
+    paging = Paging.of(query, len(table), _CHANGES_PER_PAGE)
     listed = [row | {"change": Change.model_validate_json(row["change"])} for row in table[paging.items].to_pylist()]
     return "changes", values | {"old": old, "counts": counts, "paging": paging, "changes": listed}
 

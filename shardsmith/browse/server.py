@@ -127,6 +127,6 @@ async def _download(site: Site, request: Request) -> Response:
 
 
 def _in_blocks(lines: Iterator[bytes]) -> Iterator[bytes]:
-    """Each piece costs a change of threads."""
+    """Joins lines into blocks, since Starlette switches threads for each item."""
     while block := b"".join(itertools.islice(lines, 200)):
         yield block

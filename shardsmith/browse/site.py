@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import posixpath
 import threading
 from concurrent.futures import Future
 from contextlib import suppress
@@ -27,7 +26,7 @@ _CHANGE_COLUMNS = pa.schema(dict.fromkeys(("kind", "change", "old_part", "new_pa
 class Site:
     def __init__(self, summary: Summary) -> None:
         self.version = Version(summary)
-        self._out = posixpath.dirname(posixpath.dirname(summary.folder.uri))
+        self._out = summary.folder.out
         self._index: Future[Index] = Future()
         self._started, self._comparing = threading.Lock(), threading.Lock()
         self.version_named = functools.lru_cache(4)(self._version_named)

@@ -166,7 +166,7 @@ class Version:
 
     def _archive_files(self, uri: str, encoding: str) -> dict[str, File]:
         """An archive is read from the copy that the build unpacked."""
-        out = posixpath.dirname(posixpath.dirname(self.summary.folder.uri))
+        out = self.summary.folder.out
         entry = storage.find(uri)
         files = (
             archives.unpacked_files(archives.unpacked_folder(entry, paths.archive_cache(out), encoding))

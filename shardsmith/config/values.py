@@ -121,12 +121,12 @@ Variable = Annotated[str, AfterValidator(_variable)]
 RunnerName = Annotated[Literal["direct", "spark", "dataflow"], BeforeValidator(_runner_name)]
 SplitName = Annotated[str, AfterValidator(_split)]
 # Each is a module in `formats`. If two label equally many images of a source, the earlier one is chosen.
-FirstFormat = Literal[
+PreferredFormat = Literal[
     "voc", "coco", "yolo", "csv", "labelme", "cvat", "kitti", "folders", "imagenet", "cifar", "idx", "tfrecord"
 ]
-# These came later. They are detected only where none of the above can be built, so that such a source builds as before.
-LaterFormat = Literal["label-studio", "via", "createml", "dota", "huggingface", "masks"]
-Format = Literal[FirstFormat, LaterFormat]
+# These are detected only where none of the above can be built, so that a source of release 0.1 builds as before.
+FallbackFormat = Literal["label-studio", "via", "createml", "dota", "huggingface", "masks"]
+Format = Literal[PreferredFormat, FallbackFormat]
 # Each is a module in `exports`.
 ExportFormat = Literal["coco", "yolo", "folders", "huggingface", "webdataset"]
 # Each is a module in `tasks`.

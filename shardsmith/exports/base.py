@@ -20,7 +20,7 @@ ExportedFile = tuple[str, Iterable[bytes]]
 WORK = ".work"
 """The folder in an unfinished export that holds what its steps pass to one another."""
 
-_DIGITS = 3  # Of a pixel. A record's fractions are float32, which is about as exact.
+_DIGITS = 3  # Decimal places of a pixel. A record's float32 fractions are no more exact than this.
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class ExportSpec:
 class ExportCounts(Counts):
     records: int = 0
     flags: Counter[str] = counter()  # The objects that have each flag.
-    events: Counter[str] = counter()  # How often a format had to change something, by a phrase that says what.
+    clipped_boxes: int = 0  # The turned boxes that had a corner outside the image.
 
 
 class ExportedObject(NamedTuple):
@@ -147,9 +147,9 @@ class Item:
 
 def lost_flags(counts: ExportCounts, *held: str) -> Iterator[str]:
     for flag in (flag for flag in FLAGS if counts.flags[flag] and flag not in held):
-        yield f"It cannot hold `{flag}`, which is set on {counted(counts.flags[flag], 'object')}."
+        yield f"This format cannot hold `{flag}`, which is set on {counted(counts.flags[flag], 'object')}."
 
 
 def renumbered(spec: ExportSpec) -> Iterator[str]:
     if any(number != index for number, index in spec.class_indexes.items()):
-        yield "Its classes count from 0 with no gaps, in the order of the version's ids."
+        yield "The classes were numbered again from 0 with no gaps, in the order of the version's ids."

@@ -43,7 +43,7 @@ def last_files(spec: ExportSpec) -> Iterator[ExportedFile]:
 def notes(spec: ExportSpec, counts: ExportCounts) -> Iterator[str]:
     yield from lost_flags(counts, "is_crowd")
     if spec.summary.record_schema.oriented:
-        yield "It cannot hold corners, so each box is upright."
+        yield "This format cannot hold corners, so each box is upright."
 
 
 def _annotation(item: ExportedObject) -> dict[str, Any]:

@@ -94,7 +94,7 @@ def _swap(folder: str, staging: str, foreign: list[str]) -> None:
 
 
 def _copy_over(folder: str, staging: str, old: list[str], new: list[str]) -> None:
-    """A bucket cannot rename a folder. The files that a reader opens first are the first to go and the last to come."""
+    """Copies the files, since a bucket cannot rename. The index files are removed first and written last."""
 
     def is_index(name: str) -> bool:
         return name in ("annotations", "data.yaml", "README.md", "label_map.csv")

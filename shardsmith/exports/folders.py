@@ -43,7 +43,7 @@ def notes(spec: ExportSpec, counts: ExportCounts) -> Iterator[str]:
         yield f"Some classes cannot be the name of a folder: {some(changed)}."
     present = [[one.id for one in classes if one.objects.get(split)] for split in spec.splits]
     if any(sorted(ids, key=folders.__getitem__) != list(range(len(classes))) for ids in present):
-        yield "It cannot hold class ids. ImageFolder numbers each split's folders by name, which gives other numbers."
+        yield "This format cannot hold class ids. ImageFolder gives other numbers, by each split's folder names."
 
 
 def _class_folders(spec: ExportSpec) -> dict[int, str]:

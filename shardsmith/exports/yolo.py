@@ -45,11 +45,13 @@ def last_files(spec: ExportSpec) -> Iterator[ExportedFile]:
 
 def notes(spec: ExportSpec, counts: ExportCounts) -> Iterator[str]:
     if crowds := counts.flags["is_crowd"]:
-        yield f"It cannot hold crowds, so it leaves out {counted(crowds, 'object')}."
+        yield f"This format cannot hold crowds, so it leaves out {counted(crowds, 'object')}."
     yield from lost_flags(counts, "is_crowd")
     kind, *others = _kinds(spec.summary.record_schema)
     if others[:-1]:
-        yield f"A line holds one kind of shape. These have {kind}, and no {' or '.join(others[:-1])}."
+        yield f"A YOLO line holds one kind of shape, so this export has {kind}, and no {' or '.join(others[:-1])}."
+    if counts.clipped_boxes:
+        yield f"{_CLIPPED}: {counts.clipped_boxes:,}."
     if "val" not in spec.splits:
         yield "Ultralytics trains only with a `val` split. Name one in data.yaml, or set `splits` in the config."
     yield from renumbered(spec)
@@ -64,7 +66,7 @@ def _row(item: ExportedObject, kind: str, size: tuple[int, int], counts: ExportC
     x, y, width, height = item.box
     if kind == "corners":
         corners = _fractions(item.corners, size)
-        counts.events[_CLIPPED] += not all(0 <= one <= 1 for one in corners)
+        counts.clipped_boxes += not all(0 <= one <= 1 for one in corners)
         return [min(max(one, 0), 1) for one in corners]
     if item.mask:
         outline = outline_of(np.asarray(pixels.opened(item.mask))).ravel().tolist()

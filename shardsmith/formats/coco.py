@@ -14,6 +14,7 @@ from shardsmith.formats import coco_panoptic, values
 from shardsmith.formats.coco_sections import PlainBox, Sections, class_table, classes_in, id_of, images_in
 from shardsmith.formats.layout import Layout, ReaderContext, UnusableError
 from shardsmith.formats.whole_files import (
+    MANY_FILES,
     NamedImages,
     WholeFileLayout,
     matches_in,
@@ -45,7 +46,6 @@ _HEAD = re.compile(
 _NAMED_AS_COCO = re.compile(r"^(instances|person_keypoints)_.*|.*\.coco\.json", re.IGNORECASE)
 _FILE_NAME = re.compile(r'"file_name"\s*:\s*("(?:[^"\\]|\\.){0,4000}")')
 _KEYS = ("category_id", "caption", "segments_info", "bbox", "segmentation")
-_MANY_FILES = 50
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -199,9 +199,7 @@ def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
 def _candidates(tree: Tree, folder: str) -> list[File]:
     """The files that may be COCO. In a folder with many JSON files, only those with a likely name are opened."""
     files = tree.files_in(folder, "json")
-    if tree.count(folder, "json") <= _MANY_FILES or _is_coco(
-        tree.folders[folder].examples["json"][0], Source(path="/")
-    ):
+    if tree.count(folder, "json") <= MANY_FILES or _is_coco(tree.folders[folder].examples["json"][0], Source(path="/")):
         return sorted(files, key=lambda file: file.path)
     apart = re.compile(r"(?!.*\d{5}).*(coco|annot|instances|label|export|result|train|val|test)", re.IGNORECASE)
     return sorted((file for file in files if apart.match(names.name_of(file.path))), key=lambda file: file.path)

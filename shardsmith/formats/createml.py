@@ -13,9 +13,10 @@ from shardsmith.config.model import Source
 from shardsmith.errors import DataError
 from shardsmith.formats import per_image, values, whole_files
 from shardsmith.formats.folder_pairs import FileKind, find_pairs
-from shardsmith.formats.json_exports import find_exports, items_of, load, mapping
+from shardsmith.formats.json_exports import find_exports, items_of, load
 from shardsmith.formats.layout import Layout, ReaderContext, UnusableError
 from shardsmith.formats.split_lists import find_lists
+from shardsmith.formats.values import mapping
 from shardsmith.parsing import load_json
 from shardsmith.samples import Annotation, Entry, File, LabelKind, Object
 from shardsmith.sources.tree import Tree

@@ -7,7 +7,7 @@ from typing import get_args
 
 from shardsmith import names
 from shardsmith.config.model import Source
-from shardsmith.config.values import Format, LaterFormat
+from shardsmith.config.values import FallbackFormat, Format
 from shardsmith.errors import ConfigError, DataError
 from shardsmith.formats import links
 from shardsmith.formats.folders import FoldersLayout
@@ -26,7 +26,7 @@ from shardsmith.text import counted, some
 FORMATS: dict[Format, Callable[[Tree, Source, ReaderContext], Layout | None]] = {
     name: import_module(f"shardsmith.formats.{name.replace('-', '_')}").find for name in get_args(Format)
 }
-_LATER = get_args(LaterFormat)
+_FALLBACKS = get_args(FallbackFormat)
 _Found = dict[Format, Layout | UnusableError]
 
 
@@ -80,7 +80,7 @@ def _find_all(tree: Tree, source: Source, context: ReaderContext) -> _Found:
         except UnusableError as error:
             found[name] = error
         except DataError as error:
-            if name not in _LATER or not _has_first_format(_rivals(found, context.task)):
+            if name not in _FALLBACKS or not _has_first_format(_rivals(found, context.task)):
                 raise
             found[name] = UnusableError(str(error))
     folders = found.get("folders")
@@ -90,8 +90,8 @@ def _find_all(tree: Tree, source: Source, context: ReaderContext) -> _Found:
 
 
 def _outranks(folders: FoldersLayout, name: Format, other: Layout | UnusableError, task: Task | None) -> bool:
-    """Beside annotations, folders are not classes. A later format is careful with what built before it came."""
-    if name not in _LATER:
+    """Whether another format rules out class folders. A fallback does so only if it fits the task or has masks."""
+    if name not in _FALLBACKS:
         return name not in ("folders", "imagenet")
     if task:
         return other.label_kind in task.label_kinds
@@ -99,7 +99,7 @@ def _outranks(folders: FoldersLayout, name: Format, other: Layout | UnusableErro
 
 
 def _rivals(found: _Found, task: Task | None) -> _Found:
-    """The formats that compete: those with the best kind of labels for the task, and of those the first formats."""
+    """The formats that compete: those whose labels suit the task best. A fallback counts only if no other does."""
     if task:
         best = next((kind for kind in task.label_kinds if any(one.label_kind is kind for one in found.values())), None)
         kinds = (best,) if best is LabelKind.MASKS else (best, None)
@@ -114,7 +114,7 @@ def _has_first_format(found: _Found) -> bool:
 
 
 def _is_first(name: Format, candidate: Layout | UnusableError) -> bool:
-    return name not in _LATER and candidate.label_kind is not LabelKind.MASKS
+    return name not in _FALLBACKS and candidate.label_kind is not LabelKind.MASKS
 
 
 def _unused(name: Format, other: Layout | UnusableError, context: ReaderContext) -> str:

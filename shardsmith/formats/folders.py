@@ -96,7 +96,7 @@ def _class_folders(root: str, children: dict[str, set[str]], tree: Tree) -> dict
 
 
 def _is_unambiguous(tree: Tree, classes: set[str]) -> bool:
-    """Any folder of image folders could be read as classes, so this format needs nothing to suggest another."""
+    """Whether the folders can only be classes: no name and no file suggests another format."""
     if len(classes) < 2 or any(names.image_folder_rank(name) or _NOT_A_CLASS.fullmatch(name) for name in classes):
         return False
     kinds = ("xml", "json", "csv", "tsv", "txt", "mat", "xlsx")

@@ -18,9 +18,9 @@ from shardsmith.errors import DataError
 from shardsmith.files import FileStream, check_expansion
 from shardsmith.formats import mask_values, values
 from shardsmith.formats.huggingface_rows import Columns, annotation_of, choose_columns, class_names_in, numbered_classes
-from shardsmith.formats.json_exports import mapping
 from shardsmith.formats.layout import GET_AGAIN, Layout, ReaderContext, Role, UnusableError
 from shardsmith.formats.mask_tables import MaskTable
+from shardsmith.formats.values import mapping
 from shardsmith.images import class_masks
 from shardsmith.images.fetch import read_image
 from shardsmith.parsing import load_json

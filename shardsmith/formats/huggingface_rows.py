@@ -7,8 +7,9 @@ from msgspec.structs import replace
 
 from shardsmith.config.model import Source
 from shardsmith.formats import values
-from shardsmith.formats.json_exports import mapping, only_field
+from shardsmith.formats.json_exports import only_field
 from shardsmith.formats.layout import ReaderContext, UnusableError
+from shardsmith.formats.values import mapping
 from shardsmith.images.masks import rle_from_png
 from shardsmith.samples import FLAGS, Annotation, Box, ClassTable, File, LabelKind, Object
 from shardsmith.text import quoted, some
@@ -109,11 +110,15 @@ def _is_sentence(value: Any) -> bool:
 
 
 def _tags(given: Any) -> list[Any]:
-    """A list of three or more values that are all 0 or 1 cannot be one of ids, so it has a place for each class."""
+    """A row's labels. A list of 0s and 1s is multi-hot if it has three or more values, or a boolean or a float."""
     if not isinstance(given, list):
         return [given]
-    has_places = len(given) > 2 or any(isinstance(one, bool | float) for one in given)
-    return [at for at, one in enumerate(given) if one] if has_places and all(one in (0, 1) for one in given) else given
+    may_be_multi_hot = len(given) > 2 or any(isinstance(one, bool | float) for one in given)
+    return (
+        [at for at, one in enumerate(given) if one]
+        if may_be_multi_hot and all(one in (0, 1) for one in given)
+        else given
+    )
 
 
 def _object(fields: dict[str, Any], location: str, columns: Columns, context: ReaderContext) -> Object:

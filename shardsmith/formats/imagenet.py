@@ -25,6 +25,7 @@ from shardsmith.formats.csv_columns import Table, find_table, is_imagenet_soluti
 from shardsmith.formats.layout import Layout, ReaderContext, UnusableError
 from shardsmith.formats.split_lists import IMAGE_PATH
 from shardsmith.formats.whole_files import (
+    MANY_FILES,
     ImageLocation,
     NamedImages,
     WholeFileLayout,
@@ -38,7 +39,6 @@ from shardsmith.sources.tree import Tree
 from shardsmith.text import counted, decode, decode_head, normal_name, normal_path
 
 _CLASS_LISTS = ("synsets.txt", "synset_words.txt", "loc_synset_mapping.txt", *names.CLASS_LISTS)
-_MANY_FILES = 50
 _MOST_WORDS = 4  # A longer text is a caption.
 
 
@@ -133,7 +133,7 @@ def _side_files(tree: Tree, source: Source, *, has_class_folders: bool) -> Itera
         (folder, kind)
         for kind in ("txt", "csv", "tsv")
         for folder in tree.having(kind)
-        if tree.count(folder, kind) <= _MANY_FILES
+        if tree.count(folder, kind) <= MANY_FILES
     ]
     for file in sorted((file for one in few for file in tree.files_in(*one)), key=lambda file: file.path):
         if "imagesets/" in file.path.lower() or file.path.endswith("_boxes.txt"):
@@ -210,4 +210,6 @@ def _numbering(
             "Put the class names in the lists.",
             tree.files,
         )
-    return {str(at): name for at, name in enumerate(order)}, [f"Class numbers are taken to count {origin} from 0."]
+    return {str(at): name for at, name in enumerate(order)}, [
+        f"Class numbers are read as positions in {origin}, from 0."
+    ]

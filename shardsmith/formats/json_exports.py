@@ -8,7 +8,7 @@ from shardsmith.config.model import Source
 from shardsmith.errors import DataError
 from shardsmith.files import read_file, read_range
 from shardsmith.formats.layout import ReaderContext, UnusableError
-from shardsmith.formats.whole_files import other_splits_files
+from shardsmith.formats.whole_files import MANY_FILES, other_splits_files
 from shardsmith.parsing import load_json
 from shardsmith.samples import File
 from shardsmith.sources.gather import is_named_annotation
@@ -16,7 +16,6 @@ from shardsmith.sources.tree import Tree
 from shardsmith.text import decode_head, quoted, some
 
 _HEAD_BYTES = 256 << 10
-_MANY_FILES = 50
 
 
 def find_exports(tree: Tree, source: Source, beginning: re.Pattern[str], *kinds: str) -> list[File]:
@@ -29,11 +28,11 @@ def find_exports(tree: Tree, source: Source, beginning: re.Pattern[str], *kinds:
         file
         for kind in kinds
         for folder in tree.having(kind)
-        if tree.count(folder, kind) <= _MANY_FILES or is_ours(tree.folders[folder].examples[kind][0])
+        if tree.count(folder, kind) <= MANY_FILES or is_ours(tree.folders[folder].examples[kind][0])
         for file in tree.files_in(folder, kind)
     ]
     files = [file for file in candidates if is_ours(file)]
-    if len(files) <= _MANY_FILES:
+    if len(files) <= MANY_FILES:
         files += other_splits_files(candidates, [file.path for file in files])
     if source.format and not files:  # It is broken, and the reader will say how.
         files = [file for file in candidates if is_named_annotation(file, source)]
@@ -53,10 +52,6 @@ def items_of(document: Any, file: File, noun: str) -> Iterator[tuple[str, dict[s
         if not isinstance(item, dict):
             raise DataError(f"{file.path}: {location} is not one of a list of {noun}. Export the file again.")
         yield location, item
-
-
-def mapping(value: Any) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
 
 
 def only_field(fields: Collection[str], noun: str, source: Source, labelled: int) -> str:

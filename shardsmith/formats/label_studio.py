@@ -12,10 +12,11 @@ from shardsmith import names
 from shardsmith.config.model import Source
 from shardsmith.errors import DataError
 from shardsmith.formats import values
-from shardsmith.formats.json_exports import find_exports, items_of, load, mapping, only_field
+from shardsmith.formats.json_exports import find_exports, items_of, load, only_field
 from shardsmith.formats.label_studio_names import Naming
 from shardsmith.formats.label_studio_regions import is_region, region_object
 from shardsmith.formats.layout import Layout, ReaderContext
+from shardsmith.formats.values import mapping
 from shardsmith.formats.whole_files import WholeFileLayout, shared_fields, survey
 from shardsmith.samples import Annotation, Entry, File, LabelKind, Object, Units
 from shardsmith.sources.tree import Tree

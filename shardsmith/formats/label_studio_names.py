@@ -34,7 +34,7 @@ class Naming(NamedTuple):
         return cls(with_prefix > len(exact) + len(originals), originals, endings)
 
     def file_names(self, paths: Sequence[str]) -> list[str]:
-        """The rest of an address is another machine's. If a name repeats, its folder stays all the same."""
+        """The source's file name for each address. Folders that the source lacks are dropped, unless a name repeats."""
         repeats = Counter(map(names.name_of, set(paths)))
 
         def name_for(path: str) -> str:

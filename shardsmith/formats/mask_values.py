@@ -100,7 +100,7 @@ def _without_table(probes: Sequence[Probe]) -> MaskValues:
         return MaskValues(MaskReading.THRESHOLD, {"0": "background", str(WHITE): "foreground"})
     fitting = [probe for probe in probes if not probe.is_lossy and not any(map(is_colour, probe.indexes))]
     greys = {value for probe in fitting if not probe.has_palette for value in probe.indexes}
-    if 10 * len(fitting) >= 8 * len(probes) and _count_up(greys) and not _palettes_differ(fitting):
+    if 10 * len(fitting) >= 8 * len(probes) and _are_class_indexes(greys) and not _palettes_differ(fitting):
         is_blank = all(probe.indexes.keys() <= {0} for probe in probes)
         return MaskValues(MaskReading.INDEXES, ignored=(str(IGNORE),), ids_are_values=True, is_provisional=is_blank)
     listed = sorted(value for value, _ in colours.most_common(_MOST_LISTED))
@@ -160,7 +160,7 @@ def _with_values(table: MaskTable, probes: Sequence[Probe], *, is_file: bool) ->
             )
         _check_not_black_and_white(table, probes)
     covers_indexes = is_file and IGNORE not in classes and indexes - {0, IGNORE} <= classes.keys()
-    if not any(map(is_colour, classes)) and (_count_up(classes) or covers_indexes):
+    if not any(map(is_colour, classes)) and (_are_class_indexes(classes) or covers_indexes):
         unlabelled = (0, IGNORE) if is_file else (IGNORE,)  # ADE20K's table starts at 1, and its 0 is unlabelled.
         ignored = tuple(str(value) for value in unlabelled if value not in classes)
         return MaskValues(MaskReading.INDEXES, names, ignored, is_file and max(classes) < IGNORE)
@@ -199,7 +199,7 @@ def _is_black_and_white(probe: Probe) -> bool:
     return all(value <= darkest or WHITE - 2 * _DARK <= value <= WHITE for value in probe.colours)
 
 
-def _count_up(greys: Collection[int]) -> bool:
+def _are_class_indexes(greys: Collection[int]) -> bool:
     """Whether greys are class indexes, and were not picked so that a person can see them."""
     values = {value for value in greys if value not in (0, IGNORE)}
     return (

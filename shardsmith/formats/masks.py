@@ -254,7 +254,7 @@ def _described(meaning: MaskValues, table: MaskTable | None) -> str:
 
 
 def is_mask_folder(folder: str) -> bool:
-    """The innermost name that says either decides, so that `segmentation/images` is no folder of masks."""
+    """The innermost name that suggests masks or images decides, so `segmentation/images` holds no masks."""
     for step in reversed(_last_steps(folder)):
         if _MASK_FOLDER.search(step):
             return True

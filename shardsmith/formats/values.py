@@ -88,3 +88,7 @@ def are_fractions(boxes: Iterable[Box]) -> bool:
             return False
         has_fraction |= any(edge % 1 for edge in edges)
     return has_fraction
+
+
+def mapping(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}

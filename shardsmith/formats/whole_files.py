@@ -25,6 +25,9 @@ from shardsmith.samples import Annotation, Entry, File, LabelKind, ListedSample,
 from shardsmith.sources.tree import Tree
 from shardsmith.text import counted, normal_path, some
 
+MANY_FILES = 50
+"""A folder with more files of one kind probably has one for each image."""
+
 _LONGEST_MATCH = 8192
 
 

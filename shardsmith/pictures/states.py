@@ -11,11 +11,11 @@ from msgspec.structs import replace
 from shardsmith.errors import ShardsmithError
 from shardsmith.pictures import rasters
 from shardsmith.pictures.scene import Mark, Scene, colours_for
+from shardsmith.records.manifest import EDGES
 from shardsmith.samples import Repair, Status, Values
 from shardsmith.tasks.base import Schema
 
 Row = dict[str, Any]
-_EDGES = ("xmin", "ymin", "xmax", "ymax")
 _LARGEST_FRACTION = 2
 
 
@@ -106,7 +106,7 @@ class SampleStates:
 
     def edges(self, item: Row, size: tuple[int, int], *, is_raw: bool) -> tuple[float, ...] | None:
         """An object's box, in fractions. A sample that was withheld early may still have its source's fractions."""
-        if None in (box := [item["raw_" * is_raw + edge] for edge in _EDGES]):
+        if None in (box := [item["raw_" * is_raw + edge] for edge in EDGES]):
             return None
         if is_raw and self.row["status"] != Status.WRITTEN and max(box) <= _LARGEST_FRACTION:
             return tuple(box)

@@ -36,7 +36,7 @@ class PlaceCounts(Counts):
     sizes: Counter[Place] = counter()
 
 
-class Layout(NamedTuple):
+class AppendPlan(NamedTuple):
     plan: Plan
     kept: dict[str, list[int]]  # For each split that is not sorted afresh, the earlier groups that stay.
 
@@ -64,8 +64,9 @@ def by_place(part: Part, spec: BuildSpec, counts: PlaceCounts) -> dict[Place, li
     return places
 
 
-def decide(counts: PlaceCounts, clean: Plan, copies: CopyCounts, spec: BuildSpec) -> Layout:
-    output, layout, groups = spec.rules.output, {}, dict(clean.groups)
+def decide(counts: PlaceCounts, clean: Plan, copies: CopyCounts, spec: BuildSpec) -> AppendPlan:
+    """Decides for each split whether to keep its shards and append, or to sort it as a clean build would."""
+    output, kept_groups, groups = spec.rules.output, {}, dict(clean.groups)
     for split in sorted({place.split for place in counts.records}):
         assert spec.previous
         earlier = spec.previous.groups[split]
@@ -79,23 +80,23 @@ def decide(counts: PlaceCounts, clean: Plan, copies: CopyCounts, spec: BuildSpec
         if len(small) >= _MOST_SMALL_GROUPS and records[_NEW]:
             kept = [group for group in kept if group not in small]
         is_large = min(sizes.total(), copies.record_bytes[split]) >= order.LEAST_APPENDED_BYTES
-        is_mixed = records.total() - records[0] <= output.max_appended * records.total()
+        has_few_appended = records.total() - records[0] <= output.max_appended * records.total()
         has_drifted = not 1 / _MOST_DRIFT < earlier[0] / clean.groups[split][0] < _MOST_DRIFT
-        if is_large and is_mixed and 0 in kept and not has_drifted:
+        if is_large and has_few_appended and 0 in kept and not has_drifted:
             moving = [group for group in records if group not in kept]
             totals = (sum(records[group] for group in moving), sum(sizes[group] for group in moving))
-            layout[split] = kept
+            kept_groups[split] = kept
             groups[split] = [earlier[group] for group in kept] + [order.shard_count(*totals, output.shard_size)] * bool(
                 moving
             )
-    return Layout(replace(clean, groups=groups), layout)
+    return AppendPlan(replace(clean, groups=groups), kept_groups)
 
 
-def shard_for(place: Place, clean: Shard, layout: Layout) -> Shard | None:
+def shard_for(place: Place, clean: Shard, appending: AppendPlan) -> Shard | None:
     """The shard of all the samples from one place and one part of a clean build. None if they go to the new group."""
-    if (kept := layout.kept.get(place.split)) is None:
+    if (kept := appending.kept.get(place.split)) is None:
         return clean
-    groups = layout.plan.groups[place.split]
+    groups = appending.plan.groups[place.split]
     return shard_in_group(place.split, groups, kept.index(place.group), place.shard) if place.group in kept else None
 
 

@@ -50,7 +50,7 @@ def check_copies(
     written = []
     for stub in stubs:
         for split in stub.splits:
-            counts.claimed[split] += 1
+            counts.candidates[split] += 1
             counts.leaked[split] += is_leak
         if (action := actions.get(stub.id, Action.NOTED)) is Action.NOTED:
             written.append(stub)

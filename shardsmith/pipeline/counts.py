@@ -52,7 +52,7 @@ class CheckCounts(Counts):
 
 
 class CopyCounts(Counts):
-    claimed: Counter[str] = counter()  # Sound samples by split, before leaks are withheld.
+    candidates: Counter[str] = counter()  # The samples that passed the rules, by split, before leaks are withheld.
     leaked: Counter[str] = counter()  # By split.
     quarantined: Counter[str] = counter()  # By source.
     records: Counter[str] = counter()  # By split.

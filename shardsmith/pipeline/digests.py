@@ -19,8 +19,8 @@ _DECODERS = ("pillow", "simplejpeg", "numpy")
 _PARSERS = (*_DECODERS, "lxml", "pycocotools", "protobuf", "msgspec", "pydantic-core", "pyyaml")
 _CORE = Path(__file__).parents[1]
 _IMPORT = re.compile(r"^ *from shardsmith((?:\.\w+)*) import (\([^)]*\)|.*)", re.MULTILINE)
-# These fetch bytes or word errors, or hold settings that are in the cache's keys.
-_NOT_RESULTS = ("storage.py", "stores", "errors.py", "config", "sources")
+# These cannot change a cached result: they do I/O, define errors, or hold settings that are in the cache's keys.
+_NOT_IN_DIGEST = ("storage.py", "stores", "errors.py", "config", "sources")
 _NOT_DATA = {"out", "gates", "runner", "schedule", "retention", "notify", "exports", "checks_path"}
 
 
@@ -65,7 +65,7 @@ def _with_imports(files: Iterable[Path]) -> set[Path]:
     found, waiting = set(), list(files)
     while waiting:
         file = waiting.pop()
-        if file not in found and file.is_file() and file.relative_to(_CORE).parts[0] not in _NOT_RESULTS:
+        if file not in found and file.is_file() and file.relative_to(_CORE).parts[0] not in _NOT_IN_DIGEST:
             found.add(file)
             for module, members in _IMPORT.findall(file.read_text("utf-8")):
                 path = _CORE.joinpath(*module.split("."))

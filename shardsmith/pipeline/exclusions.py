@@ -1,20 +1,15 @@
-"""The entries of `exclude`, and the samples of `limit`."""
+"""The entries of `exclude`."""
 
 import functools
-import heapq
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterator, Set
 from dataclasses import dataclass
 
 from msgspec import msgpack
-from msgspec.structs import replace
 
 from shardsmith import storage
 from shardsmith.config.model import Config
 from shardsmith.config.values import sample_key
 from shardsmith.errors import ConfigError, DataError
-from shardsmith.records import order
-from shardsmith.rules.base import RuleSettings
-from shardsmith.samples import PairedSample
 from shardsmith.text import decode
 
 _MOST_IN_SPEC = 100
@@ -58,22 +53,3 @@ class _StoredSet(Set[str]):
 @functools.lru_cache(1)
 def _loaded(uri: str, digest: str) -> frozenset[str]:
     return frozenset(msgpack.decode(storage.read(uri)))
-
-
-def trial_keys(samples: Iterable[PairedSample], rules: RuleSettings) -> list[int]:
-    """A trial takes the samples with the least of these keys, of those that are likely to be written."""
-    return [
-        order.trial_key(one.id)
-        for one in samples
-        if one.image and (one.annotation or one.is_background) and (one.splits or not one.needs_list)
-        if one.id not in rules.exclude
-    ]
-
-
-def least_keys(batches: Iterable[list[int]], limit: int) -> list[int]:
-    return heapq.nsmallest(limit, (key for batch in batches for key in batch))
-
-
-def within_limit(samples: Iterable[PairedSample], taken: list[int]) -> list[PairedSample]:
-    last = taken[-1] if taken else 1 << 64
-    return [replace(one, is_beyond_limit=True) if order.trial_key(one.id) > last else one for one in samples]

@@ -46,9 +46,9 @@ def check_gates(
     if current and not (config.limit or current.config.get("limit")):  # A trial is no measure of the dataset.
         declared, by_split = _declared(result.read, spec), not settings.splits_changed(current, summary)
         if settings.selection_changed(current, summary):
-            measured |= measures.before_selection(current, summary, declared, by_split=by_split)
+            measured |= measures.compare_source_totals(current, summary, declared, by_split=by_split)
         else:
-            measured |= measures.against(current, summary, config.labels, declared, by_split=by_split)
+            measured |= measures.compare_versions(current, summary, config.labels, declared, by_split=by_split)
     gates = []
     for name, limit in config.gates:
         gate = Gate(name=name, passed=True, measured=0, limit=limit, message="Nothing to measure.")

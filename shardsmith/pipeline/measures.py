@@ -48,14 +48,14 @@ def of_this_build(result: BuildResult) -> dict[str, Measurement | None]:
         ),
         "max_leaked": _worst(
             copies.leaked,
-            {split: count for split, count in sorted(copies.claimed.items()) if is_evaluation(split)},
+            {split: count for split, count in sorted(copies.candidates.items()) if is_evaluation(split)},
             "samples of {} are also in another split",
             "Take the copies out of one split",
         ),
     }
 
 
-def against(
+def compare_versions(
     current: Summary, new: Summary, labels: Labels, declared: Collection[str], *, by_split: bool = True
 ) -> dict[str, Measurement | None]:
     """Compares two versions. The config's `rename` and `ignore` are intended, so they are applied to both."""
@@ -80,7 +80,7 @@ def against(
     )
 
 
-def before_selection(
+def compare_source_totals(
     current: Summary, new: Summary, declared: Collection[str], *, by_split: bool
 ) -> dict[str, Measurement | None]:
     """Compares two versions whose configs select differently, by what their sources hold. The mix is not compared."""

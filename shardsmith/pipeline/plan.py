@@ -56,7 +56,7 @@ def make_plan(known: Classes, read: ReadCounts, checked: CheckCounts, copies: Co
     output = spec.rules.output
     counts = {
         split: order.shard_count(copies.records[split], copies.record_bytes[split], output.shard_size)
-        for split in sorted(copies.claimed)
+        for split in sorted(copies.candidates)
     }
     counts[WITHHELD] = 1 + (read.faults + checked.withheld) // _WITHHELD_PER_PART
     if output.keypoints and copies.records and not checked.keypoints:

@@ -21,7 +21,7 @@ from shardsmith.pipeline.splits import Splitter
 from shardsmith.records import manifest, order
 from shardsmith.samples import CheckedSample, Status
 
-_IN_EVERY_SPLIT = 10  # A class with this many images is.
+_IN_EVERY_SPLIT = 10  # A class with at least this many images gets a sample in every split.
 _NO_CLASS = ""
 
 
@@ -29,11 +29,11 @@ class Member(NamedTuple):
     """A sample in its unit."""
 
     hashed_split: str | None  # None for a skipped sample, which only remembers its split.
-    classes: tuple[str, ...]  # None at all, unless the sample is to be written and stratified.
+    classes: tuple[str, ...]  # Empty unless the sample will be written and `stratify` is on.
 
 
 class Vote(NamedTuple):
-    """The split of an earlier row. The least vote wins, so a picture that was trained on never goes to evaluation."""
+    """A row's split in the current version. A match by name wins over one by image, and then training wins."""
 
     is_by_image: bool
     is_evaluation: bool
@@ -73,15 +73,15 @@ def earlier_splits(part: str, spec: BuildSpec) -> list[tuple[str, Vote]]:
 
 def lookups(samples: Iterable[CheckedSample], splitter: Splitter) -> Iterator[tuple[str, str]]:
     """Each sample's unit, under each key that may have a vote for it."""
-    for sample in filter(_is_open, samples):
+    for sample in filter(_may_move, samples):
         keys = _keys(sample.id, sample.facts.sha256, splitter.group_of(sample.stored_filename))
         yield from ((key, keys[-1]) for key in keys)
 
 
 def members(samples: Iterable[CheckedSample], splitter: Splitter) -> Iterator[tuple[str, Member]]:
-    for sample in filter(_is_open, samples):
-        counts = splitter.stratifies and sample.status is Status.WRITTEN
-        classes = tuple({item.label for item in sample.kept_objects} or [_NO_CLASS]) if counts else ()
+    for sample in filter(_may_move, samples):
+        is_stratified = splitter.stratifies and sample.status is Status.WRITTEN
+        classes = tuple({item.label for item in sample.kept_objects} or [_NO_CLASS]) if is_stratified else ()
         yield _unit(sample, splitter), Member(sample.split, classes)
 
 
@@ -112,7 +112,7 @@ def decided(tally: Tally, splitter: Splitter) -> dict[str, str]:
 
 def moved(samples: Iterable[CheckedSample], moves: Mapping[str, str], splitter: Splitter) -> list[CheckedSample]:
     return [
-        replace(one, splits=(split,)) if _is_open(one) and (split := moves.get(_unit(one, splitter))) else one
+        replace(one, splits=(split,)) if _may_move(one) and (split := moves.get(_unit(one, splitter))) else one
         for one in samples
     ]
 
@@ -138,17 +138,17 @@ class _Stratifier:
         for name in (name for name in classes if self.totals[name] >= _IN_EVERY_SPLIT):
             for split in (split for split in self.shares if not self.placed[name, split]):
                 # The unit that is taken has the commonest other classes, so that a rare one is not lost to training.
-                if unit := max(self._open(name), key=self._rarest_total, default=None):
+                if unit := max(self._unplaced(name), key=self._rarest_total, default=None):
                     self._place(unit, split)
         for name in classes:
-            for unit in self._open(name):
+            for unit in self._unplaced(name):
                 if self._shortfall(name, unit.hashed_split) >= unit.images[name]:
                     self._place(unit, unit.hashed_split)
-            for unit in self._open(name):
+            for unit in self._unplaced(name):
                 self._place(unit, max(self.shares, key=functools.partial(self._shortfall, name)))
         return self.chosen
 
-    def _open(self, name: str) -> list[NewUnit]:
+    def _unplaced(self, name: str) -> list[NewUnit]:
         return [unit for unit in self.units[name] if unit.name not in self.chosen]
 
     def _rarest_total(self, unit: NewUnit) -> tuple[int, int]:
@@ -162,7 +162,7 @@ class _Stratifier:
         self.placed.update({(name, split): count for name, count in unit.images.items()})
 
 
-def _is_open(sample: CheckedSample) -> bool:
+def _may_move(sample: CheckedSample) -> bool:
     return sample.is_assigned or not sample.splits
 
 

@@ -127,7 +127,7 @@ def _may_be_known(sample: CheckedSample) -> bool:
 
 
 def _has_same_image(row: Mapping[str, Any], sample: CheckedSample, previous: ReusableVersion) -> bool:
-    """Other code might repair an image differently."""
+    """Whether the earlier record's image can be reused. A repaired one cannot be if the code has changed."""
     is_same = tuple(row[column] for column in _IMAGE_COLUMNS) == (sample.facts.sha256, sample.repair, *sample.size)
     return is_same and (previous.has_same_code or row["sha256"] == row["source_sha256"])
 

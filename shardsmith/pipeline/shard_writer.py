@@ -27,7 +27,7 @@ from shardsmith.tfrecord.reading import image_in, values_of
 class _Record(NamedTuple):
     sample_id: str
     content: bytes
-    columns: tuple[str, ...]  # The first four of its `Placement`.
+    columns: tuple[str, ...]  # As `Placement.content_columns`.
 
 
 class ShardWriter:
@@ -65,14 +65,18 @@ class ShardWriter:
         return (self._name, shard.split, len(places), digest.size, digest.xxh3, recipe), self._placements
 
     def _identical_shard(self) -> tuple[storage.Entry, storage.Digest] | None:
-        """A record with another recipe, as after an upgrade, is made again to see whether its bytes differ."""
+        """The current version's shard that has exactly these records. Any with a new recipe is encoded and compared."""
         previous, earlier = self._spec.previous, self._earlier
         if not previous or self._name in previous.damaged:
             return None
         doubtful = [one for one in self._samples if not self._has_same_recipe(one)]
         if found := reuse.shard_with_just(previous, self._samples, earlier):
             records = self._records(doubtful)
-            return found if all(one.columns == earlier[one.sample_id].placement[:4] for one in records) else None
+            return (
+                found
+                if all(one.columns == earlier[one.sample_id].placement.content_columns for one in records)
+                else None
+            )
         return None
 
     def _framed(self) -> Iterator[bytes]:
@@ -106,7 +110,7 @@ class ShardWriter:
         """`stored` is the sample's record in the current version. After an edit, its image may still serve."""
         earlier = self._earlier.get(sample.id)
         if stored and earlier and self._has_same_recipe(sample):
-            return _Record(sample.id, stored, earlier.placement[:4])
+            return _Record(sample.id, stored, earlier.placement.content_columns)
         if stored and earlier and earlier.has_same_image:
             place = earlier.placement
             image = StoredImage(image_in(values_of(stored) or {}), place.format, *sample.size, place.sha256, place.xxh3)
@@ -121,7 +125,7 @@ class ShardWriter:
         return sample.id in self._earlier and self._earlier[sample.id].placement.recipe == self._recipes[sample.id]
 
     def _origin(self, linked: storage.Entry | None) -> Origin:
-        """A shard that is mostly new, or that replaces a damaged one, takes over no verdict."""
+        """Where the shard's records came from. A mostly new or mended shard gets no origin, so it is read in full."""
         previous, own = self._spec.previous, storage.find(self._spec.folder.shard(self._shard))
         origin = Origin(self._name, storage.content_fingerprint(own) if own else "")
         same = {
@@ -140,7 +144,7 @@ class ShardWriter:
 
 
 def _is_first_read(sample: CheckedSample) -> bool:
-    """True if the image's facts came from the cache. Format detection has already opened any file of records."""
+    """Whether this is the build's first read of the image's file. Detection has opened any file of records."""
     image = sample.image
     return (
         isinstance(image, File | Embedded) and bool(image.cached_facts) and (isinstance(image, File) or not image.span)

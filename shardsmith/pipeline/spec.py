@@ -16,17 +16,16 @@ from shardsmith.paths import VersionFolder
 from shardsmith.pipeline import settings
 from shardsmith.pipeline.cache import Cache
 from shardsmith.pipeline.digests import code_digest
-from shardsmith.pipeline.exclusions import exclusions_for, listed_exclusions
+from shardsmith.pipeline.exclusions import exclusions_for
+from shardsmith.pipeline.preflight import check_output, chosen_task
 from shardsmith.pipeline.reuse import ReusableVersion
 from shardsmith.pipeline.splits import Splitter
 from shardsmith.records import order
 from shardsmith.rules.base import RuleSettings
-from shardsmith.rules.reference import check_overrides
 from shardsmith.sources.gather import source_files
 from shardsmith.sources.listing import Listing
 from shardsmith.sources.tree import Tree, list_files
-from shardsmith.tasks.base import Task
-from shardsmith.tasks.registry import task_for, task_named
+from shardsmith.tasks.registry import task_named
 from shardsmith.tfrecord import label_maps
 from shardsmith.versions import classes
 from shardsmith.versions.catalog import Catalog
@@ -99,21 +98,6 @@ def check_worker(spec: BuildSpec) -> None:
         )
 
 
-def check_config(config: Config) -> None:
-    """Refuses a config that cannot work, before anything is started or written."""
-    check_overrides(config.rules)
-    listed_exclusions(config)
-    out = storage.real(config.out)
-    if storage.find(out):
-        raise ConfigError(f"{config.out} is a file. The output needs a folder of its own.")
-    for source in config.sources:
-        path = storage.real(source.path)
-        if not storage.is_folder(path) and not storage.find(path):
-            raise ConfigError(f"{source.path}: no such folder or archive. A relative `path` starts at the config file.")
-        if path == out or f"{path}/".startswith(tuple(f"{owned}/" for owned in paths.owned_folders(out))):
-            raise ConfigError(f"{source.path} is both a source and where the output goes. Choose another `out`.")
-
-
 def list_sources(config: Config, work: str, version: str) -> dict[str, Tree]:
     """Lists the sources, and opens no image or annotation. `work` is the output root, unless this is only a check."""
     scratch, archives = paths.scratch_folder(work, version), paths.archive_cache(work)
@@ -158,7 +142,7 @@ def prepare(
     mask_values = {name: msgspec.convert(one, MaskValues) for name, one in catalog.mask_values.items()}
     sources = detect_sources(config, trees, work, version, mask_values)
     task = chosen_task(config, {name: source.layout for name, source in sources.items()})
-    _check_output(config.output, task, [source.layout for source in sources.values()])
+    check_output(config.output, task, [source.layout for source in sources.values()])
     declared = classes.declared_classes(config.labels, task)
     known = classes.known_classes(catalog, config.labels, declared, task)
     scratch = paths.scratch_folder(work, version)
@@ -202,25 +186,3 @@ def _reusable(version: Summary, output: Output, damaged: frozenset[str]) -> Reus
     large = (split for split, size in version.shard_bytes.items() if size >= order.LEAST_APPENDED_BYTES)
     growing = frozenset(large if may_append else ())
     return ReusableVersion(version.folder, version.groups, growing, version.code_digest == code_digest(), damaged)
-
-
-def _check_output(output: Output, task: Task, layouts: list[Layout]) -> None:
-    options = {name: getattr(output, name) for name in ("masks", "keypoints", "oriented")}
-    options["ssd"] = output.profile == "ssd"
-    if unfit := [name for name, is_set in options.items() if is_set and name not in task.options]:
-        setting = "profile: ssd" if unfit[0] == "ssd" else unfit[0]
-        raise ConfigError(f"output.{setting} does not apply to {task.name}, which the source is for. Remove it.")
-    if output.source_id == "native" and (others := [one.source for one in layouts if one.source.format != "coco"]):
-        raise ConfigError(
-            f"output.source_id: native takes COCO's image ids, and {others[0].name} is {others[0].format}."
-        )
-
-
-def chosen_task(config: Config, layouts: Mapping[str, Layout]) -> Task:
-    if config.task:
-        return task_named(config.task).built_from({layout.label_kind for layout in layouts.values()})
-    tasks = {task_for(layout.label_kind): name for name, layout in layouts.items()}
-    if len(tasks) > 1:
-        mixed = " and ".join(f"{name} is for {task.name}" for task, name in tasks.items())
-        raise ConfigError(f"The source {mixed}. One dataset serves one task: set `task`, or give each its own config.")
-    return next(iter(tasks))

@@ -10,7 +10,8 @@ import yaml
 from shardsmith import storage
 from shardsmith.config.model import Config, Gates, Output
 from shardsmith.formats.layout import Layout, Role
-from shardsmith.pipeline.spec import ListedSource, chosen_task, detect_sources, list_sources
+from shardsmith.pipeline.preflight import chosen_task
+from shardsmith.pipeline.spec import ListedSource, detect_sources, list_sources
 from shardsmith.records.order import is_source_id
 from shardsmith.samples import ListedSample
 

@@ -39,7 +39,7 @@ def ended(summary: Summary, error: ShardsmithError) -> Summary:
     return summary.amended(status=status, error=str(error), exit_code=error.exit_code)
 
 
-def standing(summary: Summary, current: Summary | None) -> Summary:
+def with_current_counts(summary: Summary, current: Summary | None) -> Summary:
     """For a build that had nothing to do: the current version's counts, and this build's settings."""
     if current is None:
         return summary

@@ -61,7 +61,7 @@ def finish(
         for split in written.shards
     }
     earlier = verification.load(spec.previous.folder) if spec.previous else {}
-    verification.save(spec.folder, verification.verdicts_for(written.origins, earlier))
+    verification.save(spec.folder, verification.last_reads(written.origins, earlier))
     side_files = label_maps.render(plan.class_ids) | tfds.render(spec.folder.prefix, lengths, record_schema(plan, spec))
     for name, content in side_files.items():
         storage.create(spec.folder.file(name), [content])

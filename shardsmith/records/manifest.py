@@ -20,7 +20,7 @@ from shardsmith.samples import FLAGS, Box, CheckedSample, Finding, Status
 Row = tuple[Any, ...]
 
 _TEXT, _INT = pa.string(), pa.int64()
-_EDGES = ("xmin", "ymin", "xmax", "ymax")
+EDGES = ("xmin", "ymin", "xmax", "ymax")
 
 SCHEMAS = {
     "samples": pa.schema(
@@ -40,7 +40,7 @@ SCHEMAS = {
             "object_index": _INT,
             "label": _TEXT,
             "class_id": _INT,
-            **dict.fromkeys((*_EDGES, *(f"raw_{edge}" for edge in _EDGES)), pa.float64()),
+            **dict.fromkeys((*EDGES, *(f"raw_{edge}" for edge in EDGES)), pa.float64()),
             **dict.fromkeys(("dropped", *FLAGS), pa.bool_()),
             "area": pa.float64(),
             **dict.fromkeys(("raw_label", "location"), _TEXT),
@@ -73,6 +73,10 @@ class Placement(NamedTuple):
     offset: int
     length: int
     recipe: str
+
+    @property
+    def content_columns(self) -> tuple[str, ...]:
+        return self.format, self.sha256, self.xxh3, self.record_xxh3
 
 
 def sample_row(sample: CheckedSample, placement: Placement | None, output: Output) -> Row:

@@ -16,7 +16,7 @@ READ_AGAIN_ONE_IN = 14
 _SCHEMA = pa.schema({"path": pa.string(), "fingerprint": pa.string(), "age": pa.int64()})
 
 
-class Verdict(NamedTuple):
+class LastRead(NamedTuple):
     path: str
     fingerprint: str
     age: int  # How many versions ago its records were read. At 0, this version's build reads the whole shard.
@@ -31,8 +31,8 @@ class Origin(NamedTuple):
     linked_fingerprint: str = ""  # The one that the linked shard had.
 
 
-def verdicts_for(origins: Sequence[Origin], earlier: Mapping[str, Verdict]) -> list[Verdict]:
-    """A shard is as old as its oldest records. Those with no verdict are due, and so are the oldest of the rest."""
+def last_reads(origins: Sequence[Origin], earlier: Mapping[str, LastRead]) -> list[LastRead]:
+    """Gives age 0 to each shard that has no earlier read, and to the oldest fourteenth of the others."""
 
     def age_of(origin: Origin) -> int:
         found = [earlier[path] for path in origin.earlier if path in earlier]
@@ -43,17 +43,17 @@ def verdicts_for(origins: Sequence[Origin], earlier: Mapping[str, Verdict]) -> l
     ages = {origin.path: age_of(origin) for origin in origins}
     carried = sorted((path for path in ages if ages[path]), key=lambda path: (-ages[path], path))
     ages |= dict.fromkeys(carried[: -(-len(carried) // READ_AGAIN_ONE_IN)], 0)
-    return sorted(Verdict(one.path, one.fingerprint, ages[one.path]) for one in origins)
+    return sorted(LastRead(one.path, one.fingerprint, ages[one.path]) for one in origins)
 
 
-def save(folder: VersionFolder, verdicts: Sequence[Verdict]) -> None:
-    storage.write(folder.verification, [table_bytes(_SCHEMA, verdicts)])
+def save(folder: VersionFolder, reads: Sequence[LastRead]) -> None:
+    storage.write(folder.verification, [table_bytes(_SCHEMA, reads)])
 
 
-def load(folder: VersionFolder) -> dict[str, Verdict]:
+def load(folder: VersionFolder) -> dict[str, LastRead]:
     """By the shard's name. A version of format 1 has none, and without one a shard is simply read."""
     with suppress(StorageError):
-        return {row["path"]: Verdict(**row) for row in read_table(folder.verification, _SCHEMA.names).to_pylist()}
+        return {row["path"]: LastRead(**row) for row in read_table(folder.verification, _SCHEMA.names).to_pylist()}
     return {}
 
 

@@ -22,12 +22,13 @@ from shardsmith.pipeline.spec import BuildSpec
 from shardsmith.pipeline.write import record_schema
 from shardsmith.records import manifest
 from shardsmith.records.lookup import find_record
+from shardsmith.records.manifest import EDGES
 from shardsmith.report.material import Case, ReportContent
 from shardsmith.report.survey import MOST_MARKS, PicturedFinding, Survey
 from shardsmith.samples import FLAGS, Action, CheckedSample, File, Pixels, Status, Values
 from shardsmith.scratch import save_result
 from shardsmith.tasks.base import Schema
-from shardsmith.versions.differences import EDGES, differences
+from shardsmith.versions.differences import differences
 
 _CAPS = Caps(480, 24_000, MOST_MARKS)
 _MOST_DIFFERENCES = 6

@@ -18,7 +18,7 @@ class VerifySpec:
     summary: Summary  # The claims to be checked.
     deep: bool
     scratch: str
-    trusts_verdicts: bool = False  # A build does. `validate` reads every shard.
+    skips_recently_read: bool = False  # A build does. `validate` reads every shard.
 
     @property
     def folder(self) -> VersionFolder:

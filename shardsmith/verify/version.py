@@ -22,11 +22,11 @@ def expected_shards(spec: VerifySpec) -> Iterator[Shard]:
 
 
 def shards_to_check(spec: VerifySpec) -> Iterator[tuple[Shard, str | None]]:
-    """Each shard and, if it is not due to be read, the fingerprint under which its verdict holds."""
-    verdicts = verification.load(spec.folder) if spec.trusts_verdicts else {}
+    """Each shard and, if it is not due to be read, the fingerprint that it had when it was last read."""
+    reads = verification.load(spec.folder) if spec.skips_recently_read else {}
     for shard in expected_shards(spec):
-        verdict = verdicts.get(spec.folder.shard_name(shard))
-        yield shard, verdict.fingerprint if verdict and verdict.age else None
+        read = reads.get(spec.folder.shard_name(shard))
+        yield shard, read.fingerprint if read and read.age else None
 
 
 def manifest_parts(spec: VerifySpec) -> Iterator[tuple[str, str]]:

@@ -13,9 +13,10 @@ from shardsmith import storage
 from shardsmith.errors import StorageError
 from shardsmith.paths import VersionFolder
 from shardsmith.records import manifest
+from shardsmith.records.manifest import EDGES
 from shardsmith.samples import FLAGS
 from shardsmith.versions import tables
-from shardsmith.versions.differences import EDGES, Row, differences
+from shardsmith.versions.differences import Row, differences
 from shardsmith.versions.summary import Change, Changes, Summary, ValueChange
 
 _SAMPLE_COLUMNS = ("sample_id", "status", "split", "sha256", "record_xxh3")

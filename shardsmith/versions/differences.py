@@ -5,11 +5,11 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 from shardsmith import geometry
+from shardsmith.records.manifest import EDGES
 from shardsmith.samples import FLAGS, Box
 from shardsmith.versions.summary import ValueChange
 
 Row = dict[str, Any]
-EDGES = ("xmin", "ymin", "xmax", "ymax")
 _MOST_PAIRS = 10_000  # With more, a box that has moved counts as removed and added.
 
 

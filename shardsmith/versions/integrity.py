@@ -42,7 +42,7 @@ def current_summary(out: str, catalog: Catalog) -> Summary | None:
 
 def catalog_disagreement(summary: Summary) -> str | None:
     """How the class ids in the catalog above a version contradict the version's own, if they do."""
-    out = posixpath.dirname(posixpath.dirname(summary.folder.uri))
+    out = summary.folder.out
     if VersionFolder.of(out, str(summary.version)).uri != summary.folder.uri:
         return None
     if summary.version not in (catalog := read_catalog(out)).ids:

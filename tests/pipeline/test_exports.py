@@ -99,7 +99,7 @@ def test_outline_of_any_mask_is_drawn_as_that_mask():
 def test_coco_labels_scored_against_themselves_give_ap_1(shapes, tmp_path):
     with jobs_in_this_process(on_beam=True):
         assert export(shapes, "coco", tmp_path / "coco", "--labels-only") == [
-            "It cannot hold corners, so each box is upright."
+            "This format cannot hold corners, so each box is upright."
         ]
     truth = COCO(tmp_path / "coco/annotations/instances_train.json")
     assert sorted(truth.imgs) == sorted(row["source_id"] for row in shapes.table("samples"))
@@ -132,7 +132,7 @@ def test_export_replaces_only_its_own_files_and_a_failed_one_replaces_none(detec
         ["mine.txt"],
     )
     (to / "mine.txt").unlink()
-    assert "It cannot hold `difficult`, which is set on 87 objects." in export(detection, "yolo", to)
+    assert "This format cannot hold `difficult`, which is set on 87 objects." in export(detection, "yolo", to)
     (to / "mine.txt").write_text("mine")
     before = files_in(to)
 

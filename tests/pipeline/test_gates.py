@@ -19,7 +19,7 @@ def summary(splits, classes, task="detection"):
 
 
 def measured(old, new, declared=(), **labels):
-    readings = measures.against(old, new, Labels(**labels), declared)
+    readings = measures.compare_versions(old, new, Labels(**labels), declared)
     return {name: round(reading.measured, 3) for name, reading in readings.items() if reading and reading.measured}
 
 

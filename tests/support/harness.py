@@ -34,7 +34,8 @@ from shardsmith.errors import ShardsmithError
 from shardsmith.paths import scratch_folder
 from shardsmith.pipeline.class_masks import stored_mask
 from shardsmith.pipeline.plan import fault_findings
-from shardsmith.pipeline.spec import check_config, list_sources, prepare
+from shardsmith.pipeline.preflight import check_config
+from shardsmith.pipeline.spec import list_sources, prepare
 from shardsmith.versions.catalog import read_catalog
 from shardsmith.versions.classes import extended
 from shardsmith.versions.opening import open_version
