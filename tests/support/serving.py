@@ -87,7 +87,7 @@ class Command:
     def summary(self):
         """Waits for the end of a `build --json`."""
         self.process.wait(900)
-        return json.loads(self.output[self.output.index("\n{\n") :])
+        return json.JSONDecoder().raw_decode(self.output, self.output.index("\n{\n") + 1)[0]  # An error may follow.
 
     def line(self, *words):
         """Waits for a line that has all these words."""
