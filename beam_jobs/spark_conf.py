@@ -33,7 +33,15 @@ def settings(master: object) -> dict[str, str]:
         raise ConfigError(
             f"{file} sets spark.jars.packages, which only spark-submit fetches. List the jars in spark.jars."
         )
+    if absent := [jar for jar in jars(found) if not Path(jar).is_file()]:
+        raise ConfigError(f"{file} has {absent[0]} in spark.jars, which is no file on this machine. Download it here.")
     return found
+
+
+def jars(found: Mapping[str, str]) -> list[str]:
+    """Beam replaces `spark.jars` with the files that it is told to stage, so these must be among those."""
+    listed = filter(None, map(str.strip, found.get("spark.jars", "").split(",")))
+    return [re.sub("^(file|local):(//)?", "", jar) for jar in listed]
 
 
 def java_flags(found: Mapping[str, str]) -> Iterator[str]:
@@ -46,7 +54,7 @@ def java_flags(found: Mapping[str, str]) -> Iterator[str]:
 
 def class_path(found: Mapping[str, str]) -> list[str]:
     """Spark and Hadoop look for their other files of settings on the class path."""
-    places = (found.get("spark.driver.extraClassPath"), _folder(), os.environ.get("HADOOP_CONF_DIR"))
+    places = (found.get("spark.driver.extraClassPath"), *jars(found), _folder(), os.environ.get("HADOOP_CONF_DIR"))
     return [str(place) for place in places if place]
 
 

@@ -79,7 +79,7 @@ def serving(options: PipelineOptions, request: Request) -> Iterator[tuple[str, d
     jars, server_options = install(), options.view_as(JobServerOptions)
     site = spark_conf.settings(named := request.settings.runner.options.get("spark_master_url"))
     master = str(named or f"local[{limited_to_cores(request.workers)}]")
-    shared = sorted(map(str, jars.beam.glob("*.jar")))
+    shared = sorted(map(str, jars.beam.glob("*.jar"))) + spark_conf.jars(site)
     partitions = (
         limited_to_cores(request.workers) if is_local_master(master) else min(max(request.workers, 4), _MAX_PARTITIONS)
     )

@@ -91,7 +91,8 @@ def compare_inputs(config: Config, trees: dict[str, Tree], current: Summary | No
 
 def compare_results(out: str, built: Summary, current: Summary) -> bool:
     """Whether the current version is intact and has this build's results. If so, the cache notes the new inputs."""
-    if is_same := current.results_digest == built.results_digest and integrity.is_intact(current):
+    is_same = current.results_digest == built.results_digest
+    if is_same := is_same and integrity.is_intact(current) and integrity.has_untouched_shards(current.folder):
         with suppress(StorageError):
             storage.write(paths.unchanged_file(out), [f"{current.version} {built.inputs_digest}".encode()])
     return is_same

@@ -1,4 +1,4 @@
-"""What was released keeps working: the public names, and an output that the first release stored."""
+"""What was released keeps working: the public names, and an output of each stored format."""
 
 import inspect
 import json
@@ -119,3 +119,15 @@ def test_format_1_is_built_upon(released):
     assert invoke_json("gc", out, "--keep-last", "1", "--min-age", "0s")["removed"].keys() == {before}
     first = json.loads((out / "catalog.json").read_text())["pins"]["paper"]["version"]
     assert invoke_json("rollback", out, first)["current"] == shardsmith.open(out).version == first
+
+
+def test_format_2_opens_whole_validates_and_is_built_upon(tmp_path):
+    """Its second version has a shard that was appended."""
+    released = Path(shutil.copytree(HERE / "format-2", tmp_path / "elsewhere"))
+    dataset = shardsmith.open(out := released / "out")
+    assert (dataset.splits, len(dataset.shards("train"))) == ({"train": 4, "val": 1}, 2)
+    assert [dataset.get(f"main/JPEGImages/{name}.jpg")["num_objects"] for name in ("plain", "later")] == [1, 1]
+    assert sum(len(batch["image"]) for batch in dataset.tf_dataset("train", 3)) == 4
+    assert (invoke_json("diff", out)["added"], validate(out, deep=True).problems) == (1, [])
+    (released / "raw/Annotations/later.xml").unlink()
+    assert build(released / "raw", out).summary["changes"]["removed"] == 1

@@ -18,6 +18,7 @@ from shardsmith.versions import classes
 _DECODERS = ("pillow", "simplejpeg", "numpy")
 _PARSERS = (*_DECODERS, "lxml", "pycocotools", "protobuf", "msgspec", "pydantic-core", "pyyaml")
 _CORE = Path(__file__).parents[1]
+_CACHE = "pipeline/cache.py"  # It encodes the results.
 _IMPORT = re.compile(r"^ *from shardsmith((?:\.\w+)*) import (\([^)]*\)|.*)", re.MULTILINE)
 # These cannot change a cached result: they do I/O, define errors, or hold settings that are in the cache's keys.
 _NOT_IN_DIGEST = ("storage.py", "stores", "errors.py", "config", "sources")
@@ -33,13 +34,13 @@ def code_digest() -> str:
 @functools.cache
 def parsing_digest() -> str:
     """A digest of the code that the cache's parsed annotations come from."""
-    return _digest_of(_with_imports(_CORE.glob("formats/*.py")), _PARSERS)
+    return _digest_of({_CORE / _CACHE, *_with_imports(_CORE.glob("formats/*.py"))}, _PARSERS)
 
 
 @functools.cache
 def inspecting_digest() -> str:
     """A digest of the code that the cache's facts about images come from."""
-    return _digest_of(_with_imports([_CORE / "images/inspect.py"]), _DECODERS)
+    return _digest_of({_CORE / _CACHE, *_with_imports([_CORE / "images/inspect.py"])}, _DECODERS)
 
 
 def inputs_digest(config: Config, trees: Mapping[str, Tree]) -> str:

@@ -49,13 +49,15 @@ class ReadBatch(NamedTuple):
 
 
 def earlier_records(
-    previous: ReusableVersion, split: str, samples: Sequence[CheckedSample], seed: int
+    previous: ReusableVersion, target: Shard, samples: Sequence[CheckedSample], seed: int
 ) -> dict[str, EarlierRecord]:
     """By sample id. A sample may have been in another split."""
+    split = target.split
+    is_appended = target.number >= previous.groups.get(split, [0])[0]
     wanted, found = {one.id: one for one in samples}, {}
     keys = {sample_id: order.order_key(sample_id, seed) for sample_id in wanted}
     for other in sorted(previous.groups, key=lambda other: other != split):
-        for group, count in enumerate(counts := previous.groups[other]):
+        for group, count in sorted(enumerate(counts := previous.groups[other]), reverse=is_appended):
             by_index = defaultdict(list)
             for sample_id in wanted:
                 by_index[order.shard_index(keys[sample_id], count)].append(sample_id)

@@ -38,7 +38,7 @@ class ShardWriter:
         self._name, output = spec.folder.shard_name(shard), spec.rules.output
         recipes = example.recipes(samples, schema, output, spec.code_digest)
         self._recipes = {one.id: recipe for one, recipe in zip(samples, recipes, strict=True)}
-        self._earlier = reuse.earlier_records(spec.previous, shard.split, samples, output.seed) if spec.previous else {}
+        self._earlier = reuse.earlier_records(spec.previous, shard, samples, output.seed) if spec.previous else {}
         self._placements: dict[str, Placement] = {}
         self._opened: set[str] = set()
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+import xxhash
 from msgspec.structs import replace
 
 from shardsmith import storage
@@ -66,7 +67,9 @@ def finish(
     for name, content in side_files.items():
         storage.create(spec.folder.file(name), [content])
     content_digest = manifest.content_digest(written.record_digests) if written.record_digests else ""
-    digests = content_digest, f"{written.row_digests + manifest.digest_of({'findings': rows}):x}"
+    # dataset_info.json has the lengths of the shards, which depend on the layout.
+    described = (xxhash.xxh3_128_intdigest(side_files[name]) for name in side_files.keys() - {"dataset_info.json"})
+    digests = content_digest, f"{written.row_digests + manifest.digest_of({'findings': rows}) + sum(described):x}"
     # The flow has no use for these, and the first two grow with the dataset.
     written = replace(written, shard_records=Counter(), origins=[], record_digests=Counter(), row_digests=0)
     save_result(

@@ -6,6 +6,7 @@ import xxhash
 
 from shardsmith import paths, storage
 from shardsmith.paths import VersionFolder
+from shardsmith.records import verification
 from shardsmith.versions.catalog import Catalog, read_catalog
 from shardsmith.versions.opening import summary_if_any
 from shardsmith.versions.summary import Summary
@@ -29,6 +30,13 @@ def files_digest(folder: VersionFolder) -> str:
 
 def is_intact(summary: Summary) -> bool:
     return storage.find(summary.folder.report) is not None and files_digest(summary.folder) == summary.files_digest
+
+
+def has_untouched_shards(folder: VersionFolder) -> bool:
+    """Whether each shard still has the fingerprint under which it was verified."""
+    recorded = {folder.file(one.path): one.fingerprint for one in verification.load(folder).values()}
+    found = storage.walk(folder.uri, lambda uri: uri not in recorded)
+    return {entry.uri: storage.content_fingerprint(entry) for entry in found} == recorded
 
 
 def current_summary(out: str, catalog: Catalog) -> Summary | None:

@@ -71,6 +71,7 @@ def test_misspelt_option_stops_the_command_before_the_listing(voc, out):
         ("spark.master  spark://site:7077", None, "sets spark.master to spark://site:7077"),
         ("\ufeffspark.submit.deployMode=cluster\r\n", "local", "sets spark.submit.deployMode"),
         ("# A comment\nspark.jars.packages : a:b:1,\\\n  c:d:2", "local", "sets spark.jars.packages"),
+        ("spark.jars hdfs:///a.jar", "local", "hdfs:///a.jar in spark.jars"),
         ("", "yarn", "does not submit to YARN"),
     ],
 )

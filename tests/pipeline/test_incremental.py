@@ -144,6 +144,12 @@ def test_stray_or_touched_file_publishes_nothing_and_is_looked_at_once(voc, out,
     assert (found.status, found.summary["content_digest"]) == ("published", first.summary["content_digest"])
 
 
+def test_build_with_the_same_results_mends_a_shard_that_was_overwritten(voc, out):
+    [shard] = build(voc.add("a").root).folder.glob("*.tfrecord")
+    shard.write_bytes(shard.read_bytes()[::-1])
+    assert (build(voc.add("a").root).status, validate(out).problems) == ("published", [])
+
+
 def test_cache_is_found_again_when_the_source_outgrows_its_parts(voc, out):
     judged(filled(voc, 240).root)
     for number in range(20):

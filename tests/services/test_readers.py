@@ -31,7 +31,7 @@ def tfds():
     return parts.tfds()
 
 
-def result_of(script, packages, tmp_path, given):
+def result_of(script, packages, tmp_path, given, python=sys.executable):
     """Runs a script that has `given` and sets `result`."""
     (tmp_path / "given").write_bytes(pickle.dumps(given))
     program = f"""import pickle, sys
@@ -43,7 +43,7 @@ if __name__ == "__main__":
     (tmp_path / "script.py").write_text(program)
     environment = os.environ | {"PYTHONPATH": packages}
     ended = subprocess.run(
-        [sys.executable, "script.py"], cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=600
+        [python, "script.py"], cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=600
     )
     assert ended.returncode == 0, ended.stderr
     return pickle.loads((tmp_path / "result").read_bytes())
@@ -229,62 +229,73 @@ def test_model_garden_decodes_records_and_its_label_map(tmp_path, shapes, segmen
 
 
 @pytest.fixture(scope="module")
-def slim():
-    return parts.packages("tf-slim-1.1.0", "--no-deps", "tf-slim==1.1.0", "tf-keras~=2.20")
+def tensorflow_1():
+    """The Python, and the folder of packages, of an environment as the Object Detection API and SSD-Tensorflow need."""
+    python = from_conda("python=3.7", "pip") / "bin/python"
+
+    def install(folder):
+        wanted = ["tensorflow==1.15.5", "protobuf==3.20.3"]
+        subprocess.run([python, "-m", "pip", "install", "--quiet", "--target", folder, *wanted], check=True)
+
+    return python, str(parts.installed("tensorflow-1.15.5", install))
 
 
-def test_object_detection_api_decodes_records_and_masks(slim, tmp_path, shapes, monkeypatch):
-    # Its messages were generated for protobuf 3, and only the Python implementation still takes those.
-    monkeypatch.setenv("PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION", "python")
+def test_object_detection_api_decodes_records_and_masks(tensorflow_1, tmp_path, shapes):
+    python, packages = tensorflow_1
     api = next(from_conda("tf_object_detection=2.6.0", flags=["--no-deps"]).rglob("object_detection")).parent
     script = """
         import glob, tensorflow as tf
         from object_detection.data_decoders.tf_example_decoder import TfExampleDecoder
         from object_detection.protos import input_reader_pb2 as reader
+        records = [one for file in glob.glob(given + "/train*") for one in tf.io.tf_record_iterator(file)]
         def decoded(mask_type):
-            decoder = TfExampleDecoder(
+            record = tf.placeholder(tf.string)
+            tensors = TfExampleDecoder(
                 label_map_proto_file=given + "/label_map.pbtxt", load_instance_masks=True, instance_mask_type=mask_type
-            )
-            return list(tf.data.TFRecordDataset(glob.glob(given + "/train*")).map(decoder.decode).as_numpy_iterator())
-        result = [decoded(reader.PNG_MASKS)]
+            ).decode(record)
+            with tf.Session() as session:
+                session.run(tf.tables_initializer())
+                return [session.run(tensors, {record: one}) for one in records]
+        names = ("groundtruth_classes", "groundtruth_boxes", "groundtruth_instance_masks")
+        result = [[[one[name].tolist() for name in names] for one in decoded(reader.PNG_MASKS)]]
         try:
             decoded(reader.NUMERICAL_MASKS)
         except tf.errors.InvalidArgumentError as error:
             result.append(error.message)
     """
-    found, without_png = result_of(script, f"{slim}{os.pathsep}{api}", tmp_path, str(shapes.folder))
-    assert sorted(one["groundtruth_classes"].tolist() for one in found) == [[], [3], [3], [3, 7], [3, 7]]
-    one = next(one for one in found if len(one["groundtruth_classes"]) == 1)
-    assert one["groundtruth_boxes"][0] * [64, 96, 64, 96] == pytest.approx([12, 8, 36, 40])
-    assert one["groundtruth_instance_masks"].sum() == 32 * 24
-    assert "image/object/mask" in without_png
+    found, without_png = result_of(script, f"{packages}{os.pathsep}{api}", tmp_path, str(shapes.folder), python)
+    assert sorted(classes for classes, _, _ in found) == [[], [3], [3], [3, 7], [3, 7]]
+    _, [box], masks = next(one for one in found if len(one[0]) == 1)
+    assert (np.multiply(box, [64, 96, 64, 96]), np.sum(masks)) == (pytest.approx([12, 8, 36, 40]), 32 * 24)
+    assert "Key: image/object/mask" in without_png
+    assert "Data types don't match" in without_png
 
 
-def test_slim_decoder_and_random_crop_take_the_ssd_profile_and_a_record_with_no_boxes(slim, tmp_path):
-    """SSD-Tensorflow is on no registry. It gives these keys to TF-Slim's decoder, and then draws this crop."""
+def test_slim_decoder_and_random_crop_take_the_ssd_profile_and_a_record_with_no_boxes(tensorflow_1, tmp_path):
+    """SSD-Tensorflow is in no package. It gives these keys to TF-Slim's decoder, and then draws this crop."""
     built = versions.detection(tmp_path, name="voc_2007", output={"profile": "ssd"})
     script = """
         import glob, tensorflow as tf
-        from tf_slim import tfexample_decoder as items
-        start = "image/object/bbox/"
-        keys = {f"image/{name}": tf.io.FixedLenFeature((), tf.string) for name in ("encoded", "format")}
+        items, start, edges = tf.contrib.slim.tfexample_decoder, "image/object/bbox/", ["ymin", "xmin", "ymax", "xmax"]
+        keys = {f"image/{name}": tf.FixedLenFeature((), tf.string) for name in ("encoded", "format")}
         for name, length in {"height": 1, "width": 1, "channels": 1, "shape": 3}.items():
-            keys[f"image/{name}"] = tf.io.FixedLenFeature([length], tf.int64)
-        keys |= {start + name: tf.io.VarLenFeature(tf.int64) for name in ("label", "difficult", "truncated")}
-        edges = ["ymin", "xmin", "ymax", "xmax"]
-        keys |= {start + edge: tf.io.VarLenFeature(tf.float32) for edge in edges}
+            keys[f"image/{name}"] = tf.FixedLenFeature([length], tf.int64)
+        keys.update({start + name: tf.VarLenFeature(tf.int64) for name in ("label", "difficult", "truncated")})
+        keys.update({start + edge: tf.VarLenFeature(tf.float32) for edge in edges})
         handlers = {"image": items.Image(), "boxes": items.BoundingBox(edges, start)}
         handlers["labels"] = items.Tensor(start + "label")
-        def cropped(record):
-            image, boxes, labels = items.TFExampleDecoder(keys, handlers).decode(record, list(handlers))
-            corner, size, _ = tf.image.sample_distorted_bounding_box(
-                tf.shape(image), boxes[None], use_image_if_no_bounding_boxes=True
-            )
-            return tf.size(tf.slice(image, corner, size)) > 0, tf.shape(boxes)[0], tf.size(labels)
-        records = tf.data.TFRecordDataset(glob.glob(given + "/voc_2007_train_*.tfrecord"))
-        result = sorted(records.map(cropped).as_numpy_iterator())
+        record = tf.placeholder(tf.string)
+        image, boxes, labels = items.TFExampleDecoder(keys, handlers).decode(record, list(handlers))
+        corner, size, _ = tf.image.sample_distorted_bounding_box(
+            tf.shape(image), boxes[None], use_image_if_no_bounding_boxes=True
+        )
+        counts = tf.stack([tf.sign(tf.size(tf.slice(image, corner, size))), tf.shape(boxes)[0], tf.size(labels)])
+        [file] = glob.glob(given + "/voc_2007_train_*.tfrecord")
+        with tf.Session() as session:
+            result = sorted(session.run(counts, {record: one}).tolist() for one in tf.io.tf_record_iterator(file))
     """
-    assert result_of(script, slim, tmp_path, str(built.folder)) == [(True, 0, 0), (True, 1, 1), (True, 1, 1)]
+    python, packages = tensorflow_1
+    assert result_of(script, packages, tmp_path, str(built.folder), python) == [[1, 0, 0], [1, 1, 1], [1, 1, 1]]
 
 
 def test_doctor_names_a_real_protobuf_clash():
