@@ -41,7 +41,10 @@ if __name__ == "__main__":
     pickle.dump(result, open("result", "wb"))
 """
     (tmp_path / "script.py").write_text(program)
-    environment = os.environ | {"PYTHONPATH": packages}
+    # Importing TensorFlow here has set TF2_BEHAVIOR, which TensorFlow 1 would obey.
+    environment = {name: value for name, value in os.environ.items() if name != "TF2_BEHAVIOR"} | {
+        "PYTHONPATH": packages
+    }
     ended = subprocess.run(
         [python, "script.py"], cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=600
     )
