@@ -20,6 +20,12 @@
           <artifactId>slf4j-api</artifactId>
           <version>2.0.7</version>
         </dependency>
+        <!-- Likewise, and Spark's event log would fail. -->
+        <dependency>
+          <groupId>com.fasterxml.jackson.core</groupId>
+          <artifactId>jackson-core</artifactId>
+          <version>2.15.2</version>
+        </dependency>
       </dependencies>
     </profile>
     <!-- Beam's runner, which is sent to a cluster's executors. Google's clients would clash with their Guava. -->
