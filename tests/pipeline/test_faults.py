@@ -5,9 +5,10 @@
 
 import errno
 import os
+import re
 import shutil
 import subprocess
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from harness import COMMAND, build, config_for, current, invoke_json, processes_
 
 from shardsmith import storage
 from shardsmith.errors import StorageError
+from shardsmith.records import order
 
 IS_THOROUGH = bool(os.environ.get("SHARDSMITH_ALL_FAULTS"))
 KILLS = 100 if IS_THOROUGH else 2
@@ -109,6 +111,24 @@ def test_reply_lost_at_any_call_is_tried_again_and_changes_nothing(night, calls,
             built = build(night.raw, out, **SETTINGS)
         assert built.files == night.expected, calls[number - 1]
         assert (current(out), validate(out).problems) == (built.version, [])
+
+
+def test_full_disk_while_appending_and_splicing_harms_no_shared_shard(voc, out, tmp_path, monkeypatch):
+    monkeypatch.setattr(order, "LEAST_APPENDED_BYTES", 1)
+    for number in range(8):
+        voc.add(f"n{number}")
+    build(voc.root)
+    first = build(voc.add("appended").root)
+    voc.add("n0", [thing(box=(1, 2, 30, 40))], image=None).add("new")
+    with failing(0, 0, after=False) as calls:
+        whole = build(voc.root, shutil.copytree(out, tmp_path / "whole"))
+    assert (whole.summary["shard_groups"], whole.summary["work"]["shards_reused"]) == ({"train": [1, 1, 1]}, 1)
+    for number in (at for at, call in enumerate(calls, 1) if IS_THOROUGH or re.fullmatch("write .*tfrecord", call)):
+        copy = shutil.copytree(out, tmp_path / str(number))
+        with failing(number, errno.ENOSPC, after=False), suppress(StorageError):
+            build(voc.root, copy)
+        assert validate(f"{copy}@{first.version}").problems == [], calls[number - 1]
+        assert build(voc.root, copy).summary["content_digest"] == whole.summary["content_digest"]
 
 
 def start(night, folder, **variables):
