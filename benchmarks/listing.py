@@ -4,10 +4,11 @@ import sys
 import time
 
 from shardsmith import storage
-from shardsmith.stores import key_ranges
+from shardsmith.stores import buckets, key_ranges
 
 
 def main(how: str, objects: str) -> None:
+    buckets.PAGE_KEYS = 10  # The emulator's time grows with the square of its objects, so there are few, in many pages.
     if how == "in-sequence":
         key_ranges.PAGES_AT_ONCE = 1
     storage.is_folder("gs://raw/images")

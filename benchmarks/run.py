@@ -113,9 +113,9 @@ class Bench:
     def listing(self) -> None:
         with tempfile.TemporaryDirectory(dir=self.work) as buckets, ExitStack() as running:
             os.makedirs(f"{buckets}/raw/images")
-            for number in range(count := self.count(30_000)):
+            for number in range(count := self.count(2_000)):
                 Path(buckets, f"raw/images/{number:07}.jpg").touch()
-            variables = self.emulate(running, buckets, delay=2)
+            variables = self.emulate(running, buckets, delay=0.3)
             contenders = [
                 Contender(
                     how, [sys.executable, HERE / "listing.py", how, count], environment=variables, times_itself=True
