@@ -8,6 +8,7 @@ import multiprocessing
 import os
 import sys
 import threading
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -47,13 +48,13 @@ class _Handler(GrpcWorkerHandler):  # type: ignore[misc]
         self._is_stopped = False
 
     def start_worker(self) -> None:
-        self._orders.send(
-            {
-                "WORKER_ID": self.worker_id,
-                "CONTROL_API_SERVICE_DESCRIPTOR": f'url: "{self.control_address}"',
-                "PIPELINE_OPTIONS": json_format.MessageToJson(self.provision_info.provision_info.pipeline_options),
-            }
-        )
+        variables = {
+            "WORKER_ID": self.worker_id,
+            "CONTROL_API_SERVICE_DESCRIPTOR": f'url: "{self.control_address}"',
+            "PIPELINE_OPTIONS": json_format.MessageToJson(self.provision_info.provision_info.pipeline_options),
+        }
+        with suppress(BrokenPipeError):  # The worker has died, which `_watch` reports.
+            self._orders.send(variables)
         threading.Thread(name="run_worker", target=self._watch, daemon=True).start()
 
     def stop_worker(self) -> None:

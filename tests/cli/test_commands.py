@@ -54,7 +54,7 @@ def start_with_two_workers(config, out):
 
     def workers():
         found = [worker for job in process.children() for worker in job.children() if worker.cmdline() == job.cmdline()]
-        return len(found) == 2 and found
+        return len(found) == 2 and all(one.net_connections() for one in found) and found
 
     return process, wait_for(workers)
 
