@@ -8,7 +8,7 @@ from apache_beam.pvalue import AsSingleton
 
 from beam_jobs import progress
 from beam_jobs.comparing import Copies, FindCopies, FindNearDuplicates
-from beam_jobs.parcels import Group, grouped, packed, unpacked
+from beam_jobs.parcels import Group, grouped, in_batches, packed, unpacked
 from beam_jobs.per_sample import Checked, CheckSamples, PairSamples, Read, ReadSources
 from beam_jobs.shaping import ReassignSplits, TakeTrial
 from beam_jobs.transforms import Step, tagged
@@ -116,13 +116,13 @@ class Finish(Step):
 
 
 def _assign(parcel: bytes, the_plan: plan.Plan) -> Iterator[Any]:
-    return plan.assign_parts(unpacked(parcel), the_plan)
+    return in_batches(plan.assign_parts(unpacked(parcel), the_plan))
 
 
 def _locate(group: tuple[tuple[str, int], Group], clean: plan.Plan, spec: BuildSpec) -> Iterator[Any]:
-    part, counts = plan.assemble_part(*group, clean), append.PlaceCounts()
-    for place, items in append.by_place(part, spec, counts).items():
-        yield place, part.shard, packed(items)
+    shard, counts = clean.shard(*group[0]), append.PlaceCounts()
+    for place, items in append.by_place(shard, list(group[1]), spec, counts).items():
+        yield place, shard, packed(items)
     yield tagged("counts", counts)
 
 
@@ -132,8 +132,8 @@ def _route(located: tuple[append.Place, Shard, bytes], appending: append.AppendP
     if shard := append.shard_for(place, clean, appending):
         yield (shard.split, shard.number), parcel
     else:
-        for shard, samples in append.in_new_group(unpacked(parcel), appending.plan).items():
-            yield (shard.split, shard.number), packed(samples)
+        for shard, items in append.in_new_group(unpacked(parcel), place.split, appending.plan).items():
+            yield (shard.split, shard.number), packed(items)
 
 
 def _write(group: tuple[tuple[str, int], Group], the_plan: plan.Plan, spec: BuildSpec) -> Iterator[Any]:

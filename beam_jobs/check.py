@@ -16,4 +16,4 @@ def graph(pipeline: beam.Pipeline, spec: BuildSpec) -> None:
 
 
 def _write(group: tuple[tuple[str, int], Group], the_plan: plan.Plan, spec: BuildSpec) -> WriteCounts:
-    return write.write_findings(plan.assemble_part(*group, the_plan), spec)
+    return write.write_findings(plan.assemble_in_pieces(*group, the_plan), spec)

@@ -37,7 +37,7 @@ def run(graph: Graph, request: Request) -> None:
         raise ConfigError("Beam options: direct_num_workers is 1 or more, or 0 for every core.")
     if "direct_running_mode" not in given and direct.direct_num_workers != 1:
         # Threads share one TensorFlow, which takes seconds and hundreds of megabytes to load, and releases the GIL.
-        direct.direct_running_mode = "multi_threading" if request.job == "verify" else "multi_processing"
+        direct.direct_running_mode = "multi_processing"
     environment = None
     if direct.direct_running_mode == "multi_processing":
         direct.direct_num_workers = direct.direct_num_workers or limited_to_cores(sys.maxsize)

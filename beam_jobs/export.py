@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import apache_beam as beam
 
 from beam_jobs import progress
-from beam_jobs.parcels import Group, bucketed
+from beam_jobs.parcels import Bucket, bucketed, in_batches
 from beam_jobs.transforms import spread
 from shardsmith.exports import steps
 from shardsmith.exports.base import ExportCounts, ExportSpec
@@ -18,7 +18,7 @@ def graph(pipeline: beam.Pipeline, spec: ExportSpec) -> None:
     shards = pipeline | beam.Impulse() | "Shards" >> beam.FlatMap(lambda _, spec: spec.shards, spec) | spread()
     colliding = (
         shards
-        | "Names" >> beam.FlatMap(steps.wanted_names, spec)
+        | "Names" >> beam.FlatMap(lambda shard, spec: in_batches(steps.wanted_names(shard, spec)), spec)
         | "ByName" >> bucketed(1 + sum(spec.summary.splits.values()) // _NAMES_PER_BUCKET)
         | "Colliding" >> beam.Map(_colliding)
         | "AllColliding" >> beam.CombineGlobally(_union)
@@ -27,7 +27,7 @@ def graph(pipeline: beam.Pipeline, spec: ExportSpec) -> None:
     written | "Total" >> beam.CombineGlobally(ExportCounts.merged) | "Finish" >> beam.Map(steps.finish, spec)
 
 
-def _colliding(bucket: Group) -> set[str]:
+def _colliding(bucket: Bucket) -> set[str]:
     return {name for name, holders in bucket.by_key().items() if len(holders) > 1}
 
 

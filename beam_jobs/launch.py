@@ -56,10 +56,10 @@ class Job:
                     on_progress(latest)
                 time.sleep(_POLL_SECONDS)
             if code:
-                error = self._failure(code, self._trace(folder))
+                trace = (folder / FAILURE_FILE).read_text("utf-8") if (folder / FAILURE_FILE).exists() else ""
+                error = self._failure(code, trace)
                 if self.has_remote_job():
-                    was_refused = isinstance(our_error_in(self._trace(folder)), JobError)
-                    kind = JobError if was_refused else TransientStorageError
+                    kind = JobError if isinstance(our_error_in(trace), JobError) else TransientStorageError
                     raise kind(f"{error} The remote job may still be running: the next build cancels it.")
                 raise error
 
@@ -79,10 +79,6 @@ class Job:
             sigterm=False,  # The signal would end the process before it has cancelled its remote job.
         )
         return self._cleanup.enter_context(child), folder
-
-    @staticmethod
-    def _trace(folder: Path) -> str:
-        return (folder / FAILURE_FILE).read_text("utf-8") if (folder / FAILURE_FILE).exists() else ""
 
     def _failure(self, code: int, trace: str) -> ShardsmithError:
         if not trace:

@@ -4,6 +4,7 @@ Beam pickles each value by itself, and often once more to learn its size. That c
 """
 
 import functools
+import itertools
 import pickle
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -12,27 +13,45 @@ from typing import Any
 
 import apache_beam as beam
 import msgspec
-import pyarrow as pa
 import xxhash
+from apache_beam.coders.observable import ObservableMixin
 from apache_beam.transforms.window import GlobalWindows
 
+from shardsmith.compression import compressed, decompressed
 from shardsmith.samples import File, ListEntry, Sample
 
 _MOST_HELD_BYTES = 16 << 20
 _VALUE_BYTES = 200  # About what holding a value costs, beside its encoded form.
-_SIZE_BYTES = 8
-_CODEC = pa.Codec("zstd", 1)  # The direct runner holds every shuffle in memory, several times over.
+_BATCH_PAIRS = 128
 
 _Encoded = tuple[type | None, Any]
 """A type and a value of it as MessagePack; or None and a value that is left to pickle."""
 
 
+class Batch(ObservableMixin):  # type: ignore[misc]
+    """Values that pass from one step to the next as they are. Beam does not encode an observable to learn its size."""
+
+    def __init__(self, values: list[Any]) -> None:
+        super().__init__()
+        self.values = values
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpacked_batch, (packed(self.values),)
+
+
+def in_batches(pairs: Iterable[tuple[Hashable, Any]]) -> Iterator[Batch]:
+    """Keys with their values, as `grouped` and `bucketed` take them."""
+    stream = iter(pairs)
+    while some := list(itertools.islice(stream, _BATCH_PAIRS)):
+        yield Batch(some)
+
+
 def packed(values: Iterable[Any]) -> bytes:
-    return _compressed(list(map(_encoded, values)))
+    return _parcel_of(list(map(_encoded, values)))
 
 
 def unpacked(parcel: bytes) -> list[Any]:
-    return [_decoder(kind)(value) if kind else value for kind, value, *_ in _decompressed(parcel)]
+    return [_decoder(kind)(value) if kind else value for kind, value in _content_of(parcel)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,29 +61,35 @@ class Group:
     parcels: list[bytes]
 
     def __iter__(self) -> Iterator[Any]:
-        for parcel in self.parcels:
-            yield from unpacked(parcel)
+        return itertools.chain.from_iterable(map(unpacked, self.parcels))
+
+
+@dataclass(frozen=True, slots=True)
+class Bucket:
+    """The values of all the keys that have one hash."""
+
+    parcels: list[bytes]
 
     def by_key(self) -> dict[str, list[Any]]:
-        """Groups the values of a bucket from `bucketed` by their own keys."""
         groups = defaultdict(list)
         for parcel in self.parcels:
-            for kind, value, key in _decompressed(parcel):
+            for kind, value, key in _content_of(parcel):
                 groups[key].append(_decoder(kind)(value) if kind else value)
         return groups
 
 
 @beam.ptransform_fn  # type: ignore[untyped-decorator]
-def grouped(pairs: beam.PCollection) -> beam.PCollection:
+def grouped(batches: beam.PCollection) -> beam.PCollection:
     """A GroupByKey for keys that have many values each. Gives each key with its `Group`."""
-    packs = pairs | beam.ParDo(_Pack(), 0)
+    packs = batches | beam.ParDo(_Pack(), 0)
     return packs | beam.GroupByKey() | beam.MapTuple(lambda key, found: (key, Group(list(found))))
 
 
 @beam.ptransform_fn  # type: ignore[untyped-decorator]
-def bucketed(pairs: beam.PCollection, buckets: int) -> beam.PCollection:
-    """For text keys that have a few values each: hashes the keys into buckets, and gives each bucket's `Group`."""
-    return pairs | beam.ParDo(_Pack(), buckets) | beam.GroupByKey() | beam.MapTuple(lambda _, found: Group(list(found)))
+def bucketed(batches: beam.PCollection, buckets: int) -> beam.PCollection:
+    """For text keys that have a few values each: hashes the keys into buckets, and gives each `Bucket`."""
+    packs = batches | beam.ParDo(_Pack(), buckets)
+    return packs | beam.GroupByKey() | beam.MapTuple(lambda _, found: Bucket(list(found)))
 
 
 class _Pack(beam.DoFn):  # type: ignore[misc]
@@ -72,29 +97,34 @@ class _Pack(beam.DoFn):  # type: ignore[misc]
         self._held: dict[Hashable, list[Any]] = defaultdict(list)
         self._size = 0
 
-    def process(self, pair: tuple[Any, Any], buckets: int) -> Iterable[Any] | None:
-        key, (kind, value) = pair[0], _encoded(pair[1])
-        if buckets:
-            self._held[xxhash.xxh3_64_intdigest(key.encode(errors="replace")) % buckets].append((kind, value, key))
-        else:
-            self._held[key].append((kind, value))
-        self._size += _VALUE_BYTES + (len(value) if kind else _VALUE_BYTES)
-        return self.finish_bundle() if self._size >= _MOST_HELD_BYTES else None
+    def process(self, pairs: Batch, buckets: int) -> Iterable[Any] | None:
+        held, size = self._held, self._size
+        for key, given in pairs.values:
+            kind, value = _encoded(given)
+            if buckets:
+                held[xxhash.xxh3_64_intdigest(key.encode("utf-8", "replace")) % buckets].append((kind, value, key))
+            else:
+                held[key].append((kind, value))
+            size += _VALUE_BYTES + (len(value) if kind else _VALUE_BYTES)
+        self._size = size
+        return self.finish_bundle() if size >= _MOST_HELD_BYTES else None
 
     def finish_bundle(self) -> Iterable[Any]:
-        parcels = [GlobalWindows.windowed_value((key, _compressed(values))) for key, values in self._held.items()]
+        parcels = [GlobalWindows.windowed_value((key, _parcel_of(values))) for key, values in self._held.items()]
         self.start_bundle()
         return parcels
 
 
+def _unpacked_batch(parcel: bytes) -> Batch:
+    return Batch(unpacked(parcel))
+
+
 def _encoded(value: Any) -> _Encoded:
     """MessagePack is several times as fast as pickle, but it cannot hold a file name that is not UTF-8."""
+    if not isinstance(value, (Sample, File, ListEntry)):
+        return None, value
     try:
-        return (
-            (type(value), msgspec.msgpack.encode(value))
-            if isinstance(value, (Sample, File, ListEntry))
-            else (None, value)
-        )
+        return type(value), msgspec.msgpack.encode(value)
     except (UnicodeError, OverflowError):
         return None, value
 
@@ -104,10 +134,10 @@ def _decoder(kind: type) -> Callable[[bytes], Any]:
     return msgspec.msgpack.Decoder(kind).decode
 
 
-def _compressed(values: list[Any]) -> bytes:
-    content = pickle.dumps(values, pickle.HIGHEST_PROTOCOL)
-    return len(content).to_bytes(_SIZE_BYTES) + bytes(_CODEC.compress(content, asbytes=True))
+def _parcel_of(values: list[Any]) -> bytes:
+    # It is compressed since the direct runner holds every shuffle in memory, several times over.
+    return compressed(pickle.dumps(values, pickle.HIGHEST_PROTOCOL))
 
 
-def _decompressed(parcel: bytes) -> Any:
-    return pickle.loads(_CODEC.decompress(parcel[_SIZE_BYTES:], int.from_bytes(parcel[:_SIZE_BYTES])))
+def _content_of(parcel: bytes) -> Any:
+    return pickle.loads(decompressed(parcel))

@@ -2,46 +2,31 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import apache_beam as beam
 from apache_beam.pvalue import AsSingleton
 
 from beam_jobs import progress
-from beam_jobs.parcels import Group, bucketed, grouped, packed, unpacked
-from beam_jobs.transforms import Step, spread, tagged
-from shardsmith.pipeline import cache, check, copies, pair, plan, read
+from beam_jobs.parcels import Batch, Bucket, Group, bucketed, grouped, in_batches, packed
+from beam_jobs.transforms import Step, all_tagged, spread, tagged
+from shardsmith.pipeline import cache, check, copies, pair, plan, read, transit
 from shardsmith.pipeline.counts import CheckCounts, ReadCounts
 from shardsmith.pipeline.spec import BuildSpec
-from shardsmith.samples import PairedSample, SourceFault
+from shardsmith.samples import SourceFault
 
 
 class Read(NamedTuple):
-    entries: beam.PCollection  # Each `ListedSample` and `ListEntry`, under its pairing key.
+    entries: beam.PCollection  # Batches of `ListedSample`s and `ListEntry`s, under their pairing keys.
     findings: beam.PCollection  # Parcels of the findings that are about no sample.
     counts: beam.PCollection  # One `ReadCounts`.
     classes: beam.PCollection  # One `Classes`.
 
 
 class Checked(NamedTuple):
-    samples: tuple[beam.PCollection, ...]  # Parcels of `CheckedSample`s, from each round of pairing.
-    stubs: beam.PCollection  # The `Stub` of each sample that is not withheld, under the digest of its image.
+    samples: tuple[beam.PCollection, ...]  # Parcels of `SampleInTransit`s, from each round of pairing.
+    stubs: beam.PCollection  # Batches of the `Stub`s of the samples that are not withheld, by image digest.
     counts: beam.PCollection  # One `CheckCounts`.
-
-
-@dataclass(frozen=True, slots=True)
-class Batch:
-    """Beam would encode the items of a bare list one by one, to learn its size."""
-
-    samples: list[PairedSample]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _unpacked_batch, (packed(self.samples),)
-
-
-def _unpacked_batch(parcel: bytes) -> Batch:
-    return Batch(unpacked(parcel))
 
 
 class ReadSources(Step):
@@ -53,7 +38,7 @@ class ReadSources(Step):
             | beam.Impulse()
             | "Pages" >> beam.FlatMap(lambda _, spec: read.pages(spec), self.spec)
             | "SpreadPages" >> spread()
-            | "Files" >> beam.FlatMap(read.files_by_cache_part, self.spec)
+            | "Files" >> beam.FlatMap(lambda page, spec: in_batches(read.files_by_cache_part(page, spec)), self.spec)
             | "ByCachePart" >> grouped()
             | "Read" >> beam.FlatMap(_read, self.spec).with_outputs("findings", "counts", main="entries")
         )
@@ -93,38 +78,38 @@ class CheckSamples(Step):
 
 def _read(group: tuple[read.CachePartKey, Group], spec: BuildSpec) -> Iterator[Any]:
     files, counts, faults = list(group[1]), ReadCounts(), []
-    for entry in read.read_files(group[0], files, spec, counts):
-        if isinstance(entry, SourceFault):
-            faults.append(entry)
-        else:
-            yield pair.pairing_key(entry), entry
+
+    def keyed() -> Iterator[tuple[str, pair.Listed]]:
+        for entry in read.read_files(group[0], files, spec, counts):
+            if isinstance(entry, SourceFault):
+                faults.append(entry)
+            else:
+                yield pair.pairing_key(entry), entry
+
+    yield from in_batches(keyed())
     yield tagged("findings", packed(plan.fault_findings(faults, spec)))
     yield tagged("counts", counts)
     progress.advance(progress.READ, len(files))
     progress.expect(progress.EXAMINE, counts.images)
 
 
-def _pair_by_path(bucket: Group) -> Iterator[Any]:
-    paired = []
-    for item in itertools.chain.from_iterable(map(pair.pair_by_path, bucket.by_key().values())):
-        if isinstance(item, pair.Leftover):
-            yield tagged("leftovers", tuple(item))
-        else:
-            paired.append(item)
-    yield Batch(paired)
+def _pair_by_path(bucket: Bucket) -> Iterator[Any]:
+    found = list(itertools.chain.from_iterable(map(pair.pair_by_path, bucket.by_key().values())))
+    yield from all_tagged("leftovers", in_batches(one for one in found if isinstance(one, pair.Leftover)))
+    yield Batch([one for one in found if not isinstance(one, pair.Leftover)])
 
 
-def _pair_by_name(bucket: Group) -> Batch:
+def _pair_by_name(bucket: Bucket) -> Batch:
     return Batch([sample for items in bucket.by_key().values() for sample in pair.pair_by_name(items)])
 
 
 def _check(batch: Batch, classes: read.Classes, spec: BuildSpec) -> Iterator[Any]:
-    samples, counts = check.check_batch(batch.samples, spec, classes.vocabulary)
+    samples, counts = check.check_batch(batch.values, spec, classes.vocabulary)
     caches = {name: source.cache for name, source in spec.sources.items()}
-    yield packed(samples)
+    yield packed(map(transit.encoded, samples))
     yield tagged("counts", counts)
-    yield from (tagged("stubs", stub) for stub in copies.stubs_by_digest(samples))
-    yield from (tagged("facts", entry) for entry in cache.new_facts(samples, caches, spec.rules.limits))
+    yield from all_tagged("stubs", in_batches(copies.stubs_by_digest(samples)))
+    yield from all_tagged("facts", in_batches(cache.new_facts(samples, caches, spec.rules.limits)))
     progress.advance(progress.EXAMINE, sum(sample.image is not None for sample in samples))
     progress.expect(progress.WRITE, len(samples))
 

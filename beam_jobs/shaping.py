@@ -6,13 +6,14 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.pvalue import AsSingleton
 
-from beam_jobs.parcels import Group, bucketed, packed, unpacked
-from beam_jobs.per_sample import Batch, Checked
-from beam_jobs.transforms import Step, spread, tagged
+from beam_jobs.parcels import Batch, Bucket, bucketed, in_batches, packed, unpacked
+from beam_jobs.per_sample import Checked
+from beam_jobs.transforms import Step, all_tagged, spread, tagged
 from shardsmith.errors import DamagedFileError, MissingFileError
-from shardsmith.pipeline import check, copies, reassign, trial
+from shardsmith.pipeline import check, copies, reassign, transit, trial
 from shardsmith.pipeline.counts import CheckCounts
 from shardsmith.pipeline.spec import BuildSpec
+from shardsmith.samples import CheckedSample
 
 
 class TakeTrial(Step):
@@ -62,31 +63,35 @@ class ReassignSplits(Step):
 
 
 def _trial_keys(batch: Batch, spec: BuildSpec) -> list[int]:
-    return trial.trial_keys((check.in_source_split(one, spec) for one in batch.samples), spec.rules)
+    return trial.trial_keys((check.in_source_split(one, spec) for one in batch.values), spec.rules)
 
 
 def _mark(batch: Batch, taken: list[int]) -> Batch:
-    return Batch(trial.within_limit(batch.samples, taken))
+    return Batch(trial.within_limit(batch.values, taken))
 
 
 def _earlier(part: str, spec: BuildSpec) -> list[Any]:
     try:
-        return list(reassign.earlier_splits(part, spec))
+        return list(in_batches(reassign.earlier_splits(part, spec)))
     except (MissingFileError, DamagedFileError):  # A damaged version must not block its own replacement.
         return [tagged("counts", CheckCounts(lost_manifests=1))]
 
 
 def _units(parcel: bytes, spec: BuildSpec) -> Iterator[Any]:
-    samples = unpacked(parcel)
-    yield from reassign.lookups(samples, spec.splitter)
-    yield from (tagged("members", one) for one in reassign.members(samples, spec.splitter))
+    samples = _samples_in(parcel)
+    yield from in_batches(reassign.lookups(samples, spec.splitter))
+    yield from all_tagged("members", in_batches(reassign.members(samples, spec.splitter)))
 
 
-def _votes(bucket: Group) -> Iterator[Any]:
-    return (vote for items in bucket.by_key().values() for vote in reassign.votes(items))
+def _votes(bucket: Bucket) -> Iterator[Any]:
+    return in_batches(vote for items in bucket.by_key().values() for vote in reassign.votes(items))
 
 
 def _move(parcel: bytes, moves: dict[str, str], spec: BuildSpec) -> Iterator[Any]:
-    samples = reassign.moved(unpacked(parcel), moves, spec.splitter)
-    yield packed(samples)
-    yield from (tagged("stubs", stub) for stub in copies.stubs_by_digest(samples))
+    samples = reassign.moved(_samples_in(parcel), moves, spec.splitter)
+    yield packed(map(transit.encoded, samples))
+    yield from all_tagged("stubs", in_batches(copies.stubs_by_digest(samples)))
+
+
+def _samples_in(parcel: bytes) -> list[CheckedSample]:
+    return list(map(transit.decoded, unpacked(parcel)))

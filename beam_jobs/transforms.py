@@ -1,7 +1,8 @@
 """Small pieces of Beam that both jobs use."""
 
 import gc
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
 
 import apache_beam as beam
 
@@ -11,11 +12,14 @@ if TYPE_CHECKING:  # The verify job has no use for the readers and the rules tha
 # Beam would choose coders from the core's type annotations, and it cannot follow their unions.
 beam.typehints.disable_type_annotations()
 
-# A job makes millions of small objects and no cycles. Each full collection would also walk all of Beam's modules.
-gc.freeze()
+# A job makes millions of small objects and no cycles. So it has little use for the garbage collector.
 gc.set_threshold(50_000)
 
 tagged = beam.pvalue.TaggedOutput
+
+
+def all_tagged(tag: str, values: Iterable[Any]) -> Iterator[Any]:
+    return (tagged(tag, value) for value in values)
 
 
 class Step(beam.PTransform):  # type: ignore[misc]

@@ -6,8 +6,8 @@ from typing import Any
 import apache_beam as beam
 
 from beam_jobs import progress
-from beam_jobs.parcels import bucketed
-from beam_jobs.transforms import spread, tagged
+from beam_jobs.parcels import bucketed, in_batches
+from beam_jobs.transforms import all_tagged, spread
 from shardsmith.paths import Shard
 from shardsmith.verify import shard, version
 from shardsmith.verify.spec import VerifyResult, VerifySpec
@@ -38,5 +38,5 @@ def graph(pipeline: beam.Pipeline, spec: VerifySpec) -> None:
 def _check(item: tuple[Shard, str | None], spec: VerifySpec) -> Iterator[Any]:
     report, record_ids = shard.check_shard(*item, spec)
     yield report
-    yield from (tagged("ids", one) for one in record_ids)
+    yield from all_tagged("ids", in_batches(record_ids))
     progress.advance(progress.VERIFY, sum(report.records.values()))

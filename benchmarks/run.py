@@ -1,6 +1,7 @@
 """The benchmark: `make bench PHOTOS=FOLDER`. It needs 20 GB of disk, and Go for the GCS emulator."""
 
 import argparse
+import compileall
 import json
 import os
 import shutil
@@ -261,6 +262,8 @@ def main() -> None:
     parser.add_argument("--work", type=Path, default=Path(tempfile.gettempdir(), "shardsmith-bench"))
     given = parser.parse_args()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # So that the emulator is stopped too.
+    for package in ("shardsmith", "shardsmith_cli", "flows", "beam_jobs"):
+        compileall.compile_dir(HERE.parent / package, quiet=1)  # As an installer does, and as the peers have it.
     bench = Bench(given.photos.resolve(), given.work.resolve(), given.rounds, given.scale)
     for name in given.only:
         print(name, flush=True)

@@ -24,6 +24,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _READS_AHEAD, _BYTES_AHEAD = 32, 64 << 20
+_WRITE_BUFFER = 1 << 20
 
 
 class Digest(NamedTuple):
@@ -282,7 +283,7 @@ def _draft(uri: str, chunks: Iterable[bytes]) -> Iterator[tuple[str, Digest]]:
         draft = disk.draft_in(folder)
         try:
             hasher = xxhash.xxh3_128()
-            with open(draft, "xb") as file:
+            with open(draft, "xb", _WRITE_BUFFER) as file:
                 for chunk in chunks:
                     hasher.update(chunk)
                     file.write(chunk)

@@ -36,9 +36,13 @@ class Vocabulary:
         is_kept = not self.policy.keep or name in self.policy.keep or is_background(name)
         return name if is_kept and self.policy.ignore.isdisjoint((spelled, name)) else None
 
-    def named(self, item: Object) -> Object:
-        """The object under the name of its class. An ignored one is dropped."""
-        if item.ignored or not (self.spelling or self.policy.rename or self.policy.ignore or self.policy.keep):
+    def named(self, objects: tuple[Object, ...]) -> tuple[Object, ...]:
+        """The objects under the names of their classes. An ignored one is dropped."""
+        has_effect = self.spelling or self.policy.rename or self.policy.ignore or self.policy.keep
+        return tuple(map(self._named, objects)) if has_effect else objects
+
+    def _named(self, item: Object) -> Object:
+        if item.ignored:
             return item
         spelled, name = self.spelling.get(item.label, item.label), self.class_of(item.label)
         if name is None and (item.label or not item.fault):  # An object with no class may be of a kept one.

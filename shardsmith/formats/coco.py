@@ -54,19 +54,22 @@ class CocoLayout(WholeFileLayout):
         sections = Sections(file, self.source.encoding, self.context.limits.nesting)
         if not sections.labelled_images:
             return
-        classes, used = classes_in(sections.categories, file), set()
+        classes, used = classes_in(sections.categories, file), set[str]()
         needs_only_boxes = self.label_kind is LabelKind.SHAPES and not (
             self.context.keeps_outlines or self.context.output.keypoints
         )
 
-        def objects_of(image_id: str) -> Iterator[Object]:
-            for location, annotation in sections.annotations_of(image_id, as_plain_boxes=needs_only_boxes):
-                if isinstance(annotation, PlainBox):
-                    used.add(category := str(annotation.category_id))
-                    yield _plain_object(annotation, location, classes, category)
-                elif "caption" not in annotation or any(map(annotation.get, self._label_keys)):
+        def objects_of(image_id: str) -> list[Object]:
+            locations = sections.locations_of(image_id)
+            if needs_only_boxes and (boxes := sections.plain_boxes_of(image_id)):
+                used.update(map(str, {one.category_id for one in boxes}))
+                return list(_plain_objects(boxes, locations, classes))
+            objects = []
+            for location, annotation in zip(locations, sections.annotations_of(image_id), strict=True):
+                if "caption" not in annotation or any(map(annotation.get, self._label_keys)):
                     used.add(category := id_of(annotation.get("category_id")))
-                    yield self._object(annotation, location, classes, category)
+                    objects.append(self._object(annotation, location, classes, category))
+            return objects
 
         self._refuse_fractions((item for one in sections.labelled_images for item in objects_of(one)), file)
         unclaimed = dict.fromkeys(sections.labelled_images)
@@ -102,7 +105,7 @@ class CocoLayout(WholeFileLayout):
                 return Object(label, location, no_area="blank mask")
         elif bbox and len(bbox) == 4:
             box = Box(bbox[0], bbox[1], bbox[0] + bbox[2], bbox[1] + bbox[3])
-            if "attributes" in annotation and (corners := geometry.turned(box, _rotation(annotation))):
+            if corners := geometry.turned(box, _rotation(annotation)):
                 parts = (corners,) * bool(parts)
         else:
             fault = "it has no `bbox`" if is_empty else f"its `bbox` is {quoted(str(given))}, not four numbers"
@@ -229,19 +232,21 @@ def _survey(file: File, source: Source) -> tuple[NamedImages, set[str]]:
     return survey(file, file_names()), keys
 
 
-def _plain_object(plain: PlainBox, location: str, classes: dict[str, str], category: str) -> Object:
-    x, y, width, height = plain.bbox
-    box = Box(x, y, x + width, y + height)
-    return Object(
-        classes.get(category, category),
-        location,
-        box,
-        box,
-        undeclared=category not in classes,
-        has_outline=plain.has_outline,
-        area=plain.area,
-        is_crowd=plain.iscrowd > 0,
-    )
+def _plain_objects(boxes: list[PlainBox], locations: list[str], classes: dict[str, str]) -> Iterator[Object]:
+    """What `CocoLayout._object` would give for these annotations."""
+    for plain, location in zip(boxes, locations, strict=True):
+        (x, y, width, height), category = plain.bbox, str(plain.category_id)
+        box = Box(x, y, x + width, y + height)
+        yield Object(
+            classes.get(category, category),
+            location,
+            box,
+            box,
+            undeclared=category not in classes,
+            has_outline=plain.has_outline,
+            area=plain.area,
+            is_crowd=plain.iscrowd > 0,
+        )
 
 
 def _rotation(annotation: dict[str, Any]) -> float | None:

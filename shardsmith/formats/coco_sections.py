@@ -1,11 +1,11 @@
 """The sections of a COCO file, and the ids and the categories in them."""
 
-import math
 import re
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, KeysView, Sequence
-from typing import Any
+from operator import attrgetter
+from typing import Annotated, Any
 
 import msgspec
 
@@ -41,7 +41,11 @@ _ABSENT = msgspec.Raw(b"null")
 _EMPTY = re.compile(rb'null|false|0|""|\[\s*\]|\{\s*\}')
 
 
-class _Owner(msgspec.Struct):
+_Coordinate = Annotated[float, msgspec.Meta(ge=-1e9, le=1e9)]
+_Width = Annotated[float, msgspec.Meta(gt=0, le=1e9)]
+
+
+class _Owner(msgspec.Struct, gc=False):
     image_id: Any = None
 
 
@@ -49,7 +53,7 @@ class PlainBox(msgspec.Struct, gc=False):
     """An annotation as most are. Decoding it into this skips its outline, and takes a fraction of the time."""
 
     category_id: int
-    bbox: tuple[float, float, float, float]
+    bbox: tuple[_Coordinate, _Coordinate, _Width, _Coordinate]
     area: float | None = None
     iscrowd: int = 0
     segmentation: msgspec.Raw = _ABSENT
@@ -57,10 +61,10 @@ class PlainBox(msgspec.Struct, gc=False):
 
     @property
     def has_outline(self) -> bool:
-        return not _EMPTY.fullmatch(memoryview(self.segmentation))
+        return self.segmentation is not _ABSENT and not _EMPTY.fullmatch(memoryview(self.segmentation))
 
 
-_PLAIN_BOX = msgspec.json.Decoder(PlainBox)
+_PLAIN_BOXES = msgspec.json.Decoder(list[PlainBox])
 
 
 class Sections:
@@ -74,7 +78,7 @@ class Sections:
             members = msgspec.json.decode(content, type=dict[str, msgspec.Raw])
             self._items = texts = msgspec.json.decode(members.get("annotations", b"[]"), type=list[msgspec.Raw])
             self._places = range(len(texts))
-            self._by_image = _indexes(one.image_id for one in map(msgspec.json.Decoder(_Owner).decode, texts))
+            self._by_image = _indexes(map(attrgetter("image_id"), map(msgspec.json.Decoder(_Owner).decode, texts)))
             document = {
                 key: parse_json(bytes(members[key]), file.path) for key in {"images", "categories"} & {*members}
             }
@@ -89,23 +93,23 @@ class Sections:
         """The image ids that the annotations give."""
         return self._by_image.keys()
 
-    def annotations_of(self, image_id: str, *, as_plain_boxes: bool) -> Iterator[tuple[str, PlainBox | dict[str, Any]]]:
-        """Each with its location. With `as_plain_boxes`, those that fit are given as such."""
-        for index in self._by_image.get(image_id, ()):
-            location, item = f"annotations[{self._places[index]}]", self._items[index]
-            if isinstance(item, dict):
-                yield location, item
-            else:
-                yield location, (as_plain_boxes and _plain_box(item)) or parse_json(bytes(item), self._path)
+    def locations_of(self, image_id: str) -> list[str]:
+        """The location of each annotation of an image."""
+        return [f"annotations[{self._places[index]}]" for index in self._by_image.get(image_id, ())]
 
+    def annotations_of(self, image_id: str) -> list[dict[str, Any]]:
+        items = (self._items[index] for index in self._by_image.get(image_id, ()))
+        return [item if isinstance(item, dict) else parse_json(bytes(item), self._path) for item in items]
 
-def _plain_box(text: msgspec.Raw) -> PlainBox | None:
-    try:
-        plain = _PLAIN_BOX.decode(text)
-    except msgspec.ValidationError:
-        return None
-    x, y, width, height = plain.bbox
-    return plain if width > 0 and math.isfinite(x + width + y + height) else None
+    def plain_boxes_of(self, image_id: str) -> list[PlainBox] | None:
+        """The annotations of an image, if all of them are plain boxes."""
+        texts: list[Any] = [self._items[index] for index in self._by_image.get(image_id, ())]
+        if not texts or isinstance(texts[0], dict):
+            return None
+        try:
+            return _PLAIN_BOXES.decode(b"[%b]" % b",".join(texts))
+        except msgspec.ValidationError:
+            return None
 
 
 def _indexes(image_ids: Iterable[object]) -> dict[str, "array[int]"]:

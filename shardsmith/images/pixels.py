@@ -97,13 +97,17 @@ def repaired(content: bytes, facts: ImageFacts, repair: Repair, size: tuple[int,
 
 
 def as_png(pixels: Pixels) -> bytes:
+    """This calls Pillow's encoder directly, since `save` takes longer than encoding a tiny picture does."""
     planes = np.frombuffer(pixels.planes, np.uint8).reshape(-1, pixels.height, pixels.width)
-    image = Image.fromarray(planes[0] if len(planes) == 1 else planes.transpose(1, 2, 0))
-    return encoded(image, "PNG", compress_type=zlib.Z_RLE)  # For a tiny picture, this is as small and quicker.
+    mode = "L" if len(planes) == 1 else "RGB"
+    image = Image.frombytes(mode, (pixels.width, pixels.height), planes.transpose(1, 2, 0).tobytes())
+    # For a tiny picture, run lengths alone are as small and quicker.
+    rows = image.tobytes("zip", mode, False, zlib.Z_DEFAULT_COMPRESSION, zlib.Z_RLE)
+    return png.from_rows(rows, *image.size, is_grey=mode == "L")
 
 
-def encoded(image: Image.Image, kind: str, **options: int) -> bytes:
+def encoded(image: Image.Image, kind: str) -> bytes:
     image.info = {}  # Otherwise Pillow would carry the old orientation, transparency and profile over.
     buffer = io.BytesIO()
-    image.save(buffer, kind, quality=_JPEG_QUALITY, subsampling=0, **options)
+    image.save(buffer, kind, quality=_JPEG_QUALITY, subsampling=0)
     return buffer.getvalue()

@@ -42,7 +42,7 @@ def check(content: bytes) -> bool:
     head = header(content)
     if head.colour not in _CHANNELS or head.compression or head.filter or head.interlace > 1:
         raise ValueError("its header is not valid")
-    inflater, left = zlib.decompressobj(), _raw_size(head)
+    inflater, left = zlib.decompressobj(), (size := _raw_size(head))
     critical, previous, rows, is_bare = [], b"", b"", head[2:] in _PLAIN and left <= _SMALL_BYTES
     for kind, data in _chunks(content):
         is_bare &= kind in (b"IHDR", b"IDAT", b"IEND")
@@ -60,7 +60,7 @@ def check(content: bytes) -> bool:
         left -= len(inflater.flush())
     if left or not inflater.eof:
         raise ValueError("its data does not fit its size")
-    return is_bare and len(rows) == _raw_size(head) > 0 and max(rows[:: len(rows) // head.height]) <= _LAST_FILTER
+    return is_bare and len(rows) == size > 0 and max(rows[:: len(rows) // head.height]) <= _LAST_FILTER
 
 
 def without_metadata(content: bytes) -> bytes:
@@ -109,7 +109,12 @@ def from_mask(mask: np.ndarray) -> bytes:
     rows[:, 1:] = mask
     rows[1:, 1:] -= mask[:-1]
     deflater = zlib.compressobj(1, strategy=zlib.Z_RLE)
-    return _assembled(Header(width, height, 8, 0, 0, 0, 0), deflater.compress(rows.data) + deflater.flush())
+    return from_rows(deflater.compress(rows.data) + deflater.flush(), width, height, is_grey=True)
+
+
+def from_rows(compressed: bytes, width: int, height: int, *, is_grey: bool) -> bytes:
+    """A grey or an RGB picture, from rows of 8-bit values that are already filtered and compressed."""
+    return _assembled(Header(width, height, 8, 0 if is_grey else 2, 0, 0, 0), compressed)
 
 
 def _assembled(head: Header, data: bytes) -> bytes:

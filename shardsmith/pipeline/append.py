@@ -4,7 +4,7 @@ A split's shards form groups, each of which is sorted by hash and cut into range
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -12,11 +12,14 @@ from msgspec.structs import replace
 from shardsmith.counting import Counts, counter
 from shardsmith.paths import Shard, shard_in_group
 from shardsmith.pipeline import reuse
+from shardsmith.pipeline.copies import LateFinding
 from shardsmith.pipeline.counts import CopyCounts
-from shardsmith.pipeline.plan import Part, PartItem, Plan
+from shardsmith.pipeline.plan import PartItem, Plan
 from shardsmith.pipeline.spec import BuildSpec
+from shardsmith.pipeline.transit import SampleInTransit
 from shardsmith.records import order
-from shardsmith.samples import CheckedSample, Status
+from shardsmith.rules.apply import STATUS_BY_ACTION
+from shardsmith.samples import Sample
 
 _NEW = -1
 _MOST_SMALL_GROUPS = 4
@@ -41,26 +44,32 @@ class AppendPlan(NamedTuple):
     kept: dict[str, list[int]]  # For each split that is not sorted afresh, the earlier groups that stay.
 
 
-def by_place(part: Part, spec: BuildSpec, counts: PlaceCounts) -> dict[Place, list[PartItem]]:
-    """Divides a part of a clean build by where its samples are now."""
-    previous, split, new = spec.previous, part.shard.split, Place(part.shard.split, _NEW, 0)
+def by_place(clean: Shard, items: list[PartItem], spec: BuildSpec, counts: PlaceCounts) -> dict[Place, list[PartItem]]:
+    """Divides the items of a clean build's shard by where its samples are now."""
+    previous, split, new = spec.previous, clean.split, Place(clean.split, _NEW, 0)
     if not previous or split not in previous.growing:
-        return {new: [*part.samples, *part.findings]}
-    ids, groups = [one.id for one in part.written], previous.groups[split]
-    found: dict[str, tuple[Place, int]] = {}
+        return {new: items}
+    late = [one for one in items if isinstance(one, LateFinding)]
+    withheld = {one.sample_id for one in late if one.finding.action in STATUS_BY_ACTION}
+    samples = {one.id: one for one in items if isinstance(one, Sample)}
+    groups, found = previous.groups[split], dict[str, tuple[Place, int]]()
     for group, count in enumerate(groups):
-        for index in order.overlapping(part.shard.number, part.shard.parts, count):
-            rows = reuse.written_rows(previous, shard_in_group(split, groups, group, index), ids, ["length"])
-            found |= {row["sample_id"]: (Place(split, group, index), row["length"]) for row in rows}
+        for index in order.overlapping(clean.number, clean.parts, count):
+            place, shard = Place(split, group, index), shard_in_group(split, groups, group, index)
+            found |= {name: (place, size) for name, size in reuse.written_rows(previous, shard, samples, ["length"])}
     places: dict[Place, list[PartItem]] = defaultdict(list)
-    for sample in part.samples:
-        if sample.status is Status.WRITTEN:
-            place, size = found.get(sample.id, (new, sample.image_bytes))
+    place_of = {}
+    for sample_id, sample in samples.items():
+        if sample_id in withheld:  # A withheld copy has its row in the first group.
+            place = Place(split, 0, order.shard_index(order.order_key(sample_id, spec.rules.output.seed), groups[0]))
+        else:
+            place, size = found.get(sample_id) or (new, sample.image_bytes)
             counts.records[place] += 1
             counts.sizes[place] += size
-        else:  # A withheld copy has its row in the first group.
-            place = Place(split, 0, order.shard_index(order.order_key(sample.id, spec.rules.output.seed), groups[0]))
         places[place].append(sample)
+        place_of[sample_id] = place
+    for one in late:
+        places[place_of[one.sample_id]].append(one)
     return places
 
 
@@ -100,10 +109,10 @@ def shard_for(place: Place, clean: Shard, appending: AppendPlan) -> Shard | None
     return shard_in_group(place.split, groups, kept.index(place.group), place.shard) if place.group in kept else None
 
 
-def in_new_group(samples: Sequence[CheckedSample], plan: Plan) -> dict[Shard, list[CheckedSample]]:
-    shards = defaultdict(list)
-    for one in samples:
-        groups = plan.groups[one.splits[0]]
-        index = order.shard_index(order.order_key(one.id, plan.seed), groups[-1])
-        shards[shard_in_group(one.splits[0], groups, len(groups) - 1, index)].append(one)
+def in_new_group(items: Iterable[SampleInTransit | LateFinding], split: str, plan: Plan) -> dict[Shard, list[PartItem]]:
+    shards: dict[Shard, list[PartItem]] = defaultdict(list)
+    groups = plan.groups[split]
+    for one in items:
+        key = order.order_key(one.sample_id if isinstance(one, LateFinding) else one.id, plan.seed)
+        shards[shard_in_group(split, groups, len(groups) - 1, order.shard_index(key, groups[-1]))].append(one)
     return shards

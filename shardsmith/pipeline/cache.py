@@ -16,13 +16,14 @@ import xxhash
 from msgspec.structs import replace
 
 from shardsmith import paths, storage
+from shardsmith.compression import compressed, decompressed
 from shardsmith.config.model import Limits
 from shardsmith.errors import StorageError
 from shardsmith.files import read_range
 from shardsmith.formats.layout import Layout
 from shardsmith.images.fetch import file_of
 from shardsmith.images.inspect import begins_as_image
-from shardsmith.parquet import read_table, table_bytes
+from shardsmith.parquet import read_table, rows_in, table_bytes
 from shardsmith.pipeline import digests
 from shardsmith.records import order
 from shardsmith.samples import CheckedSample, ClassMask, Embedded, Entry, File, ImageFacts, ListedMask, ListedSample
@@ -33,10 +34,9 @@ _PART_FILES, _PART_BYTES = 500, 8 << 20
 _MAX_RESULT_BYTES = 1 << 30  # A Parquet page holds less than 2 GiB.
 _NO_FILE = File("", "", 0, "")
 _ENTRIES = msgspec.msgpack.Decoder(list[Entry])
-_CHUNKS = msgspec.msgpack.Decoder(list[tuple[int, bytes]])
+_CHUNKS = msgspec.msgpack.Decoder(list[bytes])
 _FACTS = msgspec.msgpack.Decoder(ImageFacts)
-_CHUNK_ENTRIES, _COMPRESSED_FROM = 256, 16 << 10
-_CODEC = pa.Codec("zstd", 1)
+_CHUNK_ENTRIES = 256
 
 Kind = Literal["parsed", "inspected"]
 Results = dict[bytes, bytes]
@@ -75,7 +75,7 @@ class Cache:
 
     def load(self, kind: Kind, part: int, count: int) -> Results:
         try:
-            rows = zip(*read_table(self._file(kind, part, count), _SCHEMA.names).to_pydict().values(), strict=True)
+            rows = rows_in(read_table(self._file(kind, part, count), _SCHEMA.names))
             return {key: result for key, result, digest in rows if digest == _checksum(key, result)}
         except (StorageError, TypeError):
             return {}
@@ -123,7 +123,7 @@ class CachePart:
         """The entries that the reader would yield for a file, or None on a cache miss."""
         if (result := self._parsed.take(self._parse_key(file))) is None:
             return None
-        chunks = (_CODEC.decompress(chunk, size) if size else chunk for size, chunk in _CHUNKS.decode(result))
+        chunks = map(decompressed, _CHUNKS.decode(result))
         # The file may have moved, as an archive's member does when the archive is packed again.
         return (_with_container(entry, file) for chunk in chunks for entry in _ENTRIES.decode(chunk))
 
@@ -144,16 +144,15 @@ class CachePart:
 
     def with_facts(self, sample: ListedSample) -> ListedSample:
         """The sample, with the cached facts about its image."""
-
-        def inspected(image: File | Embedded) -> File | Embedded:
-            result = self._inspected.take(_image_key(image, self._inspection))
-            return replace(image, cached_facts=_FACTS.decode(result)) if result else image
-
-        return _with_images(sample, inspected)
+        return _with_images(sample, self._with_facts)
 
     def save(self) -> None:
         self._parsed.save()
         self._inspected.save()
+
+    def _with_facts(self, image: File | Embedded) -> File | Embedded:
+        result = self._inspected.take(_image_key(image, self._inspection))
+        return replace(image, cached_facts=_FACTS.decode(result)) if result else image
 
     def _parse_key(self, file: File) -> bytes:
         return _key(file.path, file.size, file.fingerprint, self._settings, self._layout.cache_key_parts(file.path))
@@ -174,31 +173,31 @@ def add_facts(cache: Cache, part: int, entries: Iterable[tuple[bytes, bytes]]) -
     cache.save("inspected", part, cache.load("inspected", part, cache.parts) | dict(entries))
 
 
-def _chunk(entries: list[Entry], file: File) -> tuple[int, bytes] | None:
-    """Some entries as they are cached. The number is their size before compression, or 0 without it."""
+def _chunk(entries: list[Entry], file: File) -> bytes | None:
+    """Some entries as they are cached, if they can be."""
     images = (entry.image for entry in entries if isinstance(entry, ListedSample))
     if any(isinstance(image, Embedded) and image.container != file for image in images):
         return None  # They point into an unpacked copy, which is removed after this build.
     try:
-        chunk = msgspec.msgpack.encode([_with_container(entry, _NO_FILE) for entry in entries])
+        return compressed(msgspec.msgpack.encode([_with_container(entry, _NO_FILE) for entry in entries]))
     except (UnicodeError, OverflowError):
         return None
-    return (len(chunk), _CODEC.compress(chunk, asbytes=True)) if len(chunk) >= _COMPRESSED_FROM else (0, chunk)
 
 
 def _with_container(entry: Entry, file: File) -> Entry:
-    def moved(mask: ClassMask) -> ClassMask:
-        if isinstance(mask.picture, Embedded):
-            return replace(mask, picture=replace(mask.picture, container=file))
-        return replace(mask, picture=file) if mask.picture else mask
-
     if isinstance(entry, ListedMask):
-        return replace(entry, class_mask=moved(entry.class_mask))
+        return replace(entry, class_mask=_mask_in(entry.class_mask, file))
     if not isinstance(entry, ListedSample):
         return entry
-    if entry.annotation and entry.annotation.class_mask:
-        entry = replace(entry, annotation=replace(entry.annotation, class_mask=moved(entry.annotation.class_mask)))
+    if (annotation := entry.annotation) and annotation.class_mask:
+        entry = replace(entry, annotation=replace(annotation, class_mask=_mask_in(annotation.class_mask, file)))
     return _with_images(entry, lambda image: replace(image, container=file) if isinstance(image, Embedded) else image)
+
+
+def _mask_in(mask: ClassMask, file: File) -> ClassMask:
+    if isinstance(mask.picture, Embedded):
+        return replace(mask, picture=replace(mask.picture, container=file))
+    return replace(mask, picture=file) if mask.picture else mask
 
 
 def _with_images(sample: ListedSample, change: Callable[[File | Embedded], File | Embedded]) -> ListedSample:

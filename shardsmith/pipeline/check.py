@@ -52,7 +52,8 @@ def check_batch(
         file=lambda one: _file_to_open(one, spec),
     )
     samples, counts = [], CheckCounts()
-    for sample, (_, context, needs_image) in zip(inspected, candidates, strict=True):
+    # The rules take a third of the time if no decoder runs between them, and evicts them from the processor's cache.
+    for sample, (_, context, needs_image) in zip(list(inspected), candidates, strict=True):
         if needs_image:
             sample = check_image(sample, context)
             if sample.status is Status.WRITTEN:
@@ -155,12 +156,13 @@ def _count(sample: CheckedSample, context: RuleContext, counts: CheckCounts) -> 
     if sample.status is not Status.WRITTEN:
         counts.withheld += 1
     else:
-        counts.keypoints.update(len(item.keypoints) // 3 for item in sample.kept_objects if item.keypoints)
+        if context.settings.output.keypoints:
+            counts.keypoints.update(len(item.keypoints) // 3 for item in sample.kept_objects if item.keypoints)
         if sample.facts.perceptual_hash:
             counts.hashed += 1
             counts.hashed_splits.add(sample.splits[0])
     if not (line := context.paired.list_entry):
-        counts.present_splits.update((source, split) for split in sample.splits)
+        counts.present_splits.update([(source, split) for split in sample.splits])
     elif sample.status is Status.QUARANTINED:
         counts.unmatched_lines[source, sample.splits[0], line.file] += 1
     if sample.status is Status.SKIPPED:
@@ -171,6 +173,9 @@ def _count(sample: CheckedSample, context: RuleContext, counts: CheckCounts) -> 
         counts.labelled[source] += 1
         counts.quarantined[source] += sample.status is Status.QUARANTINED
         counts.boxes[source] += len(boxes)
-        counts.outlined += sum(item.has_outline for item in boxes)
-        counts.turned += sum(bool(item.corners) and not is_upright(item.corners) for item in boxes)
-        counts.far_outside[source] += sum(item.far_outside for item in boxes)
+        counts.far_outside[source] += sum([item.far_outside for item in boxes])
+        for item in boxes:
+            if item.has_outline:
+                counts.outlined += 1
+            if item.corners and not is_upright(item.corners):
+                counts.turned += 1

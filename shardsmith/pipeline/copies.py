@@ -30,7 +30,7 @@ def stubs_by_digest(samples: Iterable[CheckedSample]) -> Iterator[tuple[str, Stu
     """A stub for each sample that is fit to be written, under the digest of its image."""
     for one in (one for one in samples if one.status is Status.WRITTEN):
         kept = one.kept_objects
-        labels = b"".join(sorted(msgspec.msgpack.encode((item.label, item.box or item.area)) for item in kept))
+        labels = b"".join(sorted(map(msgspec.msgpack.encode, [(item.label, item.box or item.area) for item in kept])))
         size, classes = one.image_bytes + _OBJECT_BYTES * len(kept), tuple({item.label for item in kept})
         digests = xxhash.xxh3_64_intdigest(labels), one.facts.perceptual_hash
         yield one.facts.sha256, Stub(one.source, one.filename, one.splits, size, classes, *digests, one.native_id)

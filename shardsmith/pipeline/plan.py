@@ -13,6 +13,7 @@ from shardsmith.pipeline.copies import LateFinding
 from shardsmith.pipeline.counts import CheckCounts, CopyCounts, ReadCounts
 from shardsmith.pipeline.read import Classes
 from shardsmith.pipeline.spec import BuildSpec
+from shardsmith.pipeline.transit import SampleInTransit, decoded
 from shardsmith.records import order
 from shardsmith.rules.apply import check_dataset, with_findings
 from shardsmith.rules.base import DatasetEvidence
@@ -21,6 +22,7 @@ from shardsmith.text import counted
 from shardsmith.versions import classes
 
 _WITHHELD_PER_PART = 50_000
+_PIECES = 32
 
 
 class Plan(Struct, frozen=True):
@@ -31,6 +33,9 @@ class Plan(Struct, frozen=True):
     findings: list[Finding]  # Those that are about a source as a whole.
     seed: int
     spare_ids: dict[str, int] | None  # With `source_id: int32`, for the samples that cannot have their usual one.
+
+    def shard(self, split: str, number: int) -> Shard:
+        return Shard(split, number, sum(self.groups[split]))
 
 
 class Part(NamedTuple):
@@ -45,7 +50,7 @@ class Part(NamedTuple):
         return [sample for sample in self.samples if sample.status is Status.WRITTEN]
 
 
-PartItem = CheckedSample | LateFinding | Finding
+PartItem = SampleInTransit | LateFinding | Finding
 
 
 def fault_findings(faults: Sequence[SourceFault], spec: BuildSpec) -> list[Finding]:
@@ -107,9 +112,17 @@ def assemble_part(key: tuple[str, int], items: Iterable[PartItem], plan: Plan) -
         elif isinstance(item, Finding):
             findings.append(item)
         else:
-            samples.append(item)
+            samples.append(decoded(item))
     samples = [with_findings(one, sorted(late[one.id])) if one.id in late else one for one in samples]
     if (spare := plan.spare_ids) is not None:
         samples = [replace(one, native_id=str(spare.get(one.id) or order.short_id(one.id))) for one in samples]
     samples.sort(key=lambda one: (order.order_key(one.id, plan.seed), one.annotation_file))
-    return Part(Shard(*key, sum(plan.groups[key[0]])), samples, sorted(findings))
+    return Part(plan.shard(*key), samples, sorted(findings))
+
+
+def assemble_in_pieces(key: tuple[str, int], items: Iterable[PartItem], plan: Plan) -> Iterator[Part]:
+    """The same part, cut into consecutive pieces, so that only a few of its samples are decoded at a time."""
+    finer, pieces = replace(plan, groups={key[0]: [plan.groups[key[0]][0] * _PIECES]}), defaultdict(list)
+    for (_, number), item in assign_parts(items, finer):
+        pieces[number].append(item)
+    return (assemble_part(key, pieces[number], plan) for number in sorted(pieces))

@@ -4,7 +4,7 @@ Nothing here can fail a build. What is missing, unreadable or damaged is made fr
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -13,6 +13,7 @@ import xxhash
 
 from shardsmith import storage
 from shardsmith.errors import StorageError
+from shardsmith.parquet import rows_in
 from shardsmith.paths import Shard, VersionFolder, shard_in_group
 from shardsmith.records import manifest, order
 from shardsmith.records.manifest import Placement
@@ -22,6 +23,7 @@ from shardsmith.tfrecord import framing
 _BATCH_BYTES = 4 << 20
 _FEW_SHARDS = 4
 _IMAGE_COLUMNS = ("source_sha256", "repair", "width", "height")
+_PLACEMENT_START = 1 + len(_IMAGE_COLUMNS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,20 +69,22 @@ def earlier_records(
                 if is_far and not any(_may_be_known(wanted[sample_id]) for sample_id in ids):
                     continue
                 shard = shard_in_group(other, counts, group, index)
-                for row in written_rows(previous, shard, ids, (*_IMAGE_COLUMNS, *Placement._fields)):
-                    if sample := wanted.pop(row["sample_id"], None):
-                        placement = Placement(*(row[column] for column in Placement._fields))
-                        found[sample.id] = EarlierRecord(shard, placement, _has_same_image(row, sample, previous))
+                for row in written_rows(previous, shard, wanted, (*_IMAGE_COLUMNS, *Placement._fields)):
+                    if sample := wanted.pop(row[0], None):
+                        image, placement = row[1:_PLACEMENT_START], Placement._make(row[_PLACEMENT_START:])
+                        is_same = _has_same_image(image, placement, sample, previous)
+                        found[row[0]] = EarlierRecord(shard, placement, is_same)
     return found
 
 
 def written_rows(
-    previous: ReusableVersion, shard: Shard, sample_ids: Sequence[str], columns: Sequence[str]
-) -> list[dict[str, Any]]:
-    """The rows of those samples that have a record in one earlier shard. `columns` must have `length`."""
+    previous: ReusableVersion, shard: Shard, sample_ids: Container[str], columns: Sequence[str]
+) -> list[tuple[Any, ...]]:
+    """The id and the `columns` of those samples that have a record in one earlier shard. `length` must be one."""
     with suppress(StorageError):
         table = manifest.read_part(previous.folder, "samples", shard.name, ["sample_id", *columns])
-        return [row for row in manifest.rows_for(table, sample_ids) if row["length"]]
+        length = table.column_names.index("length")
+        return [row for row in rows_in(table) if row[length] and row[0] in sample_ids]
     return []
 
 
@@ -128,10 +132,10 @@ def _may_be_known(sample: CheckedSample) -> bool:
     return not isinstance(sample.image, File | Embedded) or sample.image.cached_facts is not None
 
 
-def _has_same_image(row: Mapping[str, Any], sample: CheckedSample, previous: ReusableVersion) -> bool:
+def _has_same_image(image: tuple[Any, ...], place: Placement, sample: CheckedSample, previous: ReusableVersion) -> bool:
     """Whether the earlier record's image can be reused. A repaired one cannot be if the code has changed."""
-    is_same = tuple(row[column] for column in _IMAGE_COLUMNS) == (sample.facts.sha256, sample.repair, *sample.size)
-    return is_same and (previous.has_same_code or row["sha256"] == row["source_sha256"])
+    is_same = image == (sample.facts.sha256, sample.repair, *sample.size)
+    return is_same and (previous.has_same_code or place.sha256 == sample.facts.sha256)
 
 
 def _is_near(first: EarlierRecord, other: EarlierRecord) -> bool:

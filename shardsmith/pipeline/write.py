@@ -1,6 +1,7 @@
 """The last steps of the build job: each part's shard and manifests, the label maps and the job's result."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 
 import xxhash
 from msgspec.structs import replace
@@ -43,10 +44,16 @@ def write_part(part: Part, plan: Plan, spec: BuildSpec) -> WriteCounts:
     return counts
 
 
-def write_findings(part: Part, spec: BuildSpec) -> WriteCounts:
+def write_findings(pieces: Iterable[Part], spec: BuildSpec) -> WriteCounts:
     """Writes all that a check keeps of a part."""
-    manifest.write_part(spec.folder, "findings", part.shard.name, _finding_rows(part))
-    return _count(part)
+    counts = WriteCounts()
+    rows: dict[str, list[manifest.Row]] = defaultdict(list)
+    for piece in pieces:
+        counts.absorb(_count(piece))
+        rows[piece.shard.name] += _finding_rows(piece)
+    for name, findings in rows.items():
+        manifest.write_part(spec.folder, "findings", name, findings)
+    return counts
 
 
 def finish(
@@ -88,12 +95,19 @@ def _count(part: Part) -> WriteCounts:
     split, written = part.shard.split, part.written
     counts = WriteCounts(statuses=Counter(sample.status.value for sample in part.samples))
     counts.add_findings([*part.findings, *(finding for sample in part.samples for finding in sample.findings)])
-    counts.objects.update((item.label, split) for sample in written for item in sample.kept_objects)
-    counts.source_records.update(sample.source for sample in written)
-    counts.source_objects.update((sample.source, item.label) for sample in written for item in sample.kept_objects)
+    labels: dict[str, list[str]] = defaultdict(list)
+    most_objects = 0
+    for sample in written:
+        labels[sample.source] += (kept := [item.label for item in sample.objects if not item.dropped])
+        most_objects = max(most_objects, len(kept))
+    for source, found in labels.items():
+        for label, count in Counter(found).items():
+            counts.objects[label, split] += count
+            counts.source_objects[source, label] = count
+    counts.source_records.update([sample.source for sample in written])
     if sizes := [sample.size for sample in written]:
         counts.image_sizes = {(split, height, width) for width, height in (min(sizes), max(sizes))}
-        counts.most_objects = {max(len(sample.kept_objects) for sample in written)}
+        counts.most_objects = {most_objects}
     return counts
 
 

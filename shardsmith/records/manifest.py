@@ -9,18 +9,20 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
+from msgspec.structs import astuple
 
 from shardsmith import storage
 from shardsmith.config.model import Output
-from shardsmith.parquet import read_table, table_bytes
+from shardsmith.parquet import dicts_in, read_table, table_bytes
 from shardsmith.paths import VersionFolder
 from shardsmith.records.example import source_id_of
-from shardsmith.samples import FLAGS, Box, CheckedSample, Finding, Status
+from shardsmith.samples import FLAGS, CheckedSample, Finding, Status
 
 Row = tuple[Any, ...]
 
 _TEXT, _INT = pa.string(), pa.int64()
 EDGES = ("xmin", "ymin", "xmax", "ymax")
+_NO_EDGES = (None,) * len(EDGES)
 
 SCHEMAS = {
     "samples": pa.schema(
@@ -95,12 +97,13 @@ def sample_row(sample: CheckedSample, placement: Placement | None, output: Outpu
 
 
 def object_rows(sample: CheckedSample, class_ids: Mapping[str, int]) -> Iterator[Row]:
+    sample_id, has_record = sample.id, sample.status is Status.WRITTEN
     for index, item in enumerate(sample.objects):
-        written = sample.status is Status.WRITTEN and not item.dropped
+        written = has_record and not item.dropped
         yield (
-            *(sample.id, index, item.label, class_ids.get(item.label)),
-            *_edges(item.box if written else None),
-            *_edges(item.raw),
+            *(sample_id, index, item.label, class_ids.get(item.label)),
+            *(astuple(item.box) if written and item.box else _NO_EDGES),
+            *(astuple(item.raw) if item.raw else _NO_EDGES),
             *(not written, item.is_crowd, item.difficult, item.truncated, item.group_of),
             item.area_in(sample.size) if written else None,
             *(item.raw_label or None, item.location or None),
@@ -133,12 +136,8 @@ def write_part(folder: VersionFolder, table: str, part: str, rows: Sequence[Row]
     storage.create(folder.table_part(table, part), [table_bytes(SCHEMAS[table], rows)])
 
 
-def _edges(box: Box | None) -> Row:
-    return (box.x_min, box.y_min, box.x_max, box.y_max) if box else (None,) * 4
-
-
 def read_rows(folder: VersionFolder, table: str, part: str, columns: Sequence[str] = ()) -> list[dict[str, Any]]:
-    return list(read_part(folder, table, part, columns).to_pylist())
+    return dicts_in(read_part(folder, table, part, columns))
 
 
 def read_part(
@@ -150,7 +149,7 @@ def read_part(
 
 
 def rows_for(table: pa.Table, sample_ids: Sequence[str]) -> list[dict[str, Any]]:
-    return list(table.filter(pc.is_in(table["sample_id"], pa.array(sample_ids, _TEXT))).to_pylist())
+    return dicts_in(table.filter(pc.is_in(table["sample_id"], pa.array(sample_ids, _TEXT))))
 
 
 def parts_of(folder: VersionFolder, table: str) -> Iterator[str]:

@@ -9,12 +9,14 @@ from shardsmith import geometry
 from shardsmith.images import masks
 from shardsmith.rules import registry
 from shardsmith.rules.base import DatasetEvidence, Outcome, Rule, RuleContext, RuleSettings, SampleCheck
+from shardsmith.rules.doubtful_boxes import close_pairs
 from shardsmith.samples import Action, CheckedSample, Finding, Object, RleMask, Sample, Size, Status, Units
 from shardsmith.units import from_fractions
 
 T = TypeVar("T")
 
-_WITHHELD = {Action(status.value): status for status in Status if status is not Status.WRITTEN}
+STATUS_BY_ACTION = {Action(status.value): status for status in Status if status is not Status.WRITTEN}
+"""The actions that withhold a sample."""
 
 
 def check_annotation(sample: CheckedSample, context: RuleContext) -> CheckedSample:
@@ -22,7 +24,7 @@ def check_annotation(sample: CheckedSample, context: RuleContext) -> CheckedSamp
     sample = _apply(registry.SELECTION, sample, context)
     if sample.status is Status.SKIPPED:
         return sample
-    objects: Iterable[Object] = map(context.vocabulary.named, sample.objects)
+    objects: Iterable[Object] = context.vocabulary.named(sample.objects)
     if not context.settings.task.has_geometry:  # Of a shape, only the class counts.
         objects = (replace(item, raw=None, box=None, area=None, no_area="") for item in objects)
     return _apply(registry.LABELS, replace(sample, objects=tuple(objects)), context)
@@ -74,13 +76,13 @@ def with_findings(sample: CheckedSample, findings: Sequence[Finding]) -> Checked
     """Adds findings to a sample. The first that withholds the sample sets its status."""
     status = sample.status
     if status is Status.WRITTEN:
-        status = next((_WITHHELD[one.action] for one in findings if one.action in _WITHHELD), status)
+        status = next((STATUS_BY_ACTION[one.action] for one in findings if one.action in STATUS_BY_ACTION), status)
     return replace(sample, status=status, findings=(*sample.findings, *findings))
 
 
 def _apply(checks: registry.Checks, sample: CheckedSample, context: RuleContext) -> CheckedSample:
+    findings: list[Finding] = []
     for check in checks:
-        findings: list[Finding] = []
         if isinstance(check, SampleCheck):
             for outcome in check.function(sample, context):
                 sample = _apply_outcome(outcome, check.rule, context, findings, sample.filename, "") or sample
@@ -94,8 +96,10 @@ def _apply(checks: registry.Checks, sample: CheckedSample, context: RuleContext)
                         repaired[index] = new
             if repaired:
                 sample = replace(sample, objects=tuple(repaired.get(*one) for one in enumerate(sample.objects)))
-        if findings and (sample := with_findings(sample, findings)).status is Status.SKIPPED:
-            break
+        if findings:
+            sample, findings = with_findings(sample, findings), []
+            if sample.status is Status.SKIPPED:
+                break
     return sample
 
 
@@ -115,15 +119,17 @@ def _apply_outcome(
 
 
 def _has_plain_boxes(sample: CheckedSample, context: RuleContext) -> bool:
-    """Whether every object is just a box that lies well inside the image, and so breaks none of `NOT_PLAIN`."""
+    """Whether every object is just a box, inside the image and unlike the others. Those break none of `NOT_PLAIN`."""
     width, height = sample.size
-    return not context.settings.output.masks and all(
-        (box := item.box)
+    plain = {
+        box
+        for item in sample.objects
+        if (box := item.box)
         and 0 <= box.x_min <= box.x_max - 2 <= width - 2
         and 0 <= box.y_min <= box.y_max - 2 <= height - 2
         and not (item.no_area or item.from_polygon or item.keypoints)
-        for item in sample.objects
-    )
+    }
+    return len(plain) == len(sample.objects) and not context.settings.output.masks and not any(close_pairs(sample))
 
 
 def _in_pixels(sample: CheckedSample, declared: Size | None) -> CheckedSample:

@@ -20,7 +20,7 @@ def box_conflict(sample: CheckedSample, context: RuleContext) -> SampleOutcomes:
     Both are written. Often a label was corrected, and the old box was left behind: remove the wrong one. Boxes that are
     exactly equal are not noted. Nobody draws those twice, and that is how a file gives one object two labels.
     """
-    for item, other, overlap in _close_pairs(sample, same_class=False):
+    for item, other, overlap in close_pairs(sample, same_class=False):
         if item.box != other.box:
             message = f"{quoted(item.label)} at {item.box} is also labelled {quoted(other.label)} (IoU {overlap:.2f})"
             yield Outcome(message, file=sample.annotation_file, location=item.location)
@@ -32,7 +32,7 @@ def box_near_duplicate(sample: CheckedSample, context: RuleContext) -> SampleOut
 
     Both are written. A detector finds only one of them, and is scored as having missed the other: remove one.
     """
-    for item, other, overlap in _close_pairs(sample, same_class=True):
+    for item, other, overlap in close_pairs(sample, same_class=True):
         message = f"{quoted(item.label)} at {item.box} is nearly the same as at {other.box} (IoU {overlap:.2f})"
         yield Outcome(message, file=sample.annotation_file, location=item.location)
 
@@ -47,8 +47,8 @@ def box_tiny(item: Object, sample: CheckedSample, context: RuleContext) -> Objec
         yield Outcome(f"{quoted(item.label)} at {item.box} is {sides[0]:.3g}x{sides[1]:.3g} pixels")
 
 
-def _close_pairs(sample: CheckedSample, *, same_class: bool) -> Iterator[tuple[Object, Object, float]]:
-    """Each object that is nearly the same as an earlier one, with that one and their IoU."""
+def close_pairs(sample: CheckedSample, *, same_class: bool | None = None) -> Iterator[tuple[Object, Object, float]]:
+    """Each object that is nearly the same as an earlier one, with that one and their IoU. By default, of any class."""
     if len(sample.objects) < 2:
         return
     boxes = [
@@ -59,15 +59,15 @@ def _close_pairs(sample: CheckedSample, *, same_class: bool) -> Iterator[tuple[O
     boxes.sort()
     lefts, found = [one[0] for one in boxes], dict[int, tuple[int, float]]()
     for following, (left, top, one, box) in enumerate(boxes, 1):
-        end = bisect.bisect_right(lefts, left + (1 - _SAME) * (box.x_max - left), following)
-        if end == following:
+        reach = left + (1 - _SAME) * (box.x_max - left)
+        if following == len(lefts) or lefts[following] > reach:
             continue
+        end = bisect.bisect_right(lefts, reach, following)
         leeway = (1 / _SAME - 1) * (box.y_max - top)
         for _, other_top, other, other_box in boxes[following : min(end, following + _MOST_COMPARED)]:
             if -leeway <= other_top - top <= leeway:
                 first, second = sample.objects[one], sample.objects[other]
-                if (first.label == second.label) == same_class and (
-                    overlap := geometry.overlap(box, other_box)
-                ) >= _SAME:
+                is_wanted = same_class in (None, first.label == second.label)
+                if is_wanted and (overlap := geometry.overlap(box, other_box)) >= _SAME:
                     found.setdefault(max(one, other), (min(one, other), overlap))
     yield from ((sample.objects[at], sample.objects[other], overlap) for at, (other, overlap) in sorted(found.items()))

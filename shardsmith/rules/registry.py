@@ -49,7 +49,8 @@ OBJECTS: Checks = (
 # Most images have only plain boxes. One look at those is much quicker than a call of each of these rules.
 NOT_PLAIN = (
     *(shapes.shape_unsupported, shapes.box_from_polygon, shapes.mask_unreadable, shapes.keypoint_outside_image),
-    *(boxes.box_empty, boxes.box_corners_swapped, boxes.box_outside_image, doubtful_boxes.box_tiny),
+    *(boxes.box_empty, boxes.box_duplicate, boxes.box_corners_swapped, boxes.box_outside_image),
+    *(doubtful_boxes.box_conflict, doubtful_boxes.box_near_duplicate, doubtful_boxes.box_tiny),
 )
 PLAIN_BOXES = tuple(check for check in OBJECTS if check not in NOT_PLAIN)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from shardsmith import storage
-from shardsmith.parquet import read_table, table_bytes
+from shardsmith.parquet import read_table, rows_in, table_bytes
 from shardsmith.samples import File
 
 # A URI is stored as bytes because a file's name on disk need not be valid text.
@@ -38,5 +38,7 @@ def save_files(uri: str, files: Sequence[File]) -> None:
 
 
 def load_files(uri: str) -> list[File]:
-    columns = read_table(uri, _SCHEMA.names).to_pydict().values()
-    return [File(path, os.fsdecode(address), *rest) for path, address, *rest in zip(*columns, strict=True)]
+    return [
+        File(path, os.fsdecode(address), size, fingerprint, offset)
+        for path, address, size, fingerprint, offset in rows_in(read_table(uri, _SCHEMA.names))
+    ]

@@ -58,7 +58,7 @@ def record_faults(record: ParsedRecord, schema: Schema, class_names: Mapping[int
             yield f"the label map lacks class id {number}"
         elif class_names[number].encode() != text:
             yield f"class id {number} is {class_names[number]!r} in the label map, but {text_of(text)!r} here"
-    if not re.fullmatch(rb"[0-9]{1,19}", source_id := values["image/source_id"][0]) or int(source_id) >> 63:
+    if not (source_id := values["image/source_id"][0]).isdigit() or len(source_id) > 19 or int(source_id) >> 63:
         yield "image/source_id is not a decimal below 2^63"
     signature = _SIGNATURES.get(values["image/format"][0])
     if signature is None or not values["image/encoded"][0].startswith(signature):

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import xxhash
 
 from shardsmith import storage
+from shardsmith.parquet import dicts_in
 from shardsmith.paths import Shard
 from shardsmith.records import verification
 from shardsmith.records.manifest import Placement
@@ -17,7 +18,7 @@ from shardsmith.tfrecord import framing
 from shardsmith.verify import records
 from shardsmith.verify.decoding import class_mask_faults, decoding_faults
 from shardsmith.verify.spec import VerifyResult, VerifySpec
-from shardsmith.verify.version import RecordId, manifest_rows
+from shardsmith.verify.version import RecordId, manifest_part
 
 _DECODE_ONE_IN = 50
 _COLUMNS = ["sample_id", "status", "repair", "source_sha256", "source_id", *Placement._fields]
@@ -47,13 +48,13 @@ def _check(shard: Shard, trusted: str | None, spec: VerifySpec, report: VerifyRe
     if (file := storage.find(spec.folder.file(name))) is None:
         report.add_problem(name, "the shard is missing")
         return []
-    listed = manifest_rows(spec, "shards", part, ["path", "split", "records", "bytes", "xxh3"], report)
-    rows = manifest_rows(spec, "samples", part, _COLUMNS, report)
-    objects = manifest_rows(spec, "objects", part, ["dropped"], report)
-    if listed is None or rows is None or objects is None:
+    shards = manifest_part(spec, "shards", part, ["path", "split", "records", "bytes", "xxh3"], report)
+    samples = manifest_part(spec, "samples", part, _COLUMNS, report)
+    objects = manifest_part(spec, "objects", part, ["dropped"], report)
+    if shards is None or samples is None or objects is None:
         return []
-    rows = [row for row in rows if row["status"] == Status.WRITTEN]
-    listed_objects = sum(not row["dropped"] for row in objects)
+    listed, rows = dicts_in(shards), [row for row in dicts_in(samples) if row["status"] == Status.WRITTEN]
+    listed_objects = len(objects) - objects["dropped"].to_pylist().count(True)
     if listed and trusted == storage.content_fingerprint(file):
         _read_new_records(file.uri, name, rows, spec, report)
         record_ids = [(str(row["source_id"]), (name, number)) for number, row in enumerate(rows, 1)]

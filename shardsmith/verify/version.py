@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from typing import Any
+
+import pyarrow as pa
 
 from shardsmith import storage
 from shardsmith.errors import DamagedFileError, DataError, MissingFileError
@@ -35,12 +36,10 @@ def manifest_parts(spec: VerifySpec) -> Iterator[tuple[str, str]]:
             yield table, entry.uri.rpartition("/")[2].removesuffix(".parquet")
 
 
-def manifest_rows(
-    spec: VerifySpec, table: str, part: str, columns: list[str], report: VerifyResult
-) -> list[dict[str, Any]] | None:
+def manifest_part(spec: VerifySpec, table: str, part: str, columns: list[str], report: VerifyResult) -> pa.Table | None:
     uri = spec.folder.table_part(table, part)
     try:
-        return manifest.read_rows(spec.folder, table, part, columns)
+        return manifest.read_part(spec.folder, table, part, columns)
     except (MissingFileError, DamagedFileError) as error:
         fault = "is missing" if isinstance(error, MissingFileError) else "is damaged"
         report.add_problem(uri.removeprefix(spec.folder.file("")), f"this part of the manifest {fault}")
@@ -50,17 +49,18 @@ def manifest_rows(
 def count_manifest(item: tuple[str, str], spec: VerifySpec) -> VerifyResult:
     (table, part), report = item, VerifyResult()
     if table == "findings":
-        report.findings = Counter(row["rule"] for row in manifest_rows(spec, table, part, ["rule"], report) or ())
-    elif rows := manifest_rows(spec, table, part, ["status", "source_bytes"], report):
-        report.statuses = Counter(row["status"] for row in rows)
-        report.input_images = sum(row["source_bytes"] is not None for row in rows)
+        if findings := manifest_part(spec, table, part, ["rule"], report):
+            report.findings = Counter(findings["rule"].to_pylist())
+    elif samples := manifest_part(spec, table, part, ["status", "source_bytes"], report):
+        report.statuses = Counter(samples["status"].to_pylist())
+        report.input_images = len(samples) - samples["source_bytes"].null_count
     return report
 
 
 def find_repeats(places_by_id: Mapping[str, list[tuple[str, int]]]) -> VerifyResult:
     """Takes the shard and the number of each record, by its `image/source_id`."""
     report = VerifyResult()
-    for first, *others in map(sorted, places_by_id.values()):
+    for first, *others in (sorted(places) for places in places_by_id.values() if len(places) > 1):
         for shard, number in others:
             report.add_problem(shard, f"it repeats the image/source_id of {first[0]}, record {first[1]}", number)
     return report

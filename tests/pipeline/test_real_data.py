@@ -17,7 +17,8 @@ from pycocotools.coco import COCO
 import shardsmith
 from shardsmith.config.model import Limits
 from shardsmith.images.inspect import probe
-from shardsmith.pipeline.near_duplicates import BANDS, HashedSample, matches
+from shardsmith.pipeline.near_duplicates import BANDS, matches, table_of
+from shardsmith.samples import Stub
 
 DATA = Path(__file__).parents[3] / "shared/data"
 
@@ -79,7 +80,7 @@ def test_resized_copies_of_photographs_are_found():
         image, scale = Image.open(file), rng.uniform(0.3, 0.9)
         copy = saved(image.resize([max(64, round(side * scale)) for side in image.size]), quality=rng.randint(50, 90))
         pair = [
-            HashedSample("", split, (split,), probe(one, Limits()).perceptual_hash, split)
+            table_of([(Stub("", split, (split,), 0, (), 0, probe(one, Limits()).perceptual_hash, ""), split)])
             for split, one in (("a", file.read_bytes()), ("b", copy))
         ]
         found += any(list(matches(pair, band)) for band in range(BANDS))

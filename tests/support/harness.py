@@ -36,6 +36,7 @@ from shardsmith.pipeline.class_masks import stored_mask
 from shardsmith.pipeline.plan import fault_findings
 from shardsmith.pipeline.preflight import check_config
 from shardsmith.pipeline.spec import list_sources, prepare
+from shardsmith.pipeline.transit import decoded
 from shardsmith.versions.catalog import read_catalog
 from shardsmith.versions.classes import extended
 from shardsmith.versions.opening import open_version
@@ -260,7 +261,7 @@ def judged(path, **settings):
     spec = prepare(config, list_sources(config, config.out, "test"), read_catalog(config.out), config.out, "test")
     graph = in_memory.graph_for(sample_graph, spec)
     (read, checked), elements = graph.outputs, graph.run(spec)
-    samples = [one for parcels in checked.samples for parcel in elements[parcels] for one in unpacked(parcel)]
+    samples = [decoded(one) for parcels in checked.samples for parcel in elements[parcels] for one in unpacked(parcel)]
     layout = spec.sources["main"].layout
     findings = [one for parcel in elements[read.findings] for one in unpacked(parcel)]
     [classes], [read_counts], [check_counts] = (elements[one] for one in (read.classes, read.counts, checked.counts))

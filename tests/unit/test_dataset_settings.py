@@ -17,6 +17,7 @@ from shardsmith.pipeline import near_duplicates
 from shardsmith.pipeline.splits import Splitter
 from shardsmith.records import order
 from shardsmith.rules import reference
+from shardsmith.samples import Stub
 
 
 @pytest.fixture
@@ -164,9 +165,7 @@ def test_crowd_of_alike_pictures_is_not_compared_pair_by_pair(monkeypatch):
             return int(self) ^ int(other)
 
     monkeypatch.setattr(near_duplicates, "_bits", lambda sample: Counted.from_bytes(sample.perceptual_hash))
-    hashed = [
-        near_duplicates.HashedSample("main", str(n), [("train",), ("val",)][n % 2], b"7" * 32, str(n))
-        for n in range(2000)
-    ]
-    assert len(list(near_duplicates.matches(hashed, 0))) == 2000
+    stubs = [Stub("main", str(n), [("train",), ("val",)][n % 2], 0, (), 0, b"7" * 32, "") for n in range(2000)]
+    hashes = near_duplicates.table_of((one, one.filename) for one in stubs)
+    assert len(list(near_duplicates.matches([hashes], 0))) == 2000
     assert 0 < Counted.uses <= 2000 * 32

@@ -21,7 +21,7 @@ from lxml import etree
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
-from beam_jobs import direct, spark
+from beam_jobs import direct, parcels, spark
 from beam_jobs.flags import pipeline_options
 from beam_jobs.request import JobSettings, Request
 from flows import server
@@ -62,6 +62,22 @@ def test_beams_argparse_hook_gives_the_names_and_types_of_its_options():
         pipeline_options({"direct_workers": "3"})
     with pytest.raises(ConfigError, match="invalid int value"):
         pipeline_options({"direct_num_workers": "many"})
+
+
+class Unpicklable:
+    def __reduce__(self):
+        raise AssertionError("Beam has encoded a batch.")
+
+
+def test_beam_passes_a_batch_between_fused_steps_without_encoding_it(tmp_path):
+    seen = tmp_path / "seen"
+
+    def graph(pipeline):
+        batches = pipeline | beam.Create([3]) | beam.Map(lambda count: parcels.Batch([Unpicklable()] * count))
+        return batches | beam.Map(lambda batch: seen.write_text(str(len(batch.values))))
+
+    direct.run(graph, Request("check", JobSettings(Runner(), datetime.max.replace(tzinfo=UTC)), None, 1))
+    assert seen.read_text() == "3"
 
 
 class JobService(job_grpc.JobServiceServicer):
