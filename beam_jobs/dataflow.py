@@ -70,7 +70,7 @@ def _options(request: Request) -> PipelineOptions:
     settings = request.settings
     options = pipeline_options({"sdk_location": "container", **settings.runner.options})
     cloud, dataset = options.view_as(GoogleCloudOptions), re.sub("[^a-z0-9]+", "-", settings.dataset.lower()).strip("-")
-    if re.match("gs://[^/@]+(/|$)", settings.out) and not cloud.temp_location:  # Not a requester-pays bucket.
+    if settings.out.startswith("gs://") and not storage.payer_of(settings.out) and not cloud.temp_location:
         cloud.temp_location = f"{paths.scratch_folder(settings.out, settings.version)}/dataflow"
     cloud.staging_location = cloud.staging_location or cloud.temp_location
     if not _chooses_its_own_machines(options):

@@ -19,6 +19,7 @@ from shardsmith.errors import ConfigError, ShardsmithError, SourceChangedError
 from shardsmith.stores import disk
 from shardsmith.stores.base import Entry as Entry
 from shardsmith.stores.base import OutputStore, Store
+from shardsmith.stores.base import payer_of as payer_of
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -225,8 +226,7 @@ def remove_empty(folder: str) -> None:
 def _store(uri: str) -> Store:
     if is_local(uri):
         return _store_for("", "")
-    scheme, _, rest = uri.partition("://")
-    return _store_for(scheme, rest.partition("/")[0].rpartition("@")[0])
+    return _store_for(uri.partition("://")[0], payer_of(uri))
 
 
 @functools.cache

@@ -80,7 +80,7 @@ def _find_all(tree: Tree, source: Source, context: ReaderContext) -> _Found:
         except UnusableError as error:
             found[name] = error
         except DataError as error:
-            if name not in _FALLBACKS or not _has_first_format(_rivals(found, context.task)):
+            if name not in _FALLBACKS or not _has_preferred(_rivals(found, context.task)):
                 raise
             found[name] = UnusableError(str(error))
     folders = found.get("folders")
@@ -104,16 +104,16 @@ def _rivals(found: _Found, task: Task | None) -> _Found:
         best = next((kind for kind in task.label_kinds if any(one.label_kind is kind for one in found.values())), None)
         kinds = (best,) if best is LabelKind.MASKS else (best, None)
         found = {name: one for name, one in found.items() if one.label_kind in kinds}
-    if _has_first_format(found):
-        return {name: one for name, one in found.items() if _is_first(name, one)}
+    if _has_preferred(found):
+        return {name: one for name, one in found.items() if _is_preferred(name, one)}
     return dict(sorted(found.items(), key=lambda item: isinstance(item[1], UnusableError)))
 
 
-def _has_first_format(found: _Found) -> bool:
-    return any(isinstance(one, Layout) and _is_first(name, one) for name, one in found.items())
+def _has_preferred(found: _Found) -> bool:
+    return any(isinstance(one, Layout) and _is_preferred(name, one) for name, one in found.items())
 
 
-def _is_first(name: Format, candidate: Layout | UnusableError) -> bool:
+def _is_preferred(name: Format, candidate: Layout | UnusableError) -> bool:
     return name not in _FALLBACKS and candidate.label_kind is not LabelKind.MASKS
 
 

@@ -9,10 +9,9 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-import xxhash
 from msgspec.structs import replace
 
-from shardsmith import names, storage
+from shardsmith import names
 from shardsmith.config.model import Source
 from shardsmith.errors import DataError
 from shardsmith.files import FileStream, check_expansion
@@ -53,9 +52,7 @@ class ParquetLayout(Layout):
                         spans[column], offset = (offset, len(content)), offset + len(content)
                         yield content
 
-        uri = f"{self.context.scratch}/unpacked/{xxhash.xxh3_128_hexdigest(f'{self.source.name}/{file.path}'.encode())}"
-        digest = storage.create(uri, pictures())
-        pack = File(file.path, uri, digest.size, digest.xxh3, offset=0)
+        pack = self.scratch_copy(file, pictures())
         labels: set[str] = set()
         for number, (row, spans) in enumerate(rows):
             inside = {column: Embedded(pack, span[1], span, is_bare=True) for column, span in spans.items()}

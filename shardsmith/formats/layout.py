@@ -4,7 +4,7 @@ A format's module has `find(tree, source, context) -> Layout | None`, and its na
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
@@ -13,6 +13,7 @@ import xxhash
 from msgspec import Struct
 from msgspec.structs import replace
 
+from shardsmith import storage
 from shardsmith.config.model import Limits, Output, Source
 from shardsmith.errors import ConfigError
 from shardsmith.samples import (
@@ -126,6 +127,12 @@ class Layout(ABC):
             if not is_plain and isinstance(entry, ListedSample) and entry.annotation:
                 entry = replace(entry, annotation=self._as_configured(entry.annotation))
             yield entry
+
+    def scratch_copy(self, file: File, content: Iterable[bytes]) -> File:
+        """Stores what was unpacked from a file, so that the shard writer can read any range of it."""
+        name = xxhash.xxh3_128_hexdigest(f"{self.source.name}/{file.path}".encode())
+        digest = storage.create(uri := f"{self.context.scratch}/unpacked/{name}", content)
+        return File(file.path, uri, digest.size, digest.xxh3, offset=0)
 
     def _as_configured(self, annotation: Annotation) -> Annotation:
         units, objects = Units(self.source.units or annotation.units), annotation.objects

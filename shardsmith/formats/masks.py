@@ -14,16 +14,16 @@ from shardsmith import names
 from shardsmith.config.model import Source
 from shardsmith.files import read_file
 from shardsmith.formats import mask_values
-from shardsmith.formats.folder_pairs import FileKind, FolderPairs
+from shardsmith.formats.folder_pairs import FolderPairs
 from shardsmith.formats.layout import Layout, MaskValues, ReaderContext, Role, UnusableError
 from shardsmith.formats.mask_tables import MaskTable, find_table
-from shardsmith.formats.per_image import PerImageLayout, shared_fields
+from shardsmith.formats.per_image import PerImageLayout, paired_fields
 from shardsmith.formats.split_lists import find_lists
 from shardsmith.images.class_masks import measured
 from shardsmith.samples import Annotation, Entry, File, LabelKind, ListedSample, MaskReading
 from shardsmith.sources.gather import is_named_annotation
 from shardsmith.sources.tree import Tree
-from shardsmith.text import some
+from shardsmith.text import counted, some
 
 # Where a folder has several kinds of mask, the earliest suffix wins.
 _SUFFIXES = ("labelids", "labeltrainids", "mask", "l", "label", "segmentation", "seg", "gt", "m", "p", "anno", "color")
@@ -110,13 +110,14 @@ def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
         raise UnusableError(f"{where}: {error}", counts.total(), LabelKind.MASKS) from None
     folders = {group.folder: images.folder for group, images in pairs.items()}
     notes = (f"Left unused: the masks in {some(unused)}. To read those, name them with --annotations.",) * bool(unused)
-    kind = FileKind("masks", "mask", lambda _: None)
     lists = find_lists(tree, source, folders, for_masks=True)
-    fields = shared_fields(kind, FolderPairs(folders, _scope(folders), counts.total(), notes), lists, source, context)
-    fields["description"] = fields["description"].replace("MASK file", "file") + _described(meaning, table)
-    fields["label_kind"] = LabelKind.MASKS
+    paired = FolderPairs(folders, _scope(folders), counts.total(), notes)
+    fields = paired_fields(f"masks, {counted(paired.labelled, 'file')}", paired, lists, source, context)
+    fields["description"] += _described(meaning, table)
     return MasksLayout(
         **fields,
+        label_kind=LabelKind.MASKS,
+        extension="",  # Masks are told by their folders and suffixes.
         tables=mask_values.class_table(meaning),
         mask_values=meaning,
         suffixes=suffixes,

@@ -67,8 +67,10 @@ class PerImageLayout(Layout):
         yield replace(sample, filename=filename, annotation=replace(annotation, is_own_file=True), is_stray=is_stray)
 
     def cache_key_parts(self, path: str) -> object:
-        if path in self.lists:
-            return self.lists[path]
+        return self.lists[path] if path in self.lists else self.annotation_key_parts(path)
+
+    def annotation_key_parts(self, path: str) -> object:
+        """Everything in this layout that affects how one annotation file is parsed."""
         images = self.folders[folder := names.folder_of(path)]
         return images, self.image_stem(path), self._split_of(folder, images)
 
@@ -108,7 +110,18 @@ class PerImageLayout(Layout):
 def shared_fields(
     kind: FileKind, pairs: FolderPairs, lists: Lists, source: Source, context: ReaderContext
 ) -> dict[str, Any]:
-    """The fields of a PerImageLayout."""
+    """The fields of a PerImageLayout for text files that have one extension."""
+    subject = f"{kind.title}, {counted(pairs.labelled, f'{kind.extension.upper()} file')}"
+    return paired_fields(subject, pairs, lists, source, context) | {
+        "extension": kind.extension,
+        "label_kind": LabelKind.SHAPES,
+    }
+
+
+def paired_fields(
+    subject: str, pairs: FolderPairs, lists: Lists, source: Source, context: ReaderContext
+) -> dict[str, Any]:
+    """The fields that say where the files are. `subject` begins the description."""
     places = (
         f"{names.shown(annotations)} beside their images"
         if annotations == images
@@ -122,12 +135,9 @@ def shared_fields(
     return {
         "source": source,
         "context": context,
-        "label_kind": LabelKind.SHAPES,
-        "description": f"{kind.title}, {counted(pairs.labelled, f'{kind.extension.upper()} file')} in {some(places)}"
-        + (f", split lists in {splits_from}" if splits_from else ""),
+        "description": f"{subject} in {some(places)}" + (f", split lists in {splits_from}" if splits_from else ""),
         "labelled": pairs.labelled,
         "notes": (*pairs.notes, *lists.notes),
-        "extension": kind.extension,
         "folders": pairs.folders,
         "scope": pairs.scope,
         "lists": lists.by_path,

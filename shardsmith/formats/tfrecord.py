@@ -6,10 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-import xxhash
 from msgspec.structs import replace
 
-from shardsmith import names, storage
+from shardsmith import names
 from shardsmith.config.model import Source
 from shardsmith.errors import DataError
 from shardsmith.files import read_file
@@ -126,9 +125,7 @@ class TfRecordLayout(WholeFileLayout):
 
     def _unzipped(self, file: File) -> File:
         """Writes an uncompressed copy, in which the shard writer can seek to a record."""
-        uri = f"{self.context.scratch}/unzipped/{xxhash.xxh3_128_hexdigest(f'{self.source.name}/{file.path}'.encode())}"
-        digest = storage.create(uri, reading.plain_blocks(file, self.context.limits.archive_expansion))
-        return File(file.path, uri, digest.size, digest.xxh3, offset=0)
+        return self.scratch_copy(file, reading.plain_blocks(file, self.context.limits.archive_expansion))
 
     def _objects(
         self, features: Values, contents: foreign.Contents, known: dict[int, str], learned: dict[int, str], place: str
@@ -274,9 +271,7 @@ def _image_names(file: File, context: ReaderContext) -> Iterator[str]:
 def _label_maps(tree: Tree, files: list[File], source: Source) -> tuple[dict[str, dict[int, str]], list[str]]:
     """For each file of records, the label map that the user named, or else the nearest above it."""
     paths = {file.path for file in files}
-    notes = [
-        reading.records_as_text_advice(path).partition(". Rename")[0] + "." for path in paths if path.endswith(".pbtxt")
-    ]
+    notes = [reading.records_as_text_cause(path) for path in paths if path.endswith(".pbtxt")]
     named = {names.name_of(pattern) for pattern in source.annotations}
     maps = [file for file in tree.files_of("pbtxt", "txt", "csv") if file.path not in paths]
     given = [file for file in maps if names.name_of(file.path) in named]

@@ -41,10 +41,12 @@ class YoloLayout(PerImageLayout):
         is_left_out = bool(self.split_folders) and sample.split in (None, *chain(*self.split_folders.values()))
         return replace(sample, splits=(), needs_list=True) if is_left_out else sample
 
-    def cache_key_parts(self, path: str) -> object:
-        if path in self.lists:
-            return super().cache_key_parts(path)
-        return super().cache_key_parts(path), self.at_expected_image(path), self.classes_for.get(names.folder_of(path))
+    def annotation_key_parts(self, path: str) -> object:
+        return (
+            super().annotation_key_parts(path),
+            self.at_expected_image(path),
+            self.classes_for.get(names.folder_of(path)),
+        )
 
     def parse(self, file: File) -> Iterator[Entry]:
         for entry in super().parse(file):

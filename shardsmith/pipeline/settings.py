@@ -8,15 +8,20 @@ DATASET = ""
 """Stands in for a source's name, for the settings of the whole dataset."""
 
 
-def for_splits(config: dict[str, Any]) -> dict[str, object]:
+def _for_splits(config: dict[str, Any]) -> dict[str, object]:
     """The settings by which samples are assigned to splits. An earlier release did not store all of them."""
     sources: dict[str, object] = {one["name"]: (one["split"], one.get("resplit", False)) for one in config["sources"]}
     return sources | {DATASET: (config["splits"], config["split_group"], config.get("stratify", False))}
 
 
+def with_changed_splits(old_config: dict[str, Any], new_config: dict[str, Any]) -> frozenset[str]:
+    """The names of the sources whose split settings have changed, and DATASET if those of the dataset have."""
+    before, now = _for_splits(old_config), _for_splits(new_config)
+    return frozenset(name for name in before.keys() & now.keys() if before[name] != now[name])
+
+
 def splits_changed(current: Summary, new: Summary) -> bool:
-    before, now = for_splits(current.config), for_splits(new.config)
-    return any(before[name] != now[name] for name in before.keys() & now.keys())
+    return bool(with_changed_splits(current.config, new.config))
 
 
 def selection_changed(current: Summary, new: Summary) -> bool:

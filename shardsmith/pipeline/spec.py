@@ -174,8 +174,7 @@ def prepare(
 
 
 def _earlier_splits(current: Summary, config: Config) -> EarlierSplits | None:
-    before, now = settings.for_splits(current.config), settings.for_splits(config.without_secrets())
-    changed = frozenset(name for name in before.keys() & now.keys() if before[name] != now[name])
+    changed = settings.with_changed_splits(current.config, config.without_secrets())
     return None if settings.DATASET in changed else EarlierSplits(current.folder, current.shards, changed)
 
 

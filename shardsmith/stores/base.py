@@ -1,6 +1,7 @@
 """What a store provides. Its methods raise their client's own errors, which `explain` turns into ours."""
 
 import errno
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from datetime import datetime
@@ -22,6 +23,17 @@ _PERMANENT_FAULTS = {
     errno.EISDIR: "Check the path",
     errno.ENAMETOOLONG: "Check the path",
 }
+
+_PAYER = re.compile(r"^(\w+://)([^/@]+)@")
+
+
+def payer_of(uri: str) -> str:
+    """The address of a requester-pays bucket names who pays, as in `gs://PROJECT@bucket`. So every worker knows it."""
+    return found[2] if (found := _PAYER.match(uri)) else ""
+
+
+def without_payer(uri: str) -> str:
+    return _PAYER.sub(r"\1", uri)
 
 
 class Entry(NamedTuple):

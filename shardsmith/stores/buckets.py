@@ -1,7 +1,6 @@
 """What GCS and S3 share: flat keys that are listed page by page, and writes that are conditional on a fingerprint."""
 
 import functools
-import re
 from abc import abstractmethod
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -10,15 +9,13 @@ from pathlib import Path
 from typing import Any, Literal
 
 from shardsmith.errors import StorageError
-from shardsmith.stores.base import Entry, OutputStore, Skip
+from shardsmith.stores.base import Entry, OutputStore, Skip, without_payer
 from shardsmith.stores.key_ranges import Page, in_parallel
 
 PAGE_KEYS = 1000  # The largest page that either store returns.
 _DELETES_AT_ONCE = 16
 
 AccessFault = Literal["no credentials", "bad credentials", "denied", "no bucket"]
-
-_PAYER = re.compile(r"^(\w+://)([^/@]+)@")
 
 
 class NoBucketError(Exception):
@@ -140,8 +137,3 @@ def split(uri: str) -> tuple[str, str]:
     """The bucket and the key."""
     bucket, _, key = without_payer(uri).partition("://")[2].partition("/")
     return bucket, key
-
-
-def without_payer(uri: str) -> str:
-    """The address of a requester-pays bucket names who pays, as in `gs://PROJECT@bucket`. So every worker knows it."""
-    return _PAYER.sub(r"\1", uri)

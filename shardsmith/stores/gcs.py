@@ -8,8 +8,8 @@ from gcsfs.core import GCSFileSystem  # The package's default class asks another
 from gcsfs.retry import GenerationMismatchError, HttpError, NonRetryableError
 
 from shardsmith.errors import StorageError
-from shardsmith.stores.base import Entry
-from shardsmith.stores.buckets import AccessFault, Buckets, NoBucketError, split, without_payer
+from shardsmith.stores.base import Entry, without_payer
+from shardsmith.stores.buckets import AccessFault, Buckets, NoBucketError, split
 from shardsmith.stores.key_ranges import Page
 
 _FIELDS = "nextPageToken,prefixes,items(name,size,generation,contentEncoding)"

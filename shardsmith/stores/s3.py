@@ -19,8 +19,8 @@ from fsspec.asyn import sync
 from s3fs.core import S3_RETRYABLE_ERRORS, S3FileSystem
 
 from shardsmith.errors import ConfigError, TransientStorageError
-from shardsmith.stores.base import Entry
-from shardsmith.stores.buckets import AccessFault, Buckets, split, without_payer
+from shardsmith.stores.base import Entry, without_payer
+from shardsmith.stores.buckets import AccessFault, Buckets, split
 from shardsmith.stores.key_ranges import Page
 
 LOG = logging.getLogger(__name__)

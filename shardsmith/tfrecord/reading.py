@@ -97,12 +97,17 @@ def image_in(values: Values) -> bytes:
     return found[0] if isinstance(found[0], bytes) else b""
 
 
-def records_as_text_advice(file: str) -> str:
+def records_as_text_cause(file: str) -> str:
     return (
         f"{file} holds TFRecords, and is not a label map. Records are binary, so reading them as text fails with a "
-        "UnicodeDecodeError; a converter was probably given this name as its output path, and wrote over the label "
-        "map. Rename the file, say to train.tfrecord, and run `shardsmith build train.tfrecord --out FOLDER`, which "
-        "mends the records and writes a real label_map.pbtxt."
+        "UnicodeDecodeError; a converter was probably given this name as its output path, and wrote over the label map."
+    )
+
+
+def records_as_text_advice(file: str) -> str:
+    return (
+        f"{records_as_text_cause(file)} Rename the file, say to train.tfrecord, and run `shardsmith build "
+        "train.tfrecord --out FOLDER`, which mends the records and writes a real label_map.pbtxt."
     )
 
 
