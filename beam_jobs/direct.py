@@ -36,8 +36,9 @@ def run(graph: Graph, request: Request) -> None:
     if direct.direct_num_workers < 0:
         raise ConfigError("Beam options: direct_num_workers is 1 or more, or 0 for every core.")
     if "direct_running_mode" not in given and direct.direct_num_workers != 1:
-        # Threads share one TensorFlow, which takes seconds and hundreds of megabytes to load, and releases the GIL.
-        direct.direct_running_mode = "multi_processing"
+        # A worker that is not forked would load TensorFlow again, which takes seconds and hundreds of megabytes.
+        in_threads = request.job == "verify" and not local_workers.ARE_FORKED
+        direct.direct_running_mode = "multi_threading" if in_threads else "multi_processing"
     environment = None
     if direct.direct_running_mode == "multi_processing":
         direct.direct_num_workers = direct.direct_num_workers or limited_to_cores(sys.maxsize)

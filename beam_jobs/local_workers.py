@@ -21,12 +21,14 @@ from google.protobuf import json_format
 from shardsmith.errors import JobError
 from shardsmith.processes import describe_exit
 
+ARE_FORKED = sys.platform == "linux"
+
 _waiting: list[tuple[Any, Connection]] = []
 
 
 def start(count: int) -> SubprocessSDKEnvironment:
     """Starts the workers, and returns the environment with which the runner uses them."""
-    context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+    context: Any = multiprocessing.get_context("fork" if ARE_FORKED else "spawn")
     for _ in range(count):
         theirs, ours = context.Pipe(duplex=False)
         process = context.Process(target=_work, args=(theirs,))

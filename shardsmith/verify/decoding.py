@@ -22,7 +22,8 @@ def decoding_faults(records: Sequence[Values], schema: Schema) -> list[list[str]
     edges = np.array([box for listed in boxes for box in listed], np.float32).reshape(-1, 4)[:, [1, 0, 3, 2]]
     try:
         images = tf.constant([one["image/encoded"][0] for one in records])
-        shapes = _cropped_shapes(images, edges, starts).numpy().tolist()
+        with tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"):  # It halves a small image's cost.
+            shapes = _cropped_shapes(images, edges, starts).numpy().tolist()
         return [list(_faults(one, tuple(shape), schema)) for one, shape in zip(records, shapes, strict=True)]
     except tf.errors.InvalidArgumentError as error:
         if len(records) == 1:
