@@ -1,8 +1,9 @@
+# Copy this file to the folder in which you ran `shardsmith demo`.
 # Try it once with `shardsmith build nightly.yaml`, then leave `shardsmith serve nightly.yaml` running.
 # Paths start at this file. Either may be gs:// or s3:// instead.
 out: datasets/shapes
 sources:
-  - path: shardsmith-demo/raw   # `shardsmith demo` draws it
+  - path: shardsmith-demo/raw
     format: voc
 
 labels:
