@@ -39,8 +39,8 @@ def exporter(name: ExportFormat) -> Exporter:
 
 def check_task(name: ExportFormat, task: Task) -> None:
     if not exporter(name).takes(task):
-        others = [other for other in get_args(ExportFormat) if exporter(other).takes(task)]
-        raise ConfigError(f"The export format {name} cannot hold a {task.name} dataset. Choose {' or '.join(others)}.")
+        others = ", ".join(other for other in get_args(ExportFormat) if exporter(other).takes(task))
+        raise ConfigError(f"The export format {name} cannot hold a {task.name} dataset. Choose from {others}.")
 
 
 def wanted_names(shard: Shard, spec: ExportSpec) -> Iterator[tuple[str, None]]:
