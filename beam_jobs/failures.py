@@ -21,5 +21,9 @@ def our_error_in(trace: str) -> ShardsmithError | None:
 
 
 def error_in(trace: str, job: str) -> ShardsmithError:
-    last_line = trace.rstrip("> \n").splitlines()[-1].strip().rstrip(".")  # gRPC ends its errors with a line of ">".
-    return our_error_in(trace) or JobError(f"The {job} job failed: {last_line}. Run again with --verbose.")
+    return our_error_in(trace) or JobError(f"The {job} job failed: {last_line(trace)}. Run again with --verbose.")
+
+
+def last_line(trace: str) -> str:
+    """The line of a traceback that names the cause. gRPC ends its errors with a line of ">"."""
+    return trace.rstrip("> \n").rpartition("\n")[2].strip().rstrip(".")

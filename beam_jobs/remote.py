@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple, Protocol
 
 from beam_jobs import progress
-from beam_jobs.failures import our_error_in
+from beam_jobs.failures import last_line, our_error_in
 from beam_jobs.request import CANCEL_SECONDS, Graph, Request
 from shardsmith.errors import JobError, MissingFileError, StorageError
 from shardsmith.io import paths, storage
@@ -93,7 +93,7 @@ def run_to_end(service: Service, graph: Graph, request: Request) -> None:
     if ours := our_error_in("\n".join(errors)):
         raise ours
     if state != "DONE":
-        cause = f": {errors[0].strip().splitlines()[-1].strip().rstrip('.')[:500]}" if errors else ""
+        cause = f": {last_line(errors[0])[:500]}" if errors else ""
         raise JobError(f"The {request.job} job ended as {state} on {service.title}{cause}. See {service.link(job_id)}")
 
 

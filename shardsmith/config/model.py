@@ -119,7 +119,9 @@ class Gates(Section):
 
 
 class Output(Section):
-    shard_size: Annotated[Bytes, about("The size that shards stay under, on average")] = ByteSize(128 << 20)
+    shard_size: Annotated[
+        Bytes, about("The size that shards stay under, on average. They also stay under 8,192 records")
+    ] = ByteSize(128 << 20)
     max_appended: Annotated[
         float, Field(ge=0, le=1), about("A split is sorted afresh when more than this share of it is out of order")
     ] = 0.25

@@ -5,6 +5,8 @@ import re
 import xxhash
 
 MIN_RECORDS_PER_SHARD = 32
+MAX_RECORDS_PER_SHARD = 8192
+"""On average. One core writes, verifies or reads a shard, and with tiny images the time goes by the records."""
 LEAST_APPENDED_BYTES = 256 << 20
 """A smaller split is quick to rewrite, so it always has the order of a clean build."""
 
@@ -32,15 +34,12 @@ def shard_index(key: int, count: int) -> int:
     return key * count >> 128
 
 
-def overlapping(index: int, count: int, other_count: int) -> range:
-    """The shards of `other_count` that share keys with shard `index` of `count`."""
-    return range(index * other_count // count, -(-(index + 1) * other_count // count))
-
-
 def shard_count(records: int, size: int, shard_size: int) -> int:
-    """The least power of two that brings shards down to `shard_size`, unless they would become too sparse."""
+    """The least power of two that brings shards down to `shard_size`, within the bounds on their records."""
     count = 1
     while size > count * shard_size and records >= 2 * count * MIN_RECORDS_PER_SHARD:
+        count *= 2
+    while records > count * MAX_RECORDS_PER_SHARD:
         count *= 2
     return count
 

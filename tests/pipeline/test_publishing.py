@@ -32,6 +32,11 @@ def test_shard_count_is_a_power_of_two_with_32_records_on_average(records, size,
     assert order.shard_count(records, size, 100) == count
 
 
+@pytest.mark.parametrize(("records", "count"), [(8192, 1), (8193, 2), (50_000, 8)])
+def test_many_tiny_records_get_several_shards(records, count):
+    assert order.shard_count(records, records, 128 << 20) == count
+
+
 def test_order_is_a_hash_that_holds_as_data_grows_and_shards_split(voc, tmp_path):
     for number in range(70):
         voc.add(f"n{number:03}")
