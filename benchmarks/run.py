@@ -10,12 +10,13 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
 import workloads
-from measure import Contender, run_rounds
+from measure import Contender, Result, run_rounds
 
 HERE = Path(__file__).parent
 sys.path.append(str(HERE.parent / "tests/support"))
@@ -159,12 +160,20 @@ class Bench:
         verdict("gain", one_by_one.seconds / at_once.seconds, least=1.5)
 
     def scaling(self) -> None:
-        counts = self.count(20_000), self.count(200_000)
-        builds = [self.build(f"{count:,}", workloads.small(self.photos, self.work, range(count))) for count in counts]
-        few, many = run_rounds(builds, self.rounds).values()
+        few, many = self._ten_times(workloads.small)
         verdict("time for ten times the images", many.seconds / few.seconds, 11)
         verdict("memory, in GB", many.memory, 3)
         verdict("growth of the flow's process", many.own_memory / few.own_memory, 1.1)
+
+    def alike(self) -> None:
+        few, many = self._ten_times(workloads.alike)
+        verdict("time for ten times the images", many.seconds / few.seconds, 11)
+
+    def _ten_times(self, make: Callable[[Path, Path, range], Path]) -> Iterable[Result]:
+        """Their own splits part relatives, so that gate is waived."""
+        sources = {count: make(self.photos, self.work, range(count)) for count in map(self.count, (20_000, 200_000))}
+        builds = [self.build(f"{count:,}", source, "--allow", "max_related") for count, source in sources.items()]
+        return run_rounds(builds, self.rounds).values()
 
     def latency(self) -> None:
         # The emulator searches all its objects for each request. With more, it would hide the delay behind its own.
@@ -282,6 +291,7 @@ def main() -> None:
         "tiny",
         "coco",
         "scaling",
+        "alike",
         "listing",
         "latency",
         "loading",

@@ -87,6 +87,14 @@ def _small(photos: Path, root: Path, number: int) -> None:
     _annotate(root, number, (64, 64))
 
 
+def _alike(photos: Path, root: Path, number: int) -> None:
+    """A fixed camera: one scene, with a small piece of another picture somewhere in it."""
+    picture, rng = _collage(photos, 0, (64, 64)), random.Random(number)
+    picture.paste(_collage(photos, number, (12, 12)), (rng.randrange(52), rng.randrange(52)))
+    picture.save(root / f"JPEGImages/{number:07}.jpg", quality=90)
+    _annotate(root, number, (64, 64))
+
+
 def _tiny(photos: Path, root: Path, number: int) -> None:
     folder = root / ("train" if number % 6 else "test") / f"kind{number // 6 % 10}"
     folder.mkdir(parents=True, exist_ok=True)
@@ -141,6 +149,11 @@ def masked(photos: Path, root: Path, numbers: range) -> None:
 @_once
 def small(photos: Path, root: Path, numbers: range) -> None:
     _voc(_small, photos, root, numbers)
+
+
+@_once
+def alike(photos: Path, root: Path, numbers: range) -> None:
+    _voc(_alike, photos, root, numbers)
 
 
 @_once

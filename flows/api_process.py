@@ -55,8 +55,10 @@ def _stop(number: int, _frame: object) -> None:
     sys.exit(128 + number)
 
 
-def _build(target: str | dict[str, Any], out: str | None, allow: list[str], force: bool, full: bool) -> Summary:
-    return run_build(load_config(target, Flags(out)), allow or (), force, full)
+def _build(
+    target: str | dict[str, Any], out: str | None, allow: list[str], force: bool, full: bool, redeal: bool
+) -> Summary:
+    return run_build(load_config(target, Flags(out)), allow or (), force, full, redeal)
 
 
 def _check(target: str | dict[str, Any]) -> Summary:

@@ -68,7 +68,7 @@ def _gates(summary: Summary) -> Iterator[str]:
         (gate.name, "passed" if gate.passed else "**waived**" if gate.waived else "**failed**", gate.figures)
         for gate in summary.gates
     )
-    yield _table(("Gate", "LastRead", "Measured"), rows)
+    yield _table(("Gate", "Verdict", "Measured"), rows)
     yield _list(f"{gate.name}: {_code(gate.message)}" for gate in summary.gates if gate.waived)
 
 

@@ -20,7 +20,7 @@ from shardsmith.prepare.spec import prepare
 from shardsmith.records.damage import known_damage
 from shardsmith.sources.tree import Tree
 from shardsmith.strings.text import counted, some
-from shardsmith.versions import catalog
+from shardsmith.versions import catalog, memory
 from shardsmith.versions.catalog import Catalog, HeldError
 from shardsmith.versions.integrity import files_digest
 from shardsmith.versions.summary import Summary, Work
@@ -36,8 +36,10 @@ class Tracker(Protocol):
 
 
 class Attempt:
-    def __init__(self, config: Config, waived: Collection[str], track: Tracker, deadline: datetime) -> None:
-        self.config, self.waived, self.track, self.deadline = config, waived, track, deadline
+    def __init__(
+        self, config: Config, waived: Collection[str], track: Tracker, deadline: datetime, redeal: bool
+    ) -> None:
+        self.config, self.waived, self.track, self.deadline, self.redeal = config, waived, track, deadline, redeal
         self.started = datetime.now(UTC)
         self.version = paths.new_version_id(self.started)
         self.folder = VersionFolder.of(config.out, self.version)
@@ -59,7 +61,7 @@ class Attempt:
         self._update(inputs_digest=digest)
         if current and not is_unchanged:
             damaged |= track(known_damage)(current.folder)
-        if is_unchanged and reuse:
+        if is_unchanged and reuse and not self.redeal:
             self._keep_current("unchanged", base, current)
         elif not self._build(trees, base, current, ignores_cache, reuse, damaged):
             self.discard()
@@ -95,7 +97,7 @@ class Attempt:
                 storage.remove(self.folder.indexes)
                 storage.write(self.folder.summary, [self.summary.to_bytes()])
                 stages.write_report(self.summary, self.scratch)
-            storage.remove(self.scratch)
+            self._remove_scratch()
         return self.summary
 
     def discard(self) -> None:
@@ -103,7 +105,7 @@ class Attempt:
             if not self._is_published():  # An interruption may come just after the commit.
                 storage.remove(self.folder.uri)
             remove_unfinished(self.config.out, self.version)
-            storage.remove(self.scratch)
+            self._remove_scratch()
 
     def _build(
         self,
@@ -117,7 +119,7 @@ class Attempt:
         """Builds and verifies a version. Returns False if it would be the same as the current one."""
         config, track = self.config, self.track
         with JobProcess(self.job_settings, "read", "check", "compare", "write", "verify") as process:
-            spec = track(prepare)(config, trees, base, config.out, self.version, current, reuse, damaged)
+            spec = track(prepare)(config, trees, base, config.out, self.version, current, reuse, damaged, self.redeal)
             for export in config.exports:
                 check_task(export, spec.rules.task)
             self.summary = summarize.with_sources(self.summary, spec)
@@ -159,12 +161,16 @@ class Attempt:
     def _clean_up(self) -> None:
         """Removes scratch files and applies retention. A failure here does not change the build's status."""
         with suppress(ShardsmithError):
-            storage.remove(self.scratch)
+            self._remove_scratch()
         try:
             if removed := self.track(stages.apply_retention)(self.config):
                 self._note(f"Retention removed {counted(len(removed), 'old build')}: {some(removed)}.")
         except ShardsmithError as error:
             self._note(f"Retention was not applied. {error}")
+
+    def _remove_scratch(self) -> None:
+        storage.remove(self.scratch)
+        memory.sweep(self.config.out)
 
     def _is_published(self) -> bool:
         return self.version in catalog.read_catalog(self.config.out).ids

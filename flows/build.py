@@ -83,7 +83,11 @@ def _run_name() -> str:
 
 @_flow
 def build_dataset(
-    config: str | Path | Config, allow: list[str] | None = None, force: bool = False, full: bool = False
+    config: str | Path | Config,
+    allow: list[str] | None = None,
+    force: bool = False,
+    full: bool = False,
+    redeal: bool = False,
 ) -> Summary:
     """Builds, verifies and publishes a dataset, given its config or the path or URL of one.
 
@@ -95,7 +99,7 @@ def build_dataset(
         if not isinstance(config, Config):
             config = _as_task(load_config)(str(config))
         with stages.watching(_stage_logger()), may_end_process(_fail_run) if has_own_process else nullcontext():
-            summary = sequence.run_build(config, allow or (), force, full, _as_task)
+            summary = sequence.run_build(config, allow or (), force, full, redeal, _as_task)
     except Exception as error:  # noqa: BLE001 - Prefect raises it again, from the run's state
         if not isinstance(error, ShardsmithError):
             get_run_logger().exception("The build failed with an unexpected error.")

@@ -29,7 +29,7 @@ from shardsmith.versions.summary import Summary
 
 @contextmanager
 def run_check(
-    config: Config, allow: Collection[str], force: bool = False, *, names_out: bool = False
+    config: Config, allow: Collection[str], force: bool = False, *, names_out: bool = False, redeal: bool = False
 ) -> Iterator[tuple[Summary, VersionFolder]]:
     """Yields the summary, and a temporary folder that holds the table of findings.
 
@@ -49,7 +49,7 @@ def run_check(
                     gates.check_trial(config, catalog, current)
                 stages.announce(progress.LIST)
                 trees = track(list_sources)(config, work, "check")
-                spec = track(prepare)(config, trees, catalog, work, "check", current, True)
+                spec = track(prepare)(config, trees, catalog, work, "check", current, True, redeal=redeal)
                 begun = summarize.with_sources(summarize.begun(config, started), spec)
 
                 def verdict(deltas: Sequence[Delta]) -> Summary:

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from flows import exporting
 from flows.sequence import with_retries
-from shardsmith.config.model import Export, Runner
 from shardsmith.errors import ConfigError, ShardsmithError
 from shardsmith.examine.cache import has_sample
 from shardsmith.exports import erasure
@@ -18,7 +17,6 @@ from shardsmith.strings.text import normal_path, quoted
 from shardsmith.versions import cleanup
 from shardsmith.versions.catalog import KnownExport, read_catalog
 from shardsmith.versions.cleanup import Removal
-from shardsmith.versions.opening import open_version
 
 
 class Erasure(NamedTuple):
@@ -124,10 +122,7 @@ def _make_whole(out: str, folder: str, known: KnownExport) -> str:
     fault = ""
     if known.configured:
         try:
-            current, runner = open_version(out), Runner()
-            splits = [split for split in marker.splits if split in current.splits] or list(marker.splits)
-            export = Export(format=marker.format, to=folder, splits=splits, labels_only=marker.labels_only)
-            with_retries(exporting.run_export)(current, export, runner, datetime.now(UTC) + runner.timeout)
+            current = with_retries(exporting.export_again)(out, folder, marker)
         except ShardsmithError as error:
             fault = f"It could not be exported again: {error} "
         else:

@@ -31,6 +31,8 @@ from shardsmith.exports.marker import (
 from shardsmith.exports.steps import JobSpec
 from shardsmith.io import paths, storage
 from shardsmith.loaders.epochs import check_split
+from shardsmith.versions.catalog import read_catalog
+from shardsmith.versions.opening import open_version, summary_if_any
 from shardsmith.versions.summary import Summary
 
 
@@ -47,6 +49,34 @@ def refresh_export(summary: Summary, export: Export, runner: Runner, deadline: d
     """Exports a version unless the folder has it already, whole. Returns a note for the summary."""
     marker, has_worked = run_export(summary, export, runner, deadline, is_configured=True)
     return " ".join([f"Exported as {export.format} to {export.to}.", *marker.notes]) if has_worked else None
+
+
+def restore_exports(out: str) -> tuple[list[str], list[str]]:
+    """After a rollback, gives the configured exports the current version. Returns their folders, and any faults."""
+    restored, faults, catalog = [], [], read_catalog(out)
+    versions = [catalog.current, catalog.hold and catalog.hold.rolled_back_from]
+    summaries = filter(None, (summary_if_any(out, version) for version in versions))
+    named = {storage.real(export["to"]) for one in summaries for export in one.config.get("exports", ())}
+    for folder in (folder for folder, one in known.known_exports(out, catalog).items() if one.configured):
+        try:
+            # A folder that the config named only long ago, or that is another output's by now, is left alone.
+            marker = read_marker(folder)
+            if marker and marker.version in (catalog.ids if folder in named else versions):
+                export_again(out, folder, marker)
+                restored.append(folder)
+        except ShardsmithError as error:
+            faults.append(f"The export in {folder} was not rolled back, and the next build tries that again. {error}")
+    return restored, faults
+
+
+def export_again(out: str, folder: str, marker: Marker) -> Summary:
+    """Exports the current version with the settings of the folder's last export. Returns that version."""
+    current, former, runner = open_version(out), summary_if_any(out, marker.version), Runner()
+    splits = [split for split in marker.splits if split in current.splits] or list(marker.splits)
+    had_all = former is not None and former.splits.keys() == marker.splits.keys()
+    export = Export(format=marker.format, to=folder, splits=[] if had_all else splits, labels_only=marker.labels_only)
+    run_export(current, export, runner, datetime.now(UTC) + runner.timeout)
+    return current
 
 
 def run_export(

@@ -15,7 +15,14 @@ from flows.notify import send_notification
 from flows.time_limit import TimedOutError, TimeLimit
 from shardsmith.config.model import Config
 from shardsmith.decide import gates
-from shardsmith.errors import CacheError, ShardsmithError, SourceChangedError, TransientStorageError, as_bug
+from shardsmith.errors import (
+    CacheError,
+    ConfigError,
+    ShardsmithError,
+    SourceChangedError,
+    TransientStorageError,
+    as_bug,
+)
 from shardsmith.io import storage
 from shardsmith.prepare import summarize
 from shardsmith.prepare.preflight import check_config
@@ -48,11 +55,13 @@ def within(limit: TimeLimit, track: Tracker = with_retries) -> Tracker:
     return lambda stage: limit.limited(track(stage), stage.__name__)
 
 
-def check_request(config: Config, allow: Collection[str], limit: TimeLimit) -> None:
+def check_request(config: Config, allow: Collection[str], limit: TimeLimit, redeal: bool = False) -> None:
     """Rejects a request that cannot work, before anything starts. The webhook is told, as of any failed build."""
     track = within(limit)
     try:
         gates.waived_gates(config, allow, force=False)
+        if redeal and not config.splits:
+            raise ConfigError("--redeal assigns the samples afresh by `splits`, so set `splits` too.")
         check_locations([*config.places, config.out, *(one.to for one in config.exports)], config.runner)
         with limit.enforced():
             track(storage.check_output)(config.out)
@@ -67,15 +76,20 @@ def check_request(config: Config, allow: Collection[str], limit: TimeLimit) -> N
 
 
 def run_build(
-    config: Config, allow: Collection[str] = (), force: bool = False, full: bool = False, track: Tracker = with_retries
+    config: Config,
+    allow: Collection[str] = (),
+    force: bool = False,
+    full: bool = False,
+    redeal: bool = False,
+    track: Tracker = with_retries,
 ) -> Summary:
     """Publishes a version unless the current one is up to date or held. An attempt's error carries its summary."""
     limit = TimeLimit(config)
-    check_request(config, allow, limit)
+    check_request(config, allow, limit, redeal)
     listings, reuse, track = 0, not full, within(limit, track)
     damaged, ignores_cache = frozenset[str](), full
     while True:
-        attempt = Attempt(config, gates.waived_gates(config, allow, force), track, limit.deadline)
+        attempt = Attempt(config, gates.waived_gates(config, allow, force), track, limit.deadline, redeal)
         try:
             with limit.enforced():
                 summary = attempt.run(ignores_cache=ignores_cache, reuse=reuse, damaged=damaged)

@@ -26,6 +26,7 @@ def build(
     allow: str | Iterable[str] = (),
     force: bool = False,
     full: bool = False,
+    redeal: bool = False,
 ) -> Summary:
     """Builds, verifies and publishes a version of a dataset, as `shardsmith build --no-prefect` does.
 
@@ -33,7 +34,9 @@ def build(
     failed one another `ShardsmithError`. The error's `summary` is the build's, or None if no build began.
     """
     gates = _as_text([allow] if isinstance(allow, str) else allow)
-    return _run("build", target, out=_as_text(out), allow=gates, force=bool(force), full=bool(full))
+    return _run(
+        "build", target, out=_as_text(out), allow=gates, force=bool(force), full=bool(full), redeal=bool(redeal)
+    )
 
 
 def check(target: Target) -> Summary:

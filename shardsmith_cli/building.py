@@ -16,18 +16,19 @@ from shardsmith.records import manifest
 from shardsmith.versions.summary import Summary
 from shardsmith_cli.console import ERR, plain, print_json
 from shardsmith_cli.progress import progress_display
-from shardsmith_cli.render import show_build, show_check
+from shardsmith_cli.render import show_build, show_check, show_refusal
 
 
 def build_and_show(
-    config: Config, allow: Sequence[str], *, force: bool, full: bool, tracked: bool, as_json: bool
+    config: Config, allow: Sequence[str], *, force: bool, full: bool, tracked: bool, as_json: bool, redeal: bool = False
 ) -> None:
     try:
         with progress_display() as watcher, stages.watching(watcher), _last_resort(as_json):
-            summary = (_through_prefect if tracked else run_build)(config, allow, force, full)
+            summary = (_through_prefect if tracked else run_build)(config, allow, force, full, redeal)
     except ShardsmithError as error:
         if error.summary and not as_json:
             show_build(error.summary, config.out)
+            show_refusal(error.summary)
         raise
     if as_json:
         print_json(summary.model_dump(mode="json"))
@@ -36,12 +37,12 @@ def build_and_show(
 
 
 def check_and_show(
-    config: Config, allow: Sequence[str], *, force: bool, names_out: bool, show_all: bool, as_json: bool
+    config: Config, allow: Sequence[str], *, force: bool, redeal: bool, names_out: bool, show_all: bool, as_json: bool
 ) -> str | None:
     """Returns why a build would be refused, if it would."""
     with ExitStack() as stack:
         with progress_display() as watcher, stages.watching(watcher), _last_resort(as_json):
-            summary, folder = stack.enter_context(run_check(config, allow, force, names_out=names_out))
+            summary, folder = stack.enter_context(run_check(config, allow, force, names_out=names_out, redeal=redeal))
         rows = manifest.rows_of(folder, "findings") if show_all else None
         if as_json:
             print_json(summary.model_dump(mode="json") | ({} if rows is None else {"all_findings": list(rows)}))
@@ -66,11 +67,11 @@ def _last_resort(as_json: bool) -> AbstractContextManager[None]:
     return may_end_process(report)
 
 
-def _through_prefect(config: Config, allow: Sequence[str], force: bool, full: bool) -> Summary:
-    check_request(config, allow, TimeLimit(config))  # Before Prefect, which takes seconds to start.
+def _through_prefect(config: Config, allow: Sequence[str], force: bool, full: bool, redeal: bool) -> Summary:
+    check_request(config, allow, TimeLimit(config), redeal)  # Before Prefect, which takes seconds to start.
     stages.announce("Starting Prefect")
     from flows.build import build_dataset
     from flows.server import prefect_server
 
     with prefect_server("embedded"):
-        return build_dataset(config, list(allow), force, full)
+        return build_dataset(config, list(allow), force, full, redeal)

@@ -10,6 +10,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from shardsmith.config.command import allowing
 from shardsmith.io.paths import VersionFolder
 from shardsmith.model.samples import Action, File
 from shardsmith.rules.base import Rule
@@ -70,6 +71,17 @@ def show_build(summary: Summary, out: str) -> None:
     _field("Next", shlex.join(["shardsmith", "path", near(out), "--split", next(iter(summary.splits))]))
 
 
+def show_refusal(summary: Summary) -> None:
+    """Examples for each gate that has failed, and the command that accepts them all."""
+    failed = [gate for gate in summary.gates if not gate.passed and not gate.waived]
+    if failed and (command := allowing(gate.name for gate in failed)):
+        _field("Accept", command)
+    for gate in (gate for gate in failed if gate.examples):
+        OUT.print(plain(f"\n{gate.name}", "bold") + plain(", for example:"))
+        for one in gate.examples[:3]:
+            OUT.print(plain(f"  {one.sample_id}  ") + plain(one.message, "dim"))
+
+
 def show_check(summary: Summary, every_finding: Iterable[dict[str, str | None]] | None) -> None:
     _show_sources(summary)
     _show_inputs(summary)
@@ -84,6 +96,7 @@ def show_check(summary: Summary, every_finding: Iterable[dict[str, str | None]] 
     for gate in summary.gates:
         verdict = ("passed", "green") if gate.passed else ("waived", "yellow") if gate.waived else ("failed", "red")
         _field(verdict[0], f"{gate.name}: {gate.figures}", verdict[1])
+    show_refusal(summary)
     total = sum(summary.findings.values())
     more = (
         " --all lists each one."

@@ -2,7 +2,7 @@
 
 import json
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
@@ -42,6 +42,17 @@ def with_settings(source: str, settings: Mapping[str, Any]) -> str:
             values = {f"{key}.{inner}": value[inner] for inner in value} if name == "columns" else {key: value}
             added = (f"{key}={one if isinstance(one, str) else _as_yaml(one)}" for key, one in values.items())
             flags["--set"] = [*(flags.get("--set") or ()), *added]
+    return _as_typed(command, flags)
+
+
+def allowing(gates: Iterable[str]) -> str | None:
+    """The running command, if there is one, with these gates waived too."""
+    if (command := _running.get()) is None:
+        return None
+    return _as_typed(command, {**command.flags, "--allow": [*command.flags.get("--allow", ()), *gates]})
+
+
+def _as_typed(command: Command, flags: Mapping[str, Any]) -> str:
     words = ["shardsmith", *command.start]
     for flag, given in flags.items():
         for value in filter(None, given if isinstance(given, list | tuple) else [given]):

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ByteSize, ConfigDict, Field, model_validator
 from shardsmith.config import values
 from shardsmith.config.values import Bytes, ClassName, Duration, Share, Text, about
 from shardsmith.errors import without_password
+from shardsmith.strings.names import is_evaluation
 from shardsmith.strings.text import normal_path
 
 _SECRET_OPTION = re.compile("token|secret|password|credential|key", re.IGNORECASE)
@@ -34,7 +35,9 @@ class Source(Section):
     annotations: Annotated[values.Paths, about("A path, a glob or a list of them, where detection is not enough")] = []
     images: Annotated[Text | None, about("The folder of the images, where detection is not enough")] = None
     split: Annotated[values.SplitName | None, about("Puts all its samples in one split")] = None
-    resplit: Annotated[bool, about("Ignores its own splits, so that `splits` assigns them")] = False
+    resplit: Annotated[
+        bool | list[values.SplitName], about("Ignores its own splits, or those listed, so that `splits` assigns them")
+    ] = False
     rename: Annotated[dict[ClassName, ClassName], about("As `labels.rename`, for this source, and before that")] = {}
     ignore: Annotated[list[ClassName], about("As `labels.ignore`, for this source, and before that")] = []
     encoding: Annotated[
@@ -82,7 +85,7 @@ class Source(Section):
 
     @property
     def uses_own_splits(self) -> bool:
-        return not (self.split or self.resplit)
+        return not (self.split or self.resplit is True)
 
 
 class Labels(Section):
@@ -103,6 +106,17 @@ class Gates(Section):
     max_quarantined: Annotated[Share, about("The share of a source's labelled samples that are quarantined")] = 0.05
     max_far_outside: Annotated[Share, about("The share of a source's boxes that lose over a fifth to clipping")] = 0.25
     max_leaked: Annotated[Share, about("The share of an evaluation split that is also in another split")] = 0.05
+    max_related: Annotated[Share, about("The share of an evaluation split that has a relative in another split")] = 0.05
+    max_moved: Annotated[
+        int, Field(ge=0), about("How many pictures a source has moved from training to evaluation")
+    ] = 0
+    max_changed: Annotated[
+        Share,
+        about("The share of the remaining samples of a split, a source or a class whose labels or pictures changed"),
+    ] = 0.25
+    max_unlabelled: Annotated[
+        Share, about("The rise in the share of a split's or a source's records that have no label file")
+    ] = 0.05
     max_shrink: Annotated[
         Share,
         about("The share by which the records of a split or a source fell. It is 1 if a split or a class has vanished"),
@@ -220,8 +234,10 @@ class Config(Section):
         values.Pattern | None, about("A regular expression. Samples with one match share a split")
     ] = None
     stratify: Annotated[bool, about("Makes `splits` bring each class close to the shares")] = False
+    freeze: Annotated[list[values.SplitName], about("Evaluation splits that must stay as they are")] = []
     rules: Annotated[
-        dict[str, Literal["keep", "quarantine", "fail"]], about("Makes a rule, by its name, stricter or laxer")
+        dict[str, Literal["keep", "skip", "withhold", "quarantine", "fail"]],
+        about("Makes a rule, by its name, stricter or laxer"),
     ] = {}
     gates: Gates = Gates()
     checks: Annotated[
@@ -252,6 +268,8 @@ class Config(Section):
             raise ValueError("`stratify` and `resplit` say how `splits` assigns samples, so set `splits` too")
         if any(source.resplit and source.split for source in self.sources):
             raise ValueError("a source has both `split` and `resplit`. Remove one")
+        if not all(map(is_evaluation, self.freeze)):
+            raise ValueError("`freeze` makes a benchmark of an evaluation split, so take the training split out of it")
         return self
 
     @property

@@ -5,7 +5,7 @@ build's, so that it neither hides a loss nor moves the mix of classes. All else 
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Set
+from collections.abc import Collection, Iterable, Set
 from dataclasses import dataclass, field
 
 from shardsmith.decide.cases import Case, Label, Row, cases, load_labels
@@ -21,7 +21,7 @@ from shardsmith.versions.summary import Summary
 
 # The rules by which a sample is withheld or not, depending on the settings for labels and for splits.
 _LABEL_RULES = {"label-unknown", "label-conflict", "object-unreadable", "no-objects-left", "mask-empty"}
-_SPLIT_RULES = {"not-in-split", "split-leak"}
+_SPLIT_RULES = {"not-in-split", "split-leak", "held-out-relative"}
 
 
 @dataclass
@@ -42,6 +42,7 @@ class Comparison:
     before: Sums = field(default_factory=Sums)
     now: Sums = field(default_factory=Sums)
     seen: set[str] = field(default_factory=set)  # The classes that the current version read, and its config left out.
+    reassigned: set[str] = field(default_factory=set)  # The sources whose samples are counted in their former splits.
 
 
 def compare_totals(current: Summary, new: Summary) -> Comparison:
@@ -54,13 +55,12 @@ def needs_samples(current: Summary, new: Summary) -> bool:
     return not settings.select_alike(current, new) or any(one.records is None for one in current.sources)
 
 
-def compare_samples(
-    database: Database, old: Side, new: Side, sources: Mapping[str, str], exclude: Set[str]
-) -> Comparison:
-    """Compares the samples that `join_samples` has paired. `sources` has the new name of each source in both."""
+def compare_samples(database: Database, old: Side, new: Side, exclude: Set[str]) -> Comparison:
+    """Compares the samples that `join_samples` has paired."""
     labels = load_labels(database, old, new)
     change = _ConfigChange(old.summary, new.summary, labels)
-    by_source = {name: _SourceChange(change, former, name) for former, name in sources.items()}
+    by_source = {name: _SourceChange(change, former, name) for former, name in database.rows("FROM renamed")}
+    change.result.reassigned = {name for name, source in by_source.items() if source.is_reassigned}
     for case in cases(database, list(by_source), exclude):
         by_source[case.source].count(case)
     return change.result
@@ -114,7 +114,8 @@ class _ConfigChange:
         self.stricter_rules = {
             rule
             for rule in self.changed_rules
-            if now.get(rule) == "quarantine" or (before.get(rule) == "keep" and RULES[rule].action is not Action.NOTED)
+            if now.get(rule) in ("quarantine", "skip")
+            or (before.get(rule) == "keep" and RULES[rule].action is not Action.NOTED)
         }
 
 
@@ -197,6 +198,7 @@ class _SourceChange:
         return (
             case.is_excluded
             or not change.stricter_rules.isdisjoint(old.findings)
+            or ("near-duplicate" in change.changed_rules & findings)
             or (self.has_new_split and not _SPLIT_RULES.isdisjoint(findings))
             or self._is_emptied(old)
         )

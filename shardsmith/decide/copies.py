@@ -9,19 +9,19 @@ from shardsmith.rules.base import PairCheck, RuleSettings
 
 
 def decide_copies(database: Database, settings: RuleSettings) -> None:
-    """Makes the table `pair_findings`, and the view `samples`, which is `placed` with each one's final `status`."""
+    """Adds to `pair_findings`. Makes the view `samples`, which is `placed` with each one's final `status`."""
     database.run("""
-        CREATE TABLE pair_findings (id BIGINT, rule TEXT, action TEXT, file TEXT, message TEXT, twin_id TEXT);
-
         CREATE TABLE copies AS
         SELECT id, sample_id, source, split, claims, source_sha256, labels_digest FROM placed
-        WHERE status = 'written' AND source_sha256 IN (
-            SELECT source_sha256 FROM examined WHERE status = 'written' GROUP BY ALL HAVING count(*) > 1
-        );
+        SEMI JOIN (FROM ties WHERE relation = 'copy') USING (id);
 
-        -- Of each image, the sample that is written in any case. The order of splits is that of `names.by_precedence`.
+        -- Of each image, the sample that is written in any case. An image that has been in training stays there.
         CREATE VIEW originals AS SELECT DISTINCT ON (source_sha256) * FROM copies
-        ORDER BY source_sha256, split != 'test', split != 'val', starts_with(split, 'train'), split, sample_id;
+        ORDER BY source_sha256,
+            NOT (is_training(split) AND source_sha256 IN (
+                SELECT source_sha256 FROM memory GROUP BY ALL HAVING bool_and(is_training(split))
+            )),
+            precedence(split), sample_id;
     """)
     pairs = """
         SELECT own.id, own.sample_id, own.source, own.split, own.labels_digest = twin.labels_digest AS labels_agree,
@@ -30,7 +30,7 @@ def decide_copies(database: Database, settings: RuleSettings) -> None:
     """
     apply_pair_rules(database, registry.COPIES, pairs, settings)
     database.run("""
-        CREATE TABLE withheld AS SELECT id, action FROM pair_findings WHERE action != 'noted';
+        CREATE VIEW withheld AS SELECT id, action FROM pair_findings WHERE action != 'noted';
         CREATE VIEW samples AS
         SELECT placed.* REPLACE (coalesce(action, status) AS status), status = 'written' AS is_candidate
         FROM placed LEFT JOIN withheld USING (id) ANTI JOIN absent USING (id);

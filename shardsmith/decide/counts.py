@@ -36,6 +36,7 @@ class SplitCount(NamedTuple):
     size: int  # An estimate of the records' bytes.
     image_size: tuple[int, int] | None  # The height and the width, if all agree.
     most_objects: int
+    digest: str  # Of its images and labels, whatever their names and their order.
 
 
 class Totals(NamedTuple):
@@ -68,14 +69,16 @@ def count_samples(database: Database) -> Totals:
     groups = database.rows(f"""
         SELECT status, CASE WHEN status = 'written' THEN split END, count(*),
             sum(source_bytes + {_OBJECT_BYTES} * len(labels)),
-            min((height, width)), max((height, width)), max(len(labels))
+            min((height, width)), max((height, width)), max(len(labels)),
+            sum(('0x' || content_xxh3[:16])::UBIGINT), sum(('0x' || content_xxh3[17:])::UBIGINT)
         FROM samples GROUP BY ALL ORDER BY 2
     """)
     statuses, splits = Counter[str](), {}
-    for status, split, count, size, least, most, objects in groups:
+    for status, split, count, size, least, most, objects, *halves in groups:
         statuses[status] += count
         if split is not None:
-            splits[split] = SplitCount(count, size, least if least == most else None, objects)
+            digest = "".join(f"{half % (1 << 64):016x}" for half in halves)
+            splits[split] = SplitCount(count, size, least if least == most else None, objects, digest)
     listed: dict[str, Counter[Any]] = defaultdict(Counter)
     for kind, source, value, split, count in database.rows("""
         SELECT *, count(*) FROM (

@@ -1,6 +1,7 @@
 """Brings together all the findings of a build, and chooses those that the summary and the report show."""
 
 import itertools
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from shardsmith.io.database import Database
@@ -12,7 +13,7 @@ from shardsmith.records import manifest
 from shardsmith.report.material import GALLERY, ListedFinding
 from shardsmith.rules.apply import fault_finding
 from shardsmith.strings.text import counted
-from shardsmith.versions.summary import Example, RuleCount
+from shardsmith.versions.summary import Example, Gate, RuleCount
 
 _EXAMPLES = 5
 _LISTED, _LISTED_PER_RULE = 1500, 200
@@ -42,7 +43,8 @@ class Shown(NamedTuple):
     findings: list[ListedFinding]
     pictured: list[ListedFinding]
     gallery: list[str]
-    samples: dict[str, Address]  # Those of the last two, and their twins, by id.
+    examples: list[str]  # Those of the gates, if they have an image.
+    samples: dict[str, Address]  # Those of the last three, and their twins, by id.
 
 
 def find_missing_splits(database: Database, spec: BuildSpec) -> None:
@@ -92,7 +94,7 @@ def rule_counts(database: Database) -> list[RuleCount]:
     ]
 
 
-def choose_shown(database: Database) -> Shown:
+def choose_shown(database: Database, gates: Iterable[Gate]) -> Shown:
     """Findings are taken from each rule in turn, and the gallery's samples from each class in turn."""
     listed = _first_findings(database, "new_findings", _LISTED_PER_RULE)[:_LISTED]
     # An excluded image is never shown, since someone may have asked to have it erased.
@@ -113,7 +115,8 @@ def choose_shown(database: Database) -> Shown:
         ORDER BY min(order_key), label LIMIT {GALLERY}
     """)
     gallery = list(dict.fromkeys(filter(None, itertools.chain(*itertools.zip_longest(*by_class)))))[:GALLERY]
-    wanted = [*gallery, *(name for one in pictured for name in (one.sample_id, one.finding.twin))]
+    examples = [one.sample_id for gate in gates for one in gate.examples]
+    wanted = [*gallery, *examples, *(name for one in pictured for name in (one.sample_id, one.finding.twin))]
     found = database.rows(
         f"""
         SELECT sample_id, {_ADDRESS} FROM decided AS samples JOIN parts USING (part)
@@ -121,7 +124,8 @@ def choose_shown(database: Database) -> Shown:
         """,
         wanted=wanted,
     )
-    return Shown(listed, pictured, gallery, {row[0]: Address(*row[1:]) for row in found})
+    samples = {row[0]: Address(*row[1:]) for row in found}
+    return Shown(listed, pictured, gallery, [name for name in dict.fromkeys(examples) if name in samples], samples)
 
 
 def _first_findings(database: Database, findings: str, each: int) -> list[ListedFinding]:

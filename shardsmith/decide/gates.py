@@ -5,17 +5,13 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from shardsmith.config.model import Config, Gates
-from shardsmith.decide import measures
-from shardsmith.decide.baseline import Comparison
-from shardsmith.decide.counts import Totals
+from shardsmith.decide.measuring import Measurements
 from shardsmith.errors import ConfigError
-from shardsmith.examine.labels import Labels
-from shardsmith.prepare.spec import BuildSpec
-from shardsmith.strings.text import counted, nearest
+from shardsmith.strings.text import counted, nearest, some
 from shardsmith.versions.catalog import Catalog
-from shardsmith.versions.summary import Gate, Summary
+from shardsmith.versions.summary import Gate, Losses, Summary
 
-NAMES = tuple(Gates.model_fields)
+NAMES = (*Gates.model_fields, "freeze")
 
 
 class GateInputs(NamedTuple):
@@ -45,41 +41,43 @@ def check_trial(config: Config, catalog: Catalog, current: Summary | None) -> No
         )
 
 
-def check_gates(
-    summary: Summary, totals: Totals, compared: Comparison | None, labels: Labels, spec: BuildSpec, inputs: GateInputs
-) -> list[Gate]:
-    config, waived, catalog, current = inputs
-    measured = measures.of_this_build(totals)
-    if current and compared:
-        measured |= measures.compare_versions(current, summary, compared, _declared(labels, spec))
-    gates = []
-    for name, limit in config.gates:
-        gate = Gate(name=name, passed=True, measured=0, limit=limit, message="Nothing to measure.")
-        if found := measured.get(name):
-            passed = found.measured <= limit
-            gate = gate.amended(measured=found.measured, passed=passed, waived=not passed and name in waived)
-            advice = f" {found.advice}; or raise gates.{name}, or waive it once with --allow {name}."
-            gate = gate.amended(message=f"{found.fact}: {gate.figures}.{'' if passed or gate.waived else advice}")
-        elif catalog.current and not current and name in measures.COMPARING:
-            fact = f"The summary of version {catalog.current} is lost or damaged, so there is nothing to compare with."
-            advice = " Restore it or roll back; or check this build's counts, and publish it once with --force."
-            gate = gate.amended(
-                passed=False, waived=name in waived, measurable=False, message=fact + advice * (name not in waived)
-            )
-        gates.append(gate)
-    return gates
+def with_gates(summary: Summary, measured: Measurements, inputs: GateInputs) -> Summary:
+    """The summary with each gate's verdict. A loss that is waived no longer adds up."""
+    config = inputs.config
+    limits = [*config.gates, *[("freeze", 0)] * bool(config.freeze)]
+    gates = [_gate(name, limit, measured, inputs) for name, limit in limits]
+    waived, losses = {gate.name for gate in gates if gate.waived}, summary.losses
+    losses = Losses(
+        records={} if "max_shrink" in waived else losses.records,
+        objects={} if "max_object_loss" in waived else losses.objects,
+    )
+    return summary.amended(gates=gates, losses=losses)
 
 
-def _declared(labels: Labels, spec: BuildSpec) -> set[str]:
-    """The classes that the config or a source's own file of classes names."""
-    return {
-        *spec.policy.declared,
-        *spec.policy.rename.values(),
-        *spec.policy.keep,
-        *(name for source in spec.sources.values() for name in source.layout.source.rename.values()),
-        *(name for source in spec.sources.values() for table in source.layout.tables for name in table.names.values()),
-        *(one.name for one in labels.declared if one.file),
-    }
+def _gate(name: str, limit: float, measured: Measurements, inputs: GateInputs) -> Gate:
+    gate = Gate(name=name, passed=True, measured=0, limit=limit, message="Nothing to measure.")
+    is_waived, version = name in inputs.waived, inputs.catalog.current
+    if found := measured.get(name):
+        gate = gate.amended(measured=found.measured)
+        gate = gate.amended(message=f"{found.fact}: {gate.figures}.")
+        if found.measured <= limit:
+            return gate
+        setting = "" if name == "freeze" else f"raise gates.{name}, or "
+        advice = "" if is_waived else f" {found.advice}; or {setting}waive it once with --allow {name}."
+        return gate.amended(
+            passed=False, waived=is_waived, message=gate.message + advice, examples=list(found.examples)
+        )
+    if name in measured or not version:
+        return gate
+    fact = f"The summary of version {version} is lost or damaged, so there is nothing to compare with."
+    advice = " Restore it or roll back; or check this build's counts, and publish it once with --force."
+    if name == "max_moved":
+        fact = "A file in the output's `memory` folder is lost or damaged, so pictures from training may go unnoticed."
+        advice = " Restore it; or let --allow max_moved make the memory again from the versions that are left."
+    elif inputs.current:
+        fact = f"A frozen split has changed, and the manifest of version {version} is too damaged to tell how."
+        advice = " Undo the change, or accept it once with --allow freeze."
+    return gate.amended(passed=False, waived=is_waived, measurable=False, message=fact + advice * (not is_waived))
 
 
 def refusal(summary: Summary, overrides: Mapping[str, str]) -> str | None:
@@ -100,9 +98,36 @@ def refusal(summary: Summary, overrides: Mapping[str, str]) -> str | None:
     elif not summary.classes:
         flags = " LabelMe's `flags` are not read as labels." * any(one.format == "labelme" for one in summary.sources)
         reasons.insert(0, "No image has an object, so there are no classes." + flags)
+    elif empty := _empty_splits(summary):
+        reasons.insert(0, empty)
     if reasons and (count := summary.findings.get("label-conflict")):
         reasons.append(
             f"{counted(count, 'image has', 'images have')} several labels. If that is meant, add --task multilabel, "
             "or set `task: multilabel`."
         )
     return "\n".join(reasons) or None
+
+
+def _empty_splits(summary: Summary) -> str | None:
+    """Why a split that the config names has no record, if there is one. A trial may be too small to fill them all."""
+    config = summary.config
+    shared = [split for split, share in config["splits"].items() if share and split not in summary.splits]
+    named = [*config["freeze"], *(one["split"] for one in config["sources"] if one["split"])]
+    if config["limit"] or not (empty := shared or [split for split in named if split not in summary.splits]):
+        return None
+    if not shared:
+        cause = "The config names it in `freeze` or as a source's `split`. Check its spelling, and the findings."
+    elif not any(one.assigned for one in summary.sources):
+        cause = (
+            "Every sample has a split from its source. Set the source's `resplit`, or take the split out of `splits`."
+        )
+    elif summary.changes:
+        cause = (
+            "An evaluation split takes only new pictures that have no relative in another split. Add some, take the "
+            "split out of `splits`, or assign all samples afresh with --redeal."
+        )
+    else:
+        cause = (
+            "Relatives stay together, and there are too few groups of them. Add pictures, or take it out of `splits`."
+        )
+    return f"No record is in {some(dict.fromkeys(empty))}. {cause}"

@@ -4,19 +4,39 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 
 from shardsmith.decide.counts import Totals
+from shardsmith.decide.recall import Unread
 from shardsmith.examine.labels import Labels
+from shardsmith.io.database import Database
 from shardsmith.prepare.spec import BuildSpec, SplitSettings
 from shardsmith.strings.names import is_evaluation
 from shardsmith.strings.text import counted, quoted, some
 from shardsmith.versions.summary import Summary
 
 
-def notes_on(labels: Labels, totals: Totals, summary: Summary, spec: BuildSpec, has_lost_splits: bool) -> Iterator[str]:
+def notes_on(labels: Labels, totals: Totals, summary: Summary, spec: BuildSpec) -> Iterator[str]:
     yield from _on_splits(totals, summary, spec.splits)
-    if has_lost_splits:
-        yield "The current version's manifest is damaged, so some samples may have left the split that they had."
     yield from _on_settings(labels, totals, spec)
     yield from _on_other_tasks(totals, summary, spec)
+
+
+def notes_on_history(database: Database, spec: BuildSpec, unread: Unread) -> Iterator[str]:
+    if unread.of_manifests:
+        yield "A version's manifest is damaged, so some samples may have left the split that they had."
+    if spec.splits.redeals and spec.history.current:
+        yield "The splits were dealt afresh, so the scores of earlier models cannot be compared with those of new ones."
+    moves = database.rows("""
+        SELECT published, count(*) FROM members JOIN assigned USING (id)
+        WHERE assigned.reason = 'training' AND NOT is_new AND NOT is_training(published) GROUP BY ALL ORDER BY ALL
+    """)
+    if moves:
+        listed = some(f"{counted(count, 'sample')} of {split}" for split, count in moves)
+        yield f"Moved into training, because of a relative in another split or a smaller share: {listed}."
+    crowded, pictures = database.rows("SELECT (SELECT count(*) FROM crowded), count(*) FROM candidates")[0]
+    if 2 * crowded > pictures:
+        yield (
+            f"{crowded:,} pictures look alike, so only very close ones were taken for near-duplicates. "
+            "If their names tell which belong together, set `split_group`."
+        )
 
 
 def _on_splits(totals: Totals, summary: Summary, settings: SplitSettings) -> Iterator[str]:

@@ -57,7 +57,7 @@ def plan_shards(database: Database, totals: Totals, current: Current, can_reuse:
             was_opened,
             CASE WHEN NOT {can_reuse} THEN 'nothing'
                 WHEN old_recipe = recipe AND NOT is_damaged AND {current.side is not None} THEN 'rows'
-                WHEN old_content = content_xxh3 AND old_source_id = source_id THEN 'record'
+                WHEN old_content = content_xxh3 AND old_source_id = source_id AND old_filename = filename THEN 'record'
                 ELSE 'nothing' END AS reuses
         FROM decided LEFT JOIN earlier_rows USING (id)
         JOIN (FROM planned_groups WHERE old_group IS NULL) AS last
@@ -115,7 +115,8 @@ def _find_earlier_rows(database: Database, current: Current, previous: ReusableV
             UNION SELECT sample_id FROM decided WHERE status != 'written' GROUP BY ALL HAVING count(*) > 1
         )
         SELECT id, old_part, old.row AS old_row, is_damaged, old.content_xxh3 AS old_content, old.length,
-            old.source_id AS old_source_id, CASE WHEN old.split = new.split THEN old_group END AS old_group,
+            old.filename AS old_filename, old.source_id AS old_source_id,
+            CASE WHEN old.split = new.split THEN old_group END AS old_group,
             CASE WHEN sample_id NOT IN (FROM repeated) THEN old.recipe END AS old_recipe
         FROM old_samples AS old JOIN old_parts USING (part) JOIN decided AS new USING (sample_id)
         WHERE (old.status = 'written') = (new.status = 'written')

@@ -3,185 +3,251 @@
 | Reason | The sample gets |
 | --- | --- |
 | `source` | The first split that its source claims for it |
-| `earlier` | The split that its unit has in the current version |
-| `stratified` | The split that evens out its classes |
-| `hash` | The split that its unit's hash gives, so that no sample moves as the data grows |
+| `frozen` | The frozen split that it has in the current version |
 | `default` | `train`, since the config has no `splits` |
+| `earlier` | The split that the memory has for its group, or that a source claims for one of its relatives |
+| `training` | Training, since its group has had other splits too, or its split has given up some of its share |
+| `stratified` | The split that evens out its classes |
+| `hash` | The split that its group's hash gives |
 
-Copies, and the samples of one `split_group`, form a unit that stays together. A withheld sample is nobody's copy, since
-its file may be empty, an error page or a placeholder. It keeps an earlier split, or gets its first when it is mended.
+The first three are fixed. The others go by whole groups, and a group only ever moves into training.
 """
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import pyarrow as pa
 
+from shardsmith.decide.copies import apply_pair_rules
+from shardsmith.decide.relatives import find_groups
 from shardsmith.decide.stratify import NewUnit, stratified
 from shardsmith.decide.tables import Current
-from shardsmith.errors import DamagedFileError, DataError, MissingFileError
 from shardsmith.io.database import Database
-from shardsmith.io.parquet import table_from, with_constant
-from shardsmith.io.paths import Shard, VersionFolder, shards_of
-from shardsmith.model.samples import Status
-from shardsmith.prepare.spec import BuildSpec, EarlierSplits, SplitSettings
-from shardsmith.records import lookup, manifest, order
+from shardsmith.prepare.spec import BuildSpec, SplitSettings
+from shardsmith.records import order
+from shardsmith.rules import registry
 from shardsmith.strings import names
-from shardsmith.strings.names import by_precedence, is_evaluation
-
-_BY_IMAGE = 1 << 20  # Added to the rank of a split that is found by the image alone, so that a match by name wins.
-_UNITS = dict.fromkeys(("unit", "split", "reason"), pa.string())
-_EARLIER = ("sample_id", "source", "filename", "source_sha256", "source_bytes", "split", "status")
-_EARLIER_SCHEMA = pa.schema([*map(manifest.SCHEMAS["samples"].field, _EARLIER), ("age", pa.int32())])
 
 
-def decide_splits(database: Database, spec: BuildSpec, current: Current) -> bool:
-    """Makes the view `placed`, which is `examined` with `split` and `split_reason`.
-
-    Returns whether a part of an earlier manifest was lost, so that some samples may have left their split.
-    """
-    shares = {split: share for split in by_precedence(spec.splits.shares) if (share := spec.splits.shares[split])}
-    if not spec.splits.shares:
-        database.run("""
-            CREATE VIEW placed AS SELECT *, coalesce(claims[1], CASE WHEN needs_split THEN 'train' END) AS split,
-                CASE WHEN claims != [] THEN 'source' WHEN needs_split THEN 'default' END AS split_reason
-            FROM examined
-        """)
-        return False
-    # Where a unit has had several splits, training wins.
-    ranked = sorted(shares, key=lambda split: (is_evaluation(split), split))
-    database.load_rows(
-        "shares", {"split": pa.string(), "rank": pa.int64()}, ((one, at) for at, one in enumerate(ranked))
-    )
-    database.run(
-        """
-        CREATE TABLE unplaced AS
-        SELECT id, sample_id, filename, split_group, status, labels, source_bytes IS NULL AS lacks_image,
-            CASE WHEN is_sound_image THEN source_sha256 END AS image,
-            CASE WHEN split_group IS NOT NULL THEN 'group ' || split_group
-                WHEN status = 'written' THEN 'image ' || source_sha256 ELSE 'id ' || sample_id END AS unit,
-            CASE WHEN needs_split AND status = 'written' THEN
-                ($splits::TEXT[])[1 + len(list_filter($ends::DOUBLE[], lambda reached: reached <= split_point))]
-            END AS hashed
-        FROM examined WHERE claims = []
-        """,
-        splits=list(shares),
-        ends=list(itertools.accumulate(shares.values()))[:-1],
-    )
-    database.load_rows("units", _UNITS, ())
-    is_lost = bool(spec.earlier_splits and _keep_earlier_splits(database, spec.earlier_splits, spec.splits, current))
-    if spec.splits.stratifies:
-        _stratify(database, shares)
-    database.run("""
-        CREATE TABLE assigned AS
-        SELECT id, coalesce(split, hashed) AS split, coalesce(reason, 'hash') AS reason
-        FROM unplaced LEFT JOIN units USING (unit) WHERE coalesce(split, hashed) IS NOT NULL;
-        DROP TABLE unplaced;
-        DROP TABLE units;
-        CREATE VIEW placed AS SELECT examined.*, coalesce(claims[1], split) AS split,
-            CASE WHEN claims != [] THEN 'source' ELSE reason END AS split_reason
-        FROM examined LEFT JOIN assigned USING (id);
-    """)
-    return is_lost
-
-
-def _keep_earlier_splits(database: Database, earlier: EarlierSplits, settings: SplitSettings, current: Current) -> bool:
-    """Each unit finds its rows in the earlier versions: by id, by group, and last by image."""
-    is_lost = _load_earlier(database, earlier, current)
-    database.run(
-        """
-        CREATE TABLE known AS SELECT * EXCLUDE (split, source, status) FROM earlier JOIN shares USING (split)
-        WHERE NOT list_contains($reassigned::TEXT[], source) AND (status IN ('written', 'duplicate') OR age = $trusted)
-        """,
-        reassigned=sorted(earlier.reassigned),
-        trusted=len(earlier.versions) - 1 if earlier.trusts_withheld else -1,
-    )
-    # `split_group` is one of Python's patterns. So Python matches it, against those names that are no longer there.
-    gone = "SELECT DISTINCT filename FROM known ANTI JOIN examined USING (filename) WHERE age = 0"
-    groups = ((name, settings.group_of(name)) for [name] in database.stream(gone)) if settings.group else ()
-    database.load_rows("former_groups", dict.fromkeys(("filename", "split_group"), pa.string()), groups)
+def decide_splits(database: Database, spec: BuildSpec, current: Current) -> None:
+    """Makes the view `placed`, which is `examined` with `split` and `split_reason`."""
+    settings = spec.splits
+    for name, splits in (("open_splits", settings.open_shares), ("frozen_splits", settings.frozen)):
+        database.load_rows(name, {"split": pa.string()}, ([split] for split in splits))
+    _find_members(database, settings, current)
+    find_groups(database)
+    if (settings.shares or settings.frozen) and _withhold_new_relatives(database, spec):
+        database.run("DELETE FROM ties WHERE id IN (SELECT id FROM pair_findings)")
+        find_groups(database)
+    database.run("CREATE TABLE assigned AS SELECT id, fixed AS split, reason FROM members WHERE fixed IS NOT NULL")
+    if settings.shares:
+        _assign_groups(database, settings, is_trial=bool(spec.limit))
+        _place_withheld_samples(database, settings)
+    default = "false" if settings.shares else "needs_split"
     database.run(f"""
-        DROP TABLE earlier;
-        CREATE MACRO stem(path) AS regexp_replace(path, '{names.EXTENSION_PATTERN}', '');
-        INSERT INTO units
-        WITH by_id AS (SELECT sample_id, min((age, rank)) AS vote FROM known GROUP BY ALL),
-        -- A missing image is known only by its name without the extension: in the earlier version, or now.
-        unmatched AS (
-            SELECT unit, lacks_image, stem(sample_id) AS stem FROM unplaced ANTI JOIN by_id USING (sample_id)
-        ),
-        by_stem AS (
-            SELECT unit, min((age, rank))[2] AS rank FROM unmatched JOIN known ON stem = stem(known.sample_id)
-            WHERE lacks_image OR source_bytes IS NULL GROUP BY unit, stem, lacks_image
-        ),
-        grouped AS (
-            SELECT DISTINCT filename, split_group FROM examined WHERE split_group IS NOT NULL
-            UNION ALL FROM former_groups
-        ),
-        by_group AS (
-            SELECT split_group, min(rank) AS rank FROM known JOIN grouped USING (filename) WHERE age = 0 GROUP BY ALL
-        ),
-        by_image AS (SELECT source_sha256 AS image, min(rank) AS rank FROM known WHERE age = 0 GROUP BY ALL),
-        votes AS (
-            SELECT unit, vote[2] AS rank FROM unplaced JOIN by_id USING (sample_id)
-            UNION ALL FROM by_stem
-            UNION ALL SELECT unit, rank FROM unplaced JOIN by_group USING (split_group)
-            UNION ALL SELECT unit, rank + {_BY_IMAGE} FROM unplaced JOIN by_image USING (image)
-        )
-        SELECT unit, split, 'earlier' FROM (SELECT unit, min(rank) % {_BY_IMAGE} AS rank FROM votes GROUP BY unit)
-        JOIN shares USING (rank);
-        DROP TABLE known;
+        CREATE VIEW placed AS
+        SELECT examined.*, coalesce(split, claims[1], CASE WHEN {default} THEN 'train' END) AS split,
+            coalesce(reason, CASE WHEN claims != [] THEN 'source' WHEN {default} THEN 'default' END) AS split_reason
+        FROM examined LEFT JOIN assigned USING (id)
     """)
-    return is_lost
 
 
-def _load_earlier(database: Database, earlier: EarlierSplits, current: Current) -> bool:
-    """Makes the table `earlier`. If a part of a manifest is lost or damaged, its shard tells which samples it has."""
-    lost: list[str] = []
-
-    def tables(age: int, folder: VersionFolder, counts: Mapping[str, int]) -> Iterator[pa.Table]:
-        shards = {shard.name: shard for split, count in counts.items() for shard in shards_of(split, count)}
-        for part in sorted({*shards, *manifest.parts_of(folder, "samples")}):
-            try:
-                yield with_constant(_earlier_part(folder, part, shards.get(part)), "age", age)
-            except (MissingFileError, DamagedFileError, DataError):
-                lost.append(part)
-
-    is_loaded = current.side is not None
-    unread = list(enumerate(earlier.versions))[is_loaded:]
-    database.load("earlier", _EARLIER_SCHEMA, (table for age, version in unread for table in tables(age, *version)))
-    if is_loaded:
-        database.run(f"INSERT INTO earlier SELECT {', '.join(_EARLIER)}, 0 FROM old_samples")
-    return bool(lost)
-
-
-def _earlier_part(folder: VersionFolder, part: str, shard: Shard | None) -> pa.Table:
-    try:
-        return manifest.read_part(folder, "samples", part, _EARLIER)
-    except (MissingFileError, DamagedFileError):
-        if shard is None:
-            raise
-    rows = []
-    for record in lookup.read_records(folder.shard(shard)):
-        sample_id, name, digest = (
-            record[f"image/{key}"][0].decode() for key in ("sample_id", "filename", "key/sha256")
+def _find_members(database: Database, settings: SplitSettings, current: Current) -> None:
+    """Makes the table `members`. It has each candidate's `fixed` split, and the split in which it is now `published`."""
+    published = """
+        SELECT id, split FROM successors JOIN old_records ON sample_id = old_id
+        -- A sample that has only taken another's name does not take its place too, if it is known from another split.
+        WHERE is_same_picture OR NOT EXISTS (
+            FROM recalled WHERE recalled.id = successors.id AND link IN ('image', 'picture')
+                AND recalled.split != old_records.split
         )
-        rows.append((sample_id, sample_id.partition("/")[0], name, digest, 0, shard.split, Status.WRITTEN.value))
-    return table_from(_EARLIER_SCHEMA.remove(len(_EARLIER)), rows)
+    """
+    if current.side is None:
+        published = "SELECT id, min(split) AS split FROM recalled WHERE link IN ('image', 'id') GROUP BY id"
+    database.run(f"""
+        CREATE TABLE members AS
+        SELECT id, published.split AS published,
+            CASE WHEN claim IS NOT NULL THEN 'source' WHEN published.split IN (FROM frozen_splits) THEN 'frozen'
+                WHEN {not settings.shares} THEN 'default' END AS reason,
+            CASE reason WHEN 'source' THEN claim WHEN 'frozen' THEN published.split WHEN 'default' THEN 'train' END
+                AS fixed,
+            published.split IS NULL OR ({settings.redeals} AND fixed IS NULL) AS is_new
+        FROM candidates LEFT JOIN ({published}) AS published USING (id);
+
+        -- What the memory knows of each group. A sample that is fixed in evaluation does not draw its group away.
+        CREATE VIEW evidence AS
+        SELECT id, split, was_trained, former_id, link IN ('likeness', 'id') AS is_guess
+        FROM recalled JOIN members USING (id) WHERE fixed IS NULL OR is_training(fixed);
+    """)
+
+
+def _withhold_new_relatives(database: Database, spec: BuildSpec) -> bool:
+    """Withholds the new samples that would leak a split whose samples cannot move. Returns whether there are any."""
+    pairs = """
+        WITH known AS (FROM grouped JOIN members USING (id)),
+        anchors AS (
+            SELECT group_id, first((sample_id, source, fixed) ORDER BY precedence(fixed), sample_id) AS twin,
+                bool_or(fixed IN (FROM frozen_splits)) AS is_frozen, bool_or(fixed NOT IN (FROM open_splits)) AS is_closed
+            FROM known WHERE NOT is_training(fixed) GROUP BY group_id
+        ),
+        trained AS (
+            SELECT group_id FROM known WHERE is_training(fixed)
+            UNION SELECT group_id FROM evidence JOIN grouped USING (id) WHERE was_trained AND NOT is_guess
+        ),
+        former AS (
+            SELECT group_id, min((former_id, '', split)) AS twin FROM evidence JOIN grouped USING (id)
+            WHERE split IN (FROM frozen_splits) AND NOT is_guess AND group_id NOT IN (FROM trained) GROUP BY group_id
+        )
+        SELECT id, sample_id, source, anchors.twin IS NULL AS is_gone, coalesce(anchors.twin, former.twin) AS found,
+            found[1] AS twin_id, found[2] AS twin_source, found[3] AS twin_split
+        FROM known LEFT JOIN anchors USING (group_id) LEFT JOIN former USING (group_id)
+        WHERE is_new AND coalesce(fixed, '') NOT IN (FROM frozen_splits) AND (
+            is_frozen OR former.twin IS NOT NULL
+            OR fixed IS NULL AND (is_closed OR anchors.twin IS NOT NULL AND group_id IN (FROM trained))
+        )
+    """
+    apply_pair_rules(database, registry.HELD_OUT, pairs, spec.rules)
+    database.run("""
+        UPDATE pair_findings SET twin_id = NULL WHERE twin_id NOT IN (SELECT sample_id FROM candidates)
+    """)
+    return bool(database.value("SELECT count(*) FROM pair_findings"))
+
+
+def _assign_groups(database: Database, settings: SplitSettings, *, is_trial: bool) -> None:
+    """Adds the candidates that have no fixed split to `assigned`, by way of the table `units` of their groups."""
+    shares = {split: settings.shares[split] for split in names.by_precedence(settings.shares) if settings.shares[split]}
+    database.run("""
+        CREATE TABLE free AS
+        SELECT id, group_id, coalesce(grouped.split_group, 'image ' || grouped.source_sha256) AS name, split_point, labels
+        FROM grouped JOIN members USING (id) JOIN examined USING (id) ANTI JOIN pair_findings USING (id)
+        WHERE fixed IS NULL
+    """)
+    database.run(
+        """
+        CREATE TABLE units AS
+        WITH own AS (
+            SELECT group_id, min(name) AS name, arg_min(split_point, name) AS point, count(*) AS size,
+                min(coalesce(list_min(labels), '')) AS label
+            FROM free GROUP BY group_id
+        ),
+        claimed AS (
+            SELECT group_id, arg_min(fixed, precedence(fixed)) FILTER (NOT is_training(fixed)) AS anchor,
+                min(fixed) FILTER (is_training(fixed)) AS claimed_training
+            FROM grouped JOIN members USING (id) WHERE fixed IS NOT NULL GROUP BY group_id
+        ),
+        earlier AS (
+            SELECT DISTINCT ON (group_id) group_id, is_guess, bool_or(was_trained) AS was_trained,
+                CASE WHEN min(split) = max(split) THEN min(split) END AS only_split,
+                min(split) FILTER (is_training(split) AND split IN (FROM open_splits)) AS earlier_training
+            FROM evidence JOIN grouped USING (id) GROUP BY group_id, is_guess ORDER BY group_id, is_guess
+        )
+        SELECT group_id, name, point, size, label, is_guess,
+            ($splits::TEXT[])[1 + len(list_filter($ends::DOUBLE[], lambda reached: reached <= point))] AS hashed,
+            CASE
+                WHEN claimed_training IN (FROM open_splits) THEN claimed_training
+                WHEN anchor IN (FROM open_splits) AND is_guess AND claimed_training IS NULL THEN anchor
+                WHEN was_trained OR claimed_training IS NOT NULL THEN coalesce(earlier_training, $training)
+                WHEN anchor IN (FROM open_splits) THEN anchor
+                WHEN only_split IN (FROM open_splits) OR only_split = anchor THEN only_split
+                WHEN NOT is_guess OR anchor IS NOT NULL THEN $training
+            END AS split,
+            CASE WHEN split IS NULL THEN 'hash' WHEN split = only_split OR split = anchor THEN 'earlier'
+                ELSE 'training' END AS reason
+        FROM own LEFT JOIN claimed USING (group_id) LEFT JOIN earlier USING (group_id)
+        """,
+        splits=[split if split in settings.open_shares else settings.training for split in shares],
+        ends=list(itertools.accumulate(shares.values()))[:-1],
+        training=settings.training,
+    )
+    for split, share in settings.open_shares.items():
+        if names.is_evaluation(split) and share < settings.former_shares.get(split, 0) and not settings.redeals:
+            _give_up_share(database, split, share, settings.training)
+    if settings.stratifies:
+        _stratify(database, settings.open_shares)
+    database.run("UPDATE units SET split = hashed WHERE split IS NULL")
+    for split in () if is_trial else settings.open_shares:
+        _fill_if_empty(database, split)
+    database.run("INSERT INTO assigned SELECT id, split, reason FROM free JOIN units USING (group_id)")
+
+
+def _give_up_share(database: Database, split: str, share: float, training: str) -> None:
+    """Moves groups into training until a split is down to its share. Each class gives up its part, and its last last."""
+    database.run(
+        """
+        UPDATE units SET split = $training, reason = 'training' WHERE group_id IN (
+            WITH known AS (FROM units WHERE split IS NOT NULL),
+            surplus AS (
+                SELECT sum(size) FILTER (split = $split)
+                    - $share * (sum(size) + (SELECT count(*) FROM members WHERE reason = 'frozen')) AS samples
+                FROM known
+            ),
+            movable AS (
+                SELECT *, cume_dist() OVER (PARTITION BY label ORDER BY point DESC, name) AS turn FROM known, surplus
+                WHERE split = $split AND size < 2 * samples
+                    AND group_id NOT IN (SELECT group_id FROM grouped JOIN members USING (id) WHERE fixed IS NOT NULL)
+            )
+            SELECT group_id FROM movable QUALIFY sum(size) OVER (ORDER BY turn, point DESC, name) - size / 2 < samples
+        )
+        """,
+        split=split,
+        share=share,
+        training=training,
+    )
 
 
 def _stratify(database: Database, shares: Mapping[str, float]) -> None:
-    """Only the units that have no split yet leave the database. A sample with no object has the class ''."""
+    """Only the groups that have no split yet leave the database. A sample with no object has the class ''."""
     database.run("""
-        CREATE VIEW members AS
-        SELECT unit, hashed, unnest(CASE WHEN labels = [] THEN [''] ELSE list_distinct(labels) END) AS label
-        FROM unplaced WHERE status = 'written'
+        CREATE VIEW classes AS
+        SELECT units.name, split, hashed, unnest(CASE WHEN labels = [] THEN [''] ELSE list_distinct(labels) END) AS class
+        FROM free JOIN units USING (group_id)
     """)
-    counts = database.rows("SELECT label, split, count(*) FROM members JOIN units USING (unit) GROUP BY ALL")
-    found = database.stream("""
-        SELECT unit, min(hashed), list(label) FROM members ANTI JOIN units USING (unit) GROUP BY unit
-    """)
-    new = [NewUnit(order.split_point(unit), unit, hashed, Counter(labels)) for unit, hashed, labels in found]
+    counts = database.rows("SELECT class, split, count(*) FROM classes WHERE split IS NOT NULL GROUP BY ALL")
+    found = database.stream("SELECT name, min(hashed), list(class) FROM classes WHERE split IS NULL GROUP BY name")
+    new = [NewUnit(order.split_point(name), name, hashed, Counter(labels)) for name, hashed, labels in found]
     chosen = stratified(new, Counter({(label, split): count for label, split, count in counts}), shares)
-    moves = ((one.name, chosen[one.name], "stratified") for one in new if chosen[one.name] != one.hashed_split)
-    database.load_rows("units", _UNITS, moves)
+    moves = ((one.name, chosen[one.name]) for one in new if chosen[one.name] != one.hashed_split)
+    database.load_rows("stratified", dict.fromkeys(("name", "split"), pa.string()), moves)
+    database.run("""
+        UPDATE units SET split = stratified.split, reason = 'stratified' FROM stratified WHERE stratified.name = units.name
+    """)
+
+
+def _fill_if_empty(database: Database, split: str) -> None:
+    """Hashes may leave a split of a small dataset empty. It then gets a new group that another split can spare."""
+    query = "SELECT count(*) FROM (SELECT split FROM units UNION ALL SELECT split FROM assigned) WHERE split = $split"
+    if not database.value(query, split=split):
+        database.run(
+            """
+            UPDATE units SET split = $split WHERE group_id = (
+                SELECT group_id FROM (SELECT *, count(*) OVER (PARTITION BY split) AS groups FROM units)
+                WHERE reason IN ('hash', 'stratified') AND groups > 1 ORDER BY groups DESC, size, point, name LIMIT 1
+            )
+            """,
+            split=split,
+        )
+
+
+def _place_withheld_samples(database: Database, settings: SplitSettings) -> None:
+    """A faulty sample shows the split that it last had. If it has no image, it is known by its id without extension."""
+    database.run(
+        """
+        INSERT INTO assigned
+        WITH faulty AS (
+            SELECT id, sample_id, source_bytes, CASE WHEN is_sound_image THEN source_sha256 END AS image FROM examined
+            WHERE status != 'written' AND claims = []
+        ),
+        found AS (
+            SELECT id, split, 0 AS rank FROM faulty JOIN memory USING (sample_id)
+            UNION ALL SELECT id, split, 1 FROM faulty JOIN memory ON source_sha256 = image
+            UNION ALL SELECT id, split, 2 FROM (FROM faulty WHERE source_bytes IS NULL) AS faulty JOIN gone
+            ON regexp_replace(faulty.sample_id, $extension, '') = regexp_replace(gone.sample_id, $extension, '')
+        )
+        SELECT id, arg_min(split, (rank, NOT is_training(split), split)), 'earlier' FROM found
+        WHERE split IN (FROM open_splits UNION FROM frozen_splits) GROUP BY id
+        UNION ALL SELECT id, $training, 'training' FROM pair_findings ANTI JOIN assigned USING (id)
+        """,
+        extension=names.EXTENSION_PATTERN,
+        training=settings.training,
+    )

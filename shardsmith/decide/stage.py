@@ -1,22 +1,23 @@
 """Decides all that needs the whole dataset, and gives the verdict of the gates before anything is written."""
 
 import dataclasses
-from contextlib import suppress
 from typing import NamedTuple
 
-from shardsmith.decide.baseline import compare_samples, compare_totals, needs_samples
 from shardsmith.decide.copies import decide_copies
 from shardsmith.decide.counts import Totals, count_samples
 from shardsmith.decide.findings import Shown, choose_shown, find_missing_splits, gather_findings, rule_counts
-from shardsmith.decide.gates import GateInputs, check_gates, refusal
-from shardsmith.decide.near_duplicates import decide_near_duplicates
-from shardsmith.decide.notes import notes_on
+from shardsmith.decide.gates import GateInputs, refusal, with_gates
+from shardsmith.decide.leaks import decide_parted_groups
+from shardsmith.decide.measuring import Builds, compare_builds, measure_build
+from shardsmith.decide.notes import notes_on, notes_on_history
+from shardsmith.decide.recall import load_memory, recall, save_memory
+from shardsmith.decide.relatives import find_relatives
 from shardsmith.decide.shards import ShardPlan, plan_shards
 from shardsmith.decide.source_ids import decide_source_ids
 from shardsmith.decide.splits import decide_splits
+from shardsmith.decide.successors import find_successors
 from shardsmith.decide.summary import with_counts
 from shardsmith.decide.tables import Current, load_current, load_examined
-from shardsmith.errors import DamagedFileError, MissingFileError
 from shardsmith.examine.cache import Cache
 from shardsmith.examine.stage import Examined
 from shardsmith.io.database import Database, temporary_database
@@ -27,8 +28,8 @@ from shardsmith.prepare import digests
 from shardsmith.prepare.spec import BuildSpec
 from shardsmith.records import manifest
 from shardsmith.tasks.base import Schema
-from shardsmith.versions.diff import record_options, summed
-from shardsmith.versions.pairs import Side, join_samples
+from shardsmith.versions.diff import record_options
+from shardsmith.versions.pairs import Side, match_sources
 from shardsmith.versions.summary import Summary
 
 
@@ -54,13 +55,15 @@ def decide(examined: Examined, spec: BuildSpec, begun: Summary, gates: GateInput
     with temporary_database(spec.query_memory) as database:
         summary, totals, current = _verdict(database, examined, spec, begun, gates, run)
         can_reuse = bool(spec.previous and spec.previous.has_same_code and _has_same_records(gates.current, summary))
+        if is_accepted := refusal(summary, spec.rules.overrides) is None:
+            summary = summary.amended(memory_parts=save_memory(database, spec))
         return summary, Plan(
             schema=dataclasses.replace(summary.record_schema, task=spec.rules.task),
             poses={one.label: Pose(tuple(one.names)) for one in summary.poses},
             faults=save_pages(f"{spec.scratch}/faults", enumerate(database.batches("FROM faults ORDER BY ALL"))),
             shards=plan_shards(database, totals, current, can_reuse, spec),
-            shown=choose_shown(database),
-            has_shards=refusal(summary, spec.rules.overrides) is None,
+            shown=choose_shown(database, summary.gates),
+            has_shards=is_accepted,
         )
 
 
@@ -81,28 +84,31 @@ def _verdict(
     database: Database, examined: Examined, spec: BuildSpec, begun: Summary, gates: GateInputs, run: RunJob
 ) -> _Verdict:
     cache, current = load_examined(database, examined), load_current(database, gates.current)
-    has_lost_splits = decide_splits(database, spec, current)
+    unread = load_memory(database, spec.history)
+    find_relatives(database, spec, run)
+    recall(database, spec)
+    match_sources(database, gates.current, begun, "examined")
+    find_successors(database)
+    decide_splits(database, spec, current)
     find_missing_splits(database, spec)
     decide_copies(database, spec.rules)
+    decide_parted_groups(database, spec.rules)
     decide_source_ids(database, spec)
-    decide_near_duplicates(database, spec, current, run)
     gather_findings(database)
     totals = count_samples(database)
     summary = with_counts(begun, spec, examined, totals, rule_counts(database))
+    notes = [*notes_on(examined.labels, totals, summary, spec), *notes_on_history(database, spec, unread)]
     summary = summary.amended(
-        notes=[*summary.notes, *notes_on(examined.labels, totals, summary, spec, has_lost_splits)],
+        notes=[*summary.notes, *notes],
         results_digest=digests.results_digest(gates.config, summary, _decide_rows(database, cache, spec)),
     )
-    compared = compare_totals(gates.current, summary) if gates.current else None
-    if old := current.side:
+    measured = measure_build(database, totals, has_whole_memory=not unread.of_memory)
+    if gates.current:
         new = Side("new", summary, lambda part: cache.read("objects", part, manifest.SCHEMAS["objects"].names))
-        with suppress(MissingFileError, DamagedFileError):  # A damaged version must not block its own replacement.
-            sources = join_samples(database, old, new)
-            if needs_samples(old.summary, summary):
-                compared = compare_samples(database, old, new, sources, spec.rules.exclude)
-            summary = summary.amended(changes=summed(database, old, new))
-    found = check_gates(summary, totals, compared, examined.labels, spec, gates)
-    return _Verdict(summary.amended(gates=found), totals, current)
+        builds = Builds(gates.current, current.side, new)
+        summary, compared = compare_builds(database, builds, examined.labels, spec, gates.config)
+        measured |= compared
+    return _Verdict(with_gates(summary, measured, gates), totals, current)
 
 
 def _decide_rows(database: Database, cache: Cache, spec: BuildSpec) -> int:
@@ -116,7 +122,7 @@ def _decide_rows(database: Database, cache: Cache, spec: BuildSpec) -> int:
         SELECT *,
             md5(concat_ws(' ', rows_digest, split, status, source_id, pair_findings::TEXT)) AS recipe
         FROM (
-            SELECT id, part, row, sample_id, source, annotation, split, split_reason, status, is_candidate, order_key,
+            SELECT id, part, row, sample_id, source, filename, annotation, split, split_reason, status, is_candidate, order_key,
                 source_sha256, source_bytes, width, height, rows_digest, pair_findings,
                 was_opened AND list_contains({own}::INT[], delta) AS was_opened,
                 id IN (SELECT id FROM new_findings WHERE id IS NOT NULL) AS has_findings,

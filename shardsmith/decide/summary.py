@@ -29,6 +29,7 @@ def with_counts(begun: Summary, spec: BuildSpec, examined: Examined, totals: Tot
     probed = sum(len(one.probed) for one in spec.sources.values())
     return begun.amended(
         splits={split: one.records for split, one in splits.items()},
+        split_digests={split: one.digest for split, one in splits.items()},
         sources=[
             one.amended(
                 **{name: counts[name][one.name] for name in ("records", "excluded", "assigned")},

@@ -24,7 +24,16 @@ class Current(NamedTuple):
 
 
 def load_examined(database: Database, examined: Examined) -> Cache:
-    """Makes the tables `examined`, `examined_findings` and `parts`. A sample is known by its `id`."""
+    """Makes the tables `examined`, `examined_findings` and `parts`. A sample is known by its `id`.
+
+    The rules on pairs will fill `pair_findings`. The first two macros are those of `names`, for queries.
+    """
+    database.run("""
+        CREATE MACRO is_training(split) AS starts_with(split, 'train');
+        CREATE MACRO precedence(split) AS (split != 'test', split != 'val', is_training(split), split);
+        CREATE MACRO picture_of(sha256) AS ('0x' || sha256[:16])::UBIGINT;
+        CREATE TABLE pair_findings (id BIGINT, rule TEXT, action TEXT, file TEXT, message TEXT, twin_id TEXT);
+    """)
     cache = Cache(database)
     numbers = [at for at in cache.add(examined.deltas) if examined.deltas[at].settings == examined.settings]
     cache.load("samples", numbers, [one for one in SCHEMAS["samples"].names if one not in _FOR_EXAMINE])

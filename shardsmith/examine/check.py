@@ -89,8 +89,10 @@ def _with_image_checked(verdict: Verdict, spec: BuildSpec, estimates: Estimates)
 def _with_source_split(paired: PairedSample, spec: BuildSpec) -> PairedSample:
     """The source's `split` and `resplit` replace what its files claim."""
     source = spec.sources[paired.source].layout.source
-    if source.resplit:
+    if source.resplit is True or (source.resplit and paired.splits and set(paired.splits) <= set(source.resplit)):
         return replace(paired, splits=(), needs_list=False, conflicting_splits=())
+    if source.resplit:
+        return replace(paired, splits=tuple(split for split in paired.splits if split not in source.resplit))
     return replace(paired, splits=(source.split,)) if source.split else paired
 
 

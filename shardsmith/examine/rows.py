@@ -70,7 +70,7 @@ def _sample_row(verdict: Verdict, other_rows: object, spec: BuildSpec) -> Row:
         *(sample.splits, needs_split, group, order.split_point(group or facts.sha256) if needs_split else None),
         bool(facts.sha256) and not (facts.damage or facts.excess or is_skipped),
         paired.list_entry and paired.list_entry.file,
-        *([item.label for item in kept], xxhash.xxh3_64_intdigest(labels), facts.perceptual_hash or None),
+        *([item.label for item in kept], xxhash.xxh3_64_intdigest(labels), facts.signature or None),
         sorted(exclusions_of(sample, verdict.context)) if is_skipped else [],
         [item.label for item in annotation.objects if item.ignored] if is_written else [],
         *(poses, keypoints, len(boxes), sum(boxes), *shapes),

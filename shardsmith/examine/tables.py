@@ -77,7 +77,7 @@ SCHEMAS: dict[Table, pa.Schema] = {
             "list_file": _TEXT,  # The split list that names it, if it has neither an image nor an annotation.
             "labels": _TEXTS,  # Of its written objects.
             "labels_digest": _HASH,  # Of their classes and boxes.
-            "perceptual_hash": _BYTES,
+            "signature": _BYTES,
             "exclusions": _TEXTS,  # The entries of `exclude` that name it.
             "ignored_labels": _TEXTS,  # Of what its format, or its source's `ignore`, leaves out.
             "poses": _TEXTS,  # As JSON: each class with its declared pose, or else with the names of its keypoints.

@@ -3,6 +3,8 @@
 import hashlib
 import math
 import re
+import zlib
+from collections.abc import Callable
 
 import numpy as np
 import xxhash
@@ -10,7 +12,7 @@ from msgspec.structs import replace
 from PIL import Image, UnidentifiedImageError
 
 from shardsmith.config.model import Limits
-from shardsmith.images import bands, jpeg, levels, perceptual_hash, pixels, png, png_metadata
+from shardsmith.images import bands, jpeg, levels, pixels, png, png_metadata, signatures
 from shardsmith.images.fetch import read_image
 from shardsmith.model.samples import ImageFacts, ImageRef, Pixels
 
@@ -18,6 +20,10 @@ from shardsmith.model.samples import ImageFacts, ImageRef, Pixels
 _TENSORFLOW_VALUES = 1 << 29
 _TENSORFLOW_SIDE = 1_000_000
 _USUAL_BANDS = 4  # `limits.image_megapixels` allows for so many values in a pixel.
+_THUMBNAIL_SIDE = 64
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+# A blank picture's values lie within these ranges, of 255: in its thumbnail, and at its full size with all its noise.
+_BLANK_THUMBNAIL, _BLANK_PIXELS = 3, 12
 _SIGNATURE = re.compile(
     rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF.{4}WEBP|BM.{4}\0{4}|II[*+]\0|MM\0[*+]|"
     rb".{4}(ftyp(avif|hei[cx]|mif1)|jP  )|P[56]\s+[\d#]",
@@ -31,7 +37,10 @@ def begins_as_image(head: bytes) -> bool:
 
 def inspect(image: ImageRef, encoding: str, limits: Limits) -> ImageFacts:
     if isinstance(image, Pixels):
-        return ImageFacts(hashlib.sha256(image.planes).hexdigest(), "", "PNG", image.width, image.height)
+        planes = np.frombuffer(image.planes, np.uint8).reshape(-1, image.height, image.width)
+        facts = ImageFacts(hashlib.sha256(image.planes).hexdigest(), "", "PNG", image.width, image.height)
+        grey = planes[0] if len(planes) == 1 else (_LUMA @ planes.reshape(3, -1)).reshape(planes.shape[1:])
+        return _with_thumbnail(facts, grey, facts.stored_size, lambda: planes.transpose(1, 2, 0))
     if image.cached_facts:
         return image.cached_facts
     if image.size > limits.image_bytes:
@@ -73,21 +82,28 @@ def _probe_jpeg(content: bytes, facts: ImageFacts, limits: Limits) -> ImageFacts
         facts = replace(facts, unusual="a CMYK JPEG" if header.channels == 4 else "a JPEG in a rare coding")
     # An image that will be repaired is decoded with Pillow now, so that the repair cannot fail later.
     if small is None or facts.unusual or facts.orientation > 1:
-        return _with_hash(facts, pixels.in_eight_bits(pixels.opened(content)))
+        return _with_picture(facts, pixels.in_eight_bits(pixels.opened(content)))
     # libjpeg scales by eighths and rounds up, so the last row and column may be partly padding.
     scale = round(8 * max(small.shape) / max(header.width, header.height) - 0.2) / 8
     extent = min(small.shape[1], header.width * scale), min(small.shape[0], header.height * scale)
-    return _with_hash(facts, small, extent)
+    return _with_thumbnail(facts, small, extent, lambda: pixels.opened(content).convert("RGB"))
 
 
-def _with_hash(facts: ImageFacts, image: Image.Image | np.ndarray, extent: tuple[float, float] = (0, 0)) -> ImageFacts:
-    if min(facts.width, facts.height) < perceptual_hash.MIN_SIDE:
+def _with_picture(facts: ImageFacts, image: Image.Image) -> ImageFacts:
+    step = max(1, min(image.size) // _THUMBNAIL_SIDE)
+    grey = np.asarray(image.convert("L").reduce(step))
+    return _with_thumbnail(facts, grey, (image.width / step, image.height / step), lambda: image.convert("RGB"))
+
+
+def _with_thumbnail(
+    facts: ImageFacts, grey: np.ndarray, extent: tuple[float, float], whole: Callable[[], Image.Image | np.ndarray]
+) -> ImageFacts:
+    """Adds the signature, and whether the picture is blank. Only if its thumbnail is flat is the `whole` decoded."""
+    if min(facts.width, facts.height) < signatures.MIN_SIDE:
         return facts
-    if isinstance(image, Image.Image):
-        step = min(image.size) // perceptual_hash.MIN_SIDE
-        extent = (image.width / step, image.height / step)
-        image = np.asarray(image.convert("L").reduce(step))
-    return replace(facts, perceptual_hash=perceptual_hash.hash_of(image, extent, facts.orientation))
+    if grey.max() - grey.min() <= _BLANK_THUMBNAIL and np.ptp(np.asarray(whole()), axis=(0, 1)).max() <= _BLANK_PIXELS:
+        return replace(facts, is_blank=True)
+    return replace(facts, signature=signatures.signature_of(grey, extent, facts.orientation))
 
 
 def _probe_other(content: bytes, facts: ImageFacts, limits: Limits) -> ImageFacts:
@@ -95,8 +111,9 @@ def _probe_other(content: bytes, facts: ImageFacts, limits: Limits) -> ImageFact
         header = png.header(content)
         if (facts := _sized(facts, "PNG", header.width, header.height, limits)).excess:
             return facts
-        if png.check(content) and min(header.width, header.height) < perceptual_hash.MIN_SIDE:
-            return facts  # No hash needs its pixels, and opening it would take five times as long.
+        if rows := png.check(content):  # Opening the file would take longer than decoding so small a picture does.
+            mode = "RGB" if header.colour else "L"
+            return _with_picture(facts, Image.frombytes(mode, facts.stored_size, zlib.compress(rows, 0), "zip", mode))
         facts = replace(facts, bad_metadata=png_metadata.stripped(content)[1])
     if (tiff := bands.tiff_of(content)) and tiff.needs_bands:
         return _probe_tiff_bands(tiff, facts, limits)
@@ -117,7 +134,7 @@ def _probe_other(content: bytes, facts: ImageFacts, limits: Limits) -> ImageFact
     unusual = "a PNG with data in its alpha band" if has_data else "partly transparent" if has_alpha else ""
     unusual = unusual if kind == "PNG" else f"in {kind} format"
     facts = replace(facts, width=image.width, height=image.height, unusual=unusual, dropped_bands=int(has_data))
-    return _with_hash(facts, pixels.in_eight_bits(image, is_tiff=kind == "TIFF") if unusual else image)
+    return _with_picture(facts, pixels.in_eight_bits(image, is_tiff=kind == "TIFF") if unusual else image)
 
 
 def _probe_tiff_bands(tiff: bands.Tiff, facts: ImageFacts, limits: Limits) -> ImageFacts:
@@ -139,7 +156,7 @@ def _with_bands(facts: ImageFacts, found: bands.Bands) -> ImageFacts:
     depth = f"{8 * kind.itemsize}-bit" + " float" * (kind.kind == "f")
     unusual = f"a {depth} {facts.format}" if measured else f"in {facts.format} format"
     facts = replace(facts, unusual=unusual, levels=measured, dropped_bands=found.dropped)
-    return _with_hash(facts, found.picture(levels.own_range(measured) if measured else None))
+    return _with_picture(facts, found.picture(levels.own_range(measured) if measured else None))
 
 
 def _sized(facts: ImageFacts, kind: str, width: int, height: int, limits: Limits) -> ImageFacts:

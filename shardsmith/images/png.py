@@ -39,10 +39,10 @@ def header(content: bytes) -> Header:
     return Header(*struct.unpack_from(">2I5B", content, 16))
 
 
-def check(content: bytes) -> bool:
+def check(content: bytes) -> bytes:
     """Raises ValueError or zlib.error if a chunk is missing or damaged, or if rows are lost.
 
-    Returns True if no decoder needs to try the image: it is small, and holds only valid, opaque 8-bit pixels.
+    If the image is small, and holds nothing but valid and opaque 8-bit pixels, this returns its filtered rows.
     """
     head = header(content)
     if head.colour not in _CHANNELS or head.compression or head.filter or head.interlace > 1:
@@ -69,7 +69,8 @@ def check(content: bytes) -> bool:
         left -= len(inflater.flush())
     if left or not inflater.eof:
         raise ValueError("its data does not fit its size")
-    return is_bare and len(rows) == size > 0 and max(rows[:: len(rows) // head.height]) <= _LAST_FILTER
+    is_valid = is_bare and len(rows) == size > 0 and max(rows[:: len(rows) // head.height]) <= _LAST_FILTER
+    return rows if is_valid else b""
 
 
 def without_metadata(content: bytes) -> bytes:

@@ -124,12 +124,24 @@ def damage_folder(out: str, version: str) -> str:
     return f"{damage_root(out)}/{version}"
 
 
+def memory_root(out: str) -> str:
+    return f"{out}/memory"
+
+
+def memory_folder(out: str, version: str) -> str:
+    return f"{memory_root(out)}/{version}"
+
+
+def memory_part(out: str, version: str, number: int) -> str:
+    return f"{memory_folder(out, version)}/{number:05}.parquet"
+
+
 def versions_root(out: str) -> str:
     return f"{out}/versions"
 
 
 def owned_folders(out: str) -> tuple[str, ...]:
-    return versions_root(out), f"{out}/cache", damage_root(out)
+    return versions_root(out), memory_root(out), f"{out}/cache", damage_root(out)
 
 
 @dataclass(frozen=True, slots=True)

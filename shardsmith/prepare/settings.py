@@ -7,6 +7,7 @@ from shardsmith.versions.summary import Summary
 
 DATASET = ""
 """Stands in for a source's name, for the settings of the whole dataset."""
+_NOT_CONVERSION = {"path", "annotations", "images", "name", "split", "resplit", "shard_size", "max_appended", "seed"}
 
 
 def for_splits(config: dict[str, Any]) -> dict[str, object]:
@@ -31,10 +32,16 @@ def labels_of(config: dict[str, Any]) -> Labels:
     return Labels.model_construct(**config["labels"])
 
 
-def with_changed_splits(old_config: dict[str, Any], new_config: dict[str, Any]) -> frozenset[str]:
-    """The names of the sources whose split settings have changed, and DATASET if those of the dataset have."""
-    before, now = for_splits(old_config), for_splits(new_config)
-    return frozenset(name for name in before.keys() & now.keys() if before[name] != now[name])
+def write_alike(current: Summary, new: Summary) -> bool:
+    """Whether two configs make the same masks, keypoints and flags of the same annotations."""
+
+    def conversion(summary: Summary) -> object:
+        config = summary.config
+        sources = [{key: one[key] for key in one.keys() - _NOT_CONVERSION} for one in config["sources"]]
+        output = {key: value for key, value in config["output"].items() if key not in _NOT_CONVERSION}
+        return summary.task, summary.pixel_ranges, sources, output, config["labels"], config["rules"]
+
+    return conversion(current) == conversion(new)
 
 
 def select_alike(current: Summary, new: Summary) -> bool:

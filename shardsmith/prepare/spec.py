@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -16,7 +17,6 @@ from shardsmith.io.files import recording_reads
 from shardsmith.io.paths import VersionFolder
 from shardsmith.model.samples import PixelRange, Pose
 from shardsmith.model.vocabulary import LabelPolicy, Vocabulary
-from shardsmith.prepare import settings
 from shardsmith.prepare.digests import code_digest
 from shardsmith.prepare.exclusions import exclusions_for
 from shardsmith.prepare.preflight import check_output, chosen_task
@@ -30,8 +30,7 @@ from shardsmith.strings.text import some
 from shardsmith.tasks.registry import task_named
 from shardsmith.tfrecord import label_maps
 from shardsmith.versions import classes, history
-from shardsmith.versions.catalog import Catalog
-from shardsmith.versions.opening import summary_if_any
+from shardsmith.versions.catalog import Catalog, StoredMemory
 from shardsmith.versions.summary import Summary
 
 
@@ -43,14 +42,12 @@ class ListedSource:
 
 
 @dataclass(frozen=True, slots=True)
-class EarlierSplits:
-    """The versions that tell which split a sample has, if they were built with the same split settings."""
+class History:
+    """What the output has published."""
 
-    versions: tuple[
-        tuple[VersionFolder, Mapping[str, int]], ...
-    ]  # With their shards by split, from the current one back.
-    trusts_withheld: bool  # Whether the splits of the last one's withheld samples count. Those of the others never do.
-    reassigned: frozenset[str]  # The sources whose own split settings have changed.
+    out: str
+    memory: StoredMemory | None
+    current: str | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +67,24 @@ class SplitSettings:
     shares: Mapping[str, float]
     group: str | None
     stratifies: bool
+    frozen: frozenset[str] = frozenset()  # Those of `freeze` that the current version has.
+    former_shares: Mapping[str, float] = dataclasses.field(default_factory=dict)  # Those of the current version.
+    redeals: bool = False
+
+    @property
+    def training(self) -> str:
+        """The split into which samples move."""
+        return min(
+            (one for one, share in self.shares.items() if share and not names.is_evaluation(one)), default="train"
+        )
+
+    @property
+    def open_shares(self) -> dict[str, float]:
+        """The shares of the splits that take new samples. Training has that of a frozen split too."""
+        shares = defaultdict[str, float](float)
+        for split in filter(self.shares.get, sorted(self.shares)):
+            shares[self.training if split in self.frozen else split] += self.shares[split]
+        return dict(shares)
 
     def group_of(self, path: str) -> str | None:
         """What `split_group` matches in an image's name, or else in its path."""
@@ -94,7 +109,7 @@ class BuildSpec:
     scratch: str
     code_digest: str
     previous: ReusableVersion | None
-    earlier_splits: EarlierSplits | None
+    history: History
     keeps_source_ids: bool  # Whether there is a current version with the same `output.source_id`.
     limit: int | None
     is_remote: bool  # Whether any of its reads goes to a remote store.
@@ -170,6 +185,7 @@ def prepare(
     current: Summary | None = None,
     reuse: bool = False,
     damaged: frozenset[str] = frozenset(),
+    redeal: bool = False,
 ) -> BuildSpec:
     """Detects the formats and makes the spec. Files go under `work`. With `reuse`, shards may come from `current`."""
     catalog = history.as_restored(config.out, catalog)
@@ -181,6 +197,10 @@ def prepare(
     declared = classes.declared_classes(config.labels, task)
     known = classes.known_classes(catalog, config.labels, declared, task, reserved)
     scratch = paths.scratch_folder(work, version)
+    is_trial = current and current.config.get("limit")  # A trial is no benchmark.
+    published = [
+        split for one in catalog.versions if one.id == catalog.current and not is_trial for split in one.splits
+    ]
     return BuildSpec(
         work=work,
         version=version,
@@ -189,7 +209,12 @@ def prepare(
             task, exclusions_for(config, scratch), config.rules, config.output, config.limits, config.labels.drop_empty
         ),
         pixel_ranges=catalog.pixel_ranges | {one.name: one.pixel_range for one in config.sources if one.pixel_range},
-        splits=SplitSettings(config.splits, config.split_group, config.stratify),
+        splits=SplitSettings(
+            *(config.splits, config.split_group, config.stratify),
+            frozen=frozenset(config.freeze).intersection(published),
+            former_shares=current.config["splits"] if current else {},
+            redeals=redeal,
+        ),
         policy=LabelPolicy(
             declared=frozenset([*declared.ids, task.background] if declared.ids and task.background else declared.ids),
             issued=frozenset(name for name, number in known.items() if number not in reserved),
@@ -208,7 +233,7 @@ def prepare(
         scratch=scratch,
         code_digest=code_digest(),
         previous=_reusable(current, config.output, damaged) if reuse and current else None,
-        earlier_splits=_earlier_splits(current, catalog, config) if current and config.splits else None,
+        history=History(config.out, catalog.memory, catalog.current),
         keeps_source_ids=bool(current and current.config["output"].get("source_id") == config.output.source_id),
         query_memory=config.runner.query_memory,
         limit=config.limit,
@@ -222,26 +247,6 @@ def _earlier_format(source: Source, current: Summary | None) -> str | None:
         if read.name == source.name and source.annotations in ([], stored["annotations"]):
             return read.format
     return None
-
-
-def _earlier_splits(current: Summary, catalog: Catalog, config: Config) -> EarlierSplits | None:
-    changed = settings.with_changed_splits(current.config, config.without_secrets())
-    if settings.DATASET in changed:
-        return None
-    versions, is_first = [current], False
-    while _may_have_moved_broken_files(last := versions[-1]):
-        earlier = summary_if_any(config.out, history.built_upon(config.out, catalog, last.version))
-        if earlier is None or not earlier.config or settings.with_changed_splits(earlier.config, last.config):
-            is_first = last.changes is None
-            break
-        versions.append(earlier)
-    return EarlierSplits(tuple((one.folder, one.shards) for one in versions), not is_first, changed)
-
-
-def _may_have_moved_broken_files(version: Summary) -> bool:
-    """Releases 0.1 and 0.2 took equal broken files for copies. The version before has the splits that they had."""
-    rules = {"image-undecodable", "image-too-large", "size-mismatch", "excluded"}
-    return any(one.assigned is None for one in version.sources) and not rules.isdisjoint(version.findings)
 
 
 def _reusable(version: Summary, output: Output, damaged: frozenset[str]) -> ReusableVersion | None:

@@ -1,4 +1,4 @@
-"""A key of all that a sample gives its record: its image, its labels and their shapes.
+"""A key of all that a sample gives its record: its image, its labels and their shapes, but not its name.
 
 Versions are compared by this key, so it must stay the same from release to release. It is made of plain values in a
 fixed order, and never of a type whose fields may change. `test_content_key_is_pinned` holds it to that.
@@ -15,7 +15,7 @@ from shardsmith.model.samples import CheckedSample, ClassMask, Object, RleMask, 
 
 def content_key(sample: CheckedSample) -> str:
     repair = sample.repair and sample.repair.value
-    image = sample.facts.sha256, sample.stored_filename, repair, sample.size, sample.pixel_range
+    image = sample.facts.sha256, repair, sample.size, sample.pixel_range
     objects = [_object(item, sample.size) for item in sample.objects if not item.dropped]
     mask = sample.class_mask and _class_mask(sample.class_mask, sample.size)
     return xxhash.xxh3_128_hexdigest(msgspec.msgpack.encode((image, objects, sample.coarse_label, mask)))

@@ -53,3 +53,4 @@ class ReportContent(Struct):
     findings: list[ListedFinding]
     cases: list[Case]
     gallery: list[Scene]
+    examples: dict[str, Scene] = {}  # Those of the gates, by sample id.

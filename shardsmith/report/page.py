@@ -60,6 +60,7 @@ def render(summary: Summary, material: ReportContent) -> str:
                 gaps=class_gaps(summary),
                 sections=_sections(summary, material, halvings),
                 gallery=material.gallery,
+                examples=material.examples,
                 box_sides=_bars(figures.box_sides, _ranges([round(side * 100) for side in BOX_SIDES], "%", 0)),
                 object_counts=_bars(figures.object_counts, _ranges(OBJECT_COUNTS, "", 1)),
                 image_sizes=_image_sizes(material),

@@ -5,7 +5,7 @@ from typing import NamedTuple
 STATUSES = {
     "written": "In the records that a trainer gets",
     "quarantined": "Left out, since the image or its labels are faulty",
-    "duplicate": "Left out, since the same image is in another split",
+    "duplicate": "Left out, since a copy or a relative is in another split",
     "skipped": "Left out, since it has no labels or no split, or the config says so",
 }
 ACTIONS = STATUSES | {
@@ -36,14 +36,32 @@ _GATES = {
         "Too many evaluation images are also in another split.",
         ("split-leak",),
     ),
+    "max_related": GateText(
+        "The share of evaluation images with a relative in another split",
+        "Too many evaluation images have a relative in another split.",
+        ("near-duplicate",),
+    ),
+    "max_moved": GateText(
+        "Pictures that have moved from training to evaluation",
+        "Pictures that models have been trained on would now be used to evaluate them.",
+    ),
+    "max_changed": GateText(
+        "The share of samples whose labels or pictures changed", "Too many labels or pictures have changed at once."
+    ),
+    "max_unlabelled": GateText(
+        "The rise in the share of images with no label file",
+        "Many more images have no label file, and would be taken for background.",
+        ("annotation-missing",),
+    ),
+    "freeze": GateText("Changes to the frozen splits", "A frozen split would change."),
     "max_shrink": GateText(
-        "The share of records lost since the current version",
-        "Too many records have gone since the current version.",
+        "The share of records lost since their highest level",
+        "Too many records have gone.",
         ("quarantined", "skipped", "duplicate", "split-missing"),
     ),
     "max_object_loss": GateText(
-        "The share of objects lost since the current version",
-        "Too many objects have gone since the current version.",
+        "The share of objects lost since their highest level",
+        "Too many objects have gone.",
         ("dropped", "quarantined"),
     ),
     "max_new_classes": GateText(

@@ -72,9 +72,8 @@ def fault_finding(fault: SourceFault) -> Finding:
 
 def action_of(rule: Rule, settings: RuleSettings) -> Action:
     """What a rule on pairs of samples does, under the config's `rules`."""
-    return {"keep": Action.NOTED, "quarantine": Action.QUARANTINED}.get(
-        settings.overrides.get(rule.name, ""), rule.action
-    )
+    actions = {"keep": Action.NOTED, "withhold": Action.DUPLICATE, "quarantine": Action.QUARANTINED}
+    return actions.get(settings.overrides.get(rule.name, ""), rule.action)
 
 
 def enforce_quarantine(sample: CheckedSample, settings: RuleSettings) -> CheckedSample:

@@ -70,7 +70,7 @@ class Outcome(NamedTuple, Generic[T]):
 class PairOutcome(NamedTuple):
     """Two SQL expressions on a sample and its twin.
 
-    The columns are `split`, `twin_split`, `twin` with the twin's name and, for copies, `labels_agree`.
+    The columns are `split`, `twin_split`, `twin` with the twin's name, and any that the rule's query adds.
     """
 
     condition: str

@@ -18,24 +18,37 @@ def duplicate_image() -> PairOutcome:
 def split_leak() -> PairOutcome:
     """The same image is in two splits, which would flatter the evaluation.
 
-    The copy in `test`, else the one in `val`, is written, and the others are withheld; with `keep` all are
-    written. A sample that two split lists name is always written once, by the same order. The gate `max_leaked` counts
-    the leak either way.
+    The copy in `test`, else the one in `val`, is written, and the others are withheld; with `keep` all are written. If
+    the image has been published for training, that copy is the one that stays. A sample that two split lists name is
+    always written once, in `test` or else in `val`. The gate `max_leaked` counts the leak either way.
     """
     return PairOutcome(
         "split != twin_split", "format('in {}, and the same image as {} in {}', split, twin, twin_split)"
     )
 
 
-@pair_rule(Action.NOTED, choices=("keep", "fail"))
+@pair_rule(Action.NOTED, choices=("keep", "withhold", "fail"))
 def near_duplicate() -> PairOutcome:
-    """Nearly the same picture is in two splits: a resized or re-saved copy, or a neighbouring video frame.
+    """Relatives are in two splits: near-duplicates, frames of a video, an exporter's siblings or one `split_group`.
 
-    Both are written, and each gets one finding. It flatters the evaluation as a leak does: name one in `exclude`, or
-    keep such pictures together with `split_group`. The search is best effort. It leaves out images under 64 pixels a
-    side, and does not find cropped or mirrored copies.
+    It flatters the evaluation as a leak does. Both are written, each gets one finding, and the gate `max_related`
+    counts them. With `withhold`, only those in `test`, else those in `val`, are written.
     """
-    return PairOutcome("true", "format('nearly the same picture as {} in {}', twin, twin_split)")
+    relation = """CASE relation WHEN 'near-duplicate' THEN 'nearly the same picture as'
+        WHEN 'sibling' THEN 'exported from the same picture as' WHEN 'frame' THEN 'a neighbouring frame of'
+        WHEN 'group' THEN 'in one `split_group` with' ELSE 'related, through other pictures, to' END"""
+    return PairOutcome("true", f"format('{{}} {{}} in {{}}', {relation}, twin, twin_split)")
+
+
+@pair_rule(Action.DUPLICATE, choices=("fail",))
+def held_out_relative() -> PairOutcome:
+    """A new sample is related to an evaluation split that cannot take it.
+
+    That split is frozen, or only a source fills it, or the sample would tie it to training. The sample is withheld,
+    since it would leak the split from any other. Nothing needs doing.
+    """
+    verb = "CASE WHEN is_gone THEN 'was' ELSE 'is' END"
+    return PairOutcome("true", f"format('related to {{}}, which {{}} in {{}}', twin, {verb}, twin_split)")
 
 
 @fault_rule(Action.DROPPED, choices=("fail",))

@@ -15,6 +15,7 @@ from shardsmith.model.samples import (
     Repair,
     RleMask,
     Size,
+    Status,
     size_difference,
 )
 from shardsmith.model.units import scaled
@@ -101,6 +102,17 @@ def image_flattened(sample: CheckedSample, context: RuleContext) -> SampleOutcom
             f"{_values(levels)} would be nearly one grey in the source's range {ranges.shown(used)}; "
             f"they need about `pixel_range: {ranges.shown(ranges.around(levels.low, levels.high))}`"
         )
+
+
+@sample_rule(Action.QUARANTINED, can_keep=True)
+def image_blank(sample: CheckedSample, context: RuleContext) -> SampleOutcomes:
+    """An image is one flat colour, as from a failed camera or a failed conversion.
+
+    A few stars, a faint gradient or one line of text are enough for it not to be blank. An image under 16 pixels a side
+    is not judged. Copy it again from where it came from. If blank images are meant as background, set this to `keep`.
+    """
+    if sample.facts.is_blank and sample.status is Status.WRITTEN:
+        yield Outcome("it is one flat colour")
 
 
 @sample_rule(Action.NOTED)

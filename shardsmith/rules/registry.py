@@ -32,6 +32,7 @@ IMAGE: Checks = (
     images.image_converted,
     images.image_clipped,
     images.image_flattened,
+    images.image_blank,
     images.image_bands_dropped,
     images.image_pages_dropped,
     images.image_exif_orientation,
@@ -78,12 +79,10 @@ PIXELS: Checks = (
     class_masks.class_erased,
     class_masks.mask_empty,
 )
+HELD_OUT = (dataset.held_out_relative,)
 COPIES = (dataset.duplicate_image, dataset.split_leak)
 SIMILAR = (dataset.near_duplicate,)
 FAULTS = (dataset.annotation_orphan, dataset.link_broken, dataset.split_missing)
 
-RULES = {
-    check.rule.name: check.rule
-    for group in (SELECTION, LABELS, DECODING, IMAGE, SIZE, OBJECTS, OUTLINES, SCALED, PIXELS, COPIES, SIMILAR, FAULTS)
-    for check in group
-}
+_ON_SAMPLES = (SELECTION, LABELS, DECODING, IMAGE, SIZE, OBJECTS, OUTLINES, SCALED, PIXELS)
+RULES = {check.rule.name: check.rule for group in (*_ON_SAMPLES, HELD_OUT, COPIES, SIMILAR, FAULTS) for check in group}

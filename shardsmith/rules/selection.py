@@ -28,19 +28,20 @@ def excluded(sample: CheckedSample, context: RuleContext) -> SampleOutcomes:
         yield Outcome("`keep` or `ignore` leaves it no label", _without_findings(sample))
 
 
-@sample_rule(Action.SKIPPED, can_keep=True)
+@sample_rule(Action.SKIPPED, choices=("keep", "skip", "quarantine", "fail"))
 def annotation_missing(sample: CheckedSample, context: RuleContext) -> SampleOutcomes:
     """An image has no annotation file, no row or entry in one, and no class folder.
 
     It is not known to be free of objects, so it is not written. In YOLO, where a missing file means just that, it is
     written as background and noted, unless its whole split has no labels. `keep` does the same wherever an image may
-    have no label.
+    have no label, and `skip` leaves it out in YOLO too. Either one settles the gate `max_unlabelled`.
     """
     task = context.settings.task
     can_be_empty = not task.has_one_label and bool(task.background or not task.has_class_mask)
     has_no_label = task.has_one_label and not sample.objects and not context.annotation.fault
     if sample.image and (has_no_label or not sample.annotation_file):
-        is_background = context.paired.is_background or context.settings.overrides.get("annotation-missing") == "keep"
+        choice = context.settings.overrides.get("annotation-missing")
+        is_background = choice == "keep" or (context.paired.is_background and choice != "skip")
         if is_background and can_be_empty:
             yield Outcome("no annotation labels it; written as background", action=Action.NOTED)
         else:

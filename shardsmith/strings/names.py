@@ -24,6 +24,8 @@ _SPLITS = {
     **dict.fromkeys(("test", "testing", "t10k"), "test"),
     "trainval": "trainval",
 }
+SPLIT_FOLDER_PATTERN = rf"(?i)/({'|'.join(_SPLITS)})[-_ ]?\d*/"
+"""A folder of a split in a path, for a query."""
 # Masks and renderings share their images' names, so only the folder's name tells them apart.
 _DERIVED_FOLDER = re.compile(r"segmentation|^(mask|trimaps?|instance|semantic|depth)$|(?<![a-z])masks?$", re.IGNORECASE)
 _IMAGE_FOLDERS = ("jpegimages", "images", "image_2", "image", "imgs", "img")

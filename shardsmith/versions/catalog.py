@@ -7,7 +7,7 @@ from typing import Any
 from shardsmith.config.values import Duration
 from shardsmith.errors import ShardsmithError, StorageError
 from shardsmith.io import storage
-from shardsmith.io.paths import VersionFolder, catalog_file
+from shardsmith.io.paths import VersionFolder, catalog_file, memory_folder
 from shardsmith.model.samples import PixelRange
 from shardsmith.versions import documents
 from shardsmith.versions.documents import Document, Stored
@@ -61,11 +61,17 @@ class KnownExport(Stored):
     configured: bool = False  # A build keeps it up to date.
 
 
+class StoredMemory(Stored):
+    version: str  # The one that it was published with, which is the newest, whether or not it is still there.
+    parts: int
+
+
 class Catalog(Document):
     current: str | None
     versions: list[Version]  # The oldest first.
     classes: list[IssuedClass]
     task: str | None = None
+    memory: StoredMemory | None = None  # Formats 1 and 2 have none.
     renames: dict[str, str] = {}  # The `labels.rename` under which the classes got their present names.
     mask_values: dict[str, dict[str, Any]] = {}  # What the pixels of each source's masks were taken to mean.
     pixel_ranges: dict[str, PixelRange] = {}  # By source: the values of deep images that become black and white.
@@ -144,7 +150,7 @@ def publish(out: str, base: Catalog, summary: Summary, deadline: datetime) -> No
             return catalog
         if catalog.hold:
             raise HeldError(f"{out} was rolled back during the build.")
-        if (catalog.current, catalog.classes) != (base.current, base.classes):
+        if (catalog.current, catalog.classes, catalog.memory) != (base.current, base.classes, base.memory):
             raise StorageError(
                 f"Another build published to {out} first, so this one was discarded. "
                 "Build again if its sources or settings were newer."
@@ -157,6 +163,7 @@ def publish(out: str, base: Catalog, summary: Summary, deadline: datetime) -> No
         folder = VersionFolder.of(out, version)
         storage.write(folder.summary, [summary.to_bytes()])
         storage.flush(folder.uri)
+        storage.flush(memory_folder(out, version))
         update(out, change)
 
 
@@ -173,6 +180,7 @@ def _with_version(catalog: Catalog, summary: Summary, now: datetime) -> Catalog:
     catalog = catalog.with_classes_of(summary).amended(
         format_version=summary.format_version,
         versions=[*catalog.versions, version],
+        memory=StoredMemory(version=version.id, parts=summary.memory_parts),
         mask_values=catalog.mask_values | mask_values_of(summary),
         pixel_ranges=catalog.pixel_ranges | pixel_ranges_of(summary),
     )

@@ -4,6 +4,7 @@ The catalog is written before any file is removed. So a reader never finds a lis
 pin that comes at the same moment either is seen here or fails its own conditional write.
 """
 
+import functools
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from datetime import datetime, timedelta
@@ -17,7 +18,7 @@ from shardsmith.io.paths import VersionFolder
 from shardsmith.model.samples import Status
 from shardsmith.records import manifest
 from shardsmith.strings.text import quoted, some
-from shardsmith.versions import tables
+from shardsmith.versions import memory, tables
 from shardsmith.versions.catalog import Catalog, StoredRetention, read_catalog, update
 from shardsmith.versions.history import check_catalog_is_kept, unlisted_builds
 from shardsmith.versions.opening import read_summary, summary_if_any
@@ -94,15 +95,16 @@ def collect(out: str, policy: Retention, now: datetime, *, dry_run: bool = False
 def plan_erasure(out: str, sample: str, now: datetime, is_cached: bool) -> Removal | None:
     """The builds to remove so that none holds a sample. If any must be kept, none is to be removed.
 
-    None if neither a build nor the cache knows the sample.
+    None if neither a build, the memory nor the cache knows the sample.
     """
     check_catalog_is_kept(out)
     removal, is_known = _erasure(out, read_catalog(out), sample, now)
-    return removal if is_known or is_cached else None
+    is_known = is_known or is_cached or memory.erase(out, functools.partial(is_sample, sample), dry_run=True)
+    return removal if is_known else None
 
 
 def erase(out: str, sample: str, planned: Removal, now: datetime) -> Removal:
-    """Carries out a plan and empties the cache, unless the output has changed so that the plan no longer holds."""
+    """Carries out a plan, and clears the memory and the cache, unless the plan no longer holds."""
 
     def decide(catalog: Catalog) -> Removal:
         removal, _ = _erasure(out, catalog, sample, now)
@@ -112,13 +114,16 @@ def erase(out: str, sample: str, planned: Removal, now: datetime) -> Removal:
             )
         return removal
 
+    decide(read_catalog(out))
+    # A build that begins before this is done is found below, so it cannot bring the sample back unnoticed.
+    memory.erase(out, functools.partial(is_sample, sample))
     removal = _carry_out(out, decide, now, dry_run=False)
     sweep_cache(out, now)
     return removal
 
 
 def purge_old_versions(out: str) -> list[str]:
-    """Removes what a bucket keeps of the cache and of removed builds. Returns why some of that is still there."""
+    """Removes what a bucket keeps of the cache, the memory and removed builds. Returns why some is still there."""
     listed = read_catalog(out).ids
 
     def is_wanted(name: str) -> bool:
@@ -129,6 +134,8 @@ def purge_old_versions(out: str) -> list[str]:
                 and bool(paths.start_of(version))
                 and VersionFolder.of(out, version).owns(f"{out}/{name}")
             )
+        if f"{out}/{top}" == paths.memory_root(out):
+            return bool(paths.start_of(version))
         return f"{out}/{top}/{version}" in (paths.result_cache(out), paths.archive_cache(out), paths.scratch_root(out))
 
     return storage.purge_old_versions(out, is_wanted)
@@ -207,6 +214,7 @@ def _carry_out(out: str, decide: Callable[[Catalog], Removal], now: datetime, dr
     for folder in paths.owned_folders(out):
         storage.abort_uploads(folder, now - _LONGEST_UPLOAD)
     removed = {name: why for name, why in removal.removed.items() if remove_build(out, name, before)}
+    memory.sweep(out)
     return Removal(removed, removal.kept)
 
 

@@ -11,7 +11,7 @@ from shardsmith.model.samples import FLAGS
 from shardsmith.records import manifest, order
 from shardsmith.records.manifest import EDGES
 from shardsmith.versions.differences import Row, differences
-from shardsmith.versions.pairs import Side, join_samples, load_manifest, load_objects, manifest_side
+from shardsmith.versions.pairs import Side, join_samples, load_manifest, load_objects, manifest_side, match_sources
 from shardsmith.versions.summary import Change, Changes, Summary, ValueChange
 
 _KINDS: tuple[Literal["added", "removed", "moved", "changed"], ...] = ("added", "removed", "moved", "changed")
@@ -41,7 +41,8 @@ def located_changes(old: Summary | None, new: Summary) -> Iterator[Located]:
         if fault := old_fault or new_fault:
             raise fault
         before, after = manifest_side("old", old, old_parts) if old else None, manifest_side("new", new, new_parts)
-        join_samples(database, before, after)
+        match_sources(database, old, new, "new_samples")
+        join_samples(database)
         _find_changes(database, before, after)
         for change, *parts in _described(database, "changes", before, after):
             names = (None if at is None else own[at] for at, own in zip(parts, (old_parts, new_parts), strict=True))

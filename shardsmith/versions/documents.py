@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from shardsmith.config.values import about
 from shardsmith.errors import ConfigError, DamagedFileError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class Stored(BaseModel):

@@ -67,10 +67,14 @@ def load_objects(database: Database, side: Side) -> None:
         database.load(f"{side.name}_objects", schema, tables)
 
 
-def join_samples(database: Database, old: Side | None, new: Side) -> dict[str, str]:
-    """Makes the view `pairs`, with a row for each `source` and `path`. Returns the new name of each source in both."""
-    sources = _matched_sources(database, old.summary, new.summary) if old else {}
+def match_sources(database: Database, old: Summary | None, new: Summary, new_samples: str) -> None:
+    """Makes the table `renamed`, with the new `name` of each `source` that both builds have."""
+    sources = _matched_sources(database, old, new, new_samples) if old else {}
     database.load_rows("renamed", dict.fromkeys(("source", "name"), pa.string()), sources.items())
+
+
+def join_samples(database: Database) -> None:
+    """Makes the view `pairs`, with a row for each `source` and `path`, once the sources have been matched."""
     # An annotation without an image may have the id of another sample. Then the one that is written counts.
     one_for_each_id = """(
         SELECT *, substr(sample_id, length(source) + 2) AS path FROM (
@@ -94,7 +98,6 @@ def join_samples(database: Database, old: Side | None, new: Side) -> dict[str, s
         FROM (FROM {one_for_each_id.format("old")} LEFT JOIN renamed USING (source)) AS old
         FULL JOIN {one_for_each_id.format("new")} AS new ON old.name = new.source AND old.path = new.path
     """)
-    return sources
 
 
 def _load(
@@ -123,7 +126,7 @@ def _load(
     return faults[0] if faults else None
 
 
-def _matched_sources(database: Database, old: Summary, new: Summary) -> dict[str, str]:
+def _matched_sources(database: Database, old: Summary, new: Summary, new_samples: str) -> dict[str, str]:
     """A source is known by its place, else by its name, else by the images that it has."""
     every = list(itertools.product(old.config["sources"], new.config["sources"]))
     matched: dict[str, str] = {}
@@ -137,9 +140,9 @@ def _matched_sources(database: Database, old: Summary, new: Summary) -> dict[str
             if all(former[key] == source[key] for key in keys):
                 match(former["name"], source["name"])
     if len(matched) < min(len(old.sources), len(new.sources)):
-        for pair in database.rows("""
+        for pair in database.rows(f"""
             SELECT old.source, new.source FROM (SELECT DISTINCT source, source_sha256 FROM old_samples) AS old
-            JOIN (SELECT DISTINCT source, source_sha256 FROM new_samples) AS new USING (source_sha256)
+            JOIN (SELECT DISTINCT source, source_sha256 FROM {new_samples}) AS new USING (source_sha256)
             GROUP BY ALL ORDER BY count(*) DESC, 1, 2
         """):
             match(*pair)

@@ -41,6 +41,11 @@ class RuleCount(Stored):
     examples: list[Example]
 
 
+class GateExample(Stored):
+    sample_id: str
+    message: str
+
+
 class Gate(Stored):
     name: str
     passed: bool
@@ -49,7 +54,8 @@ class Gate(Stored):
     limit: float
     message: str
     complaints: list[str] | None = None  # For one of the config's `checks`: the first of the messages that it gave.
-    measurable: bool = True  # False if it had to compare with a version whose summary is lost.
+    measurable: bool = True  # False if what it had to compare with is lost.
+    examples: list[GateExample] = []  # A few of the samples for which it failed.
 
     @property
     def figures(self) -> str:
@@ -57,8 +63,8 @@ class Gate(Stored):
             return "cannot compare"
         if self.complaints is not None:
             return counted(int(self.measured), "message")
-        if self.name == "max_new_classes":
-            return f"{self.measured:g}, limit {self.limit:g}"
+        if self.name in ("max_new_classes", "max_moved", "freeze"):
+            return f"{self.measured:,.0f}, limit {self.limit:g}"
         if self.name == "max_class_drift":
             return f"{self.measured:.3f}, limit {self.limit:g}"
         return f"{self.measured:.1%}, limit {self.limit * 100:g}%"
@@ -76,6 +82,13 @@ class SourceSummary(Stored):
     annotations: int | None = None  # The objects that were read, whatever became of them.
     mask_values: dict[str, Any] | None = None  # What the pixels of its masks were taken to mean.
     pixel_range: tuple[float, float] | None = None  # The values of its deep images that became black and white.
+
+
+class Losses(Stored):
+    """What each split and each source lacks of its highest level since its gate was last waived."""
+
+    records: dict[str, int] = {}
+    objects: dict[str, int] = {}
 
 
 class Work(Stored):
@@ -147,6 +160,9 @@ class Summary(Document):
     path: Annotated[str | None, about("The version's folder")] = None
     task: Annotated[str | None, about(", ".join(f"`{task.name}`" for task in TASKS))] = None
     splits: Annotated[dict[str, int], about("Records, by split")] = {}
+    split_digests: Annotated[
+        dict[str, str], about("By split, a digest of its images and labels. Scores are comparable while it is the same")
+    ] = {}
     shards: Annotated[dict[str, int], about("Shards, by split")] = {}
     shard_groups: Annotated[dict[str, list[int]], about("The shards in each sorted group, by split")] = {}
     shard_bytes: Annotated[dict[str, int], about("The shards' size, by split")] = {}
@@ -164,6 +180,7 @@ class Summary(Document):
     findings: Annotated[dict[str, int], about("Findings, by rule")] = {}
     rules: Annotated[list[RuleCount], about("Counts by rule and action, with the first few findings")] = []
     gates: Annotated[list[Gate], about("Each gate's verdict")] = []
+    losses: Annotated[Losses, about("The records and objects that earlier builds have lost, which add up")] = Losses()
     changes: Annotated[Changes | None, about("The changes since the version that was current before")] = None
     notes: Annotated[list[str], about("What a person should know, such as files that were left unused")] = []
     sources: Annotated[list[SourceSummary], about("What was detected")] = []
@@ -177,6 +194,7 @@ class Summary(Document):
     content_digest: Annotated[str, about("A digest of each split's records, whatever their order and shard")] = ""
     results_digest: Annotated[str, about("An opaque digest. If it is the same, a build has nothing to publish")] = ""
     exclude_digest: Annotated[str, about("An opaque digest of the file that `exclude` names, if it names one")] = ""
+    memory_parts: Annotated[int, about("The number of files of the output's memory that the build wrote")] = 0
     files_digest: Annotated[str, about("An opaque digest, by which a build notices that a file has been lost")] = ""
 
     @model_validator(mode="before")

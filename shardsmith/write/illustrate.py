@@ -43,7 +43,9 @@ class Illustrator:
         shown, remote = self._plan.shown, self._build.is_remote
         cases = list(storage.read_ahead(self._case, shown.pictured, remote=remote))
         gallery = [one for one in storage.read_ahead(self._scene, shown.gallery, remote=remote) if one and one.image]
-        save_result(ReportContent(figures, shown.findings, cases, gallery), self._build.scratch)
+        scenes = storage.read_ahead(self._scene, shown.examples, remote=remote)
+        examples = {name: scene for name, scene in zip(shown.examples, scenes, strict=True) if scene}
+        save_result(ReportContent(figures, shown.findings, cases, gallery, examples), self._build.scratch)
         return len(self._opened)
 
     def _scene(self, sample_id: str) -> Scene | None:

@@ -102,6 +102,7 @@ def check(
     limit: options.Limit = None,
     allow: options.Allow = None,
     force: options.Force = False,
+    redeal: options.Redeal = False,
     show_all: Annotated[bool, typer.Option("--all", help="List every finding, one a line.")] = False,
     as_json: options.Json = False,
 ) -> str | None:
@@ -126,7 +127,7 @@ def check(
         config = load_config(target, flags, default_out=f"{nowhere}/check")
         with running(_as_typed(context, config)):
             return check_and_show(
-                config, allow or [], force=force, names_out=bool(out), show_all=show_all, as_json=as_json
+                config, allow or [], force=force, redeal=redeal, names_out=bool(out), show_all=show_all, as_json=as_json
             )
 
 
@@ -145,6 +146,7 @@ def build(
     limit: options.Limit = None,
     allow: options.Allow = None,
     force: options.Force = False,
+    redeal: options.Redeal = False,
     full: Annotated[bool, typer.Option("--full", help="Read every source file, even if nothing has changed.")] = False,
     no_prefect: options.NoPrefect = False,
     as_json: options.Json = False,
@@ -166,7 +168,9 @@ def build(
     )
     config = load_config(target, flags)
     with running(_as_typed(context, config)):
-        build_and_show(config, allow or [], force=force, full=full, tracked=not no_prefect, as_json=as_json)
+        build_and_show(
+            config, allow or [], force=force, full=full, redeal=redeal, tracked=not no_prefect, as_json=as_json
+        )
 
 
 def _as_typed(context: typer.Context, config: "Config") -> Command:

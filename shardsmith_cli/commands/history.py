@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from shardsmith.config.values import duration, sample_key, spelled
-from shardsmith.errors import ConfigError, DataError
+from shardsmith.errors import ConfigError, DataError, ShardsmithError
 from shardsmith.io.paths import VersionFolder
 from shardsmith.versions import history
 from shardsmith.versions.catalog import read_catalog
@@ -76,14 +76,21 @@ def rollback(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Go back to an earlier version, and hold it until `resume`."""
+    """Go back to an earlier version, with the configured exports, and hold it until `resume`."""
+    from flows.exporting import restore_exports
+
     root, version = history.locate(out, version)
     catalog = history.rollback(root, version, datetime.now(UTC))
-    if as_json:
-        print_json(catalog.model_dump(mode="json", include={"current", "hold"}))
-    else:
+    if not as_json:
         OUT.print(plain("Rolled back ", "bold green") + plain(f"to version {catalog.current}."))
         OUT.print(plain(hold_advice(root)))
+    restored, faults = restore_exports(root)
+    if faults:
+        raise ShardsmithError("\n".join([f"Version {catalog.current} is the current one.", *faults]))
+    if as_json:
+        print_json(catalog.model_dump(mode="json", include={"current", "hold"}) | {"exports": restored})
+    for folder in () if as_json else restored:
+        OUT.print(plain(f"The export in {folder} has that version too."))
 
 
 @command(app, "datasets/voc")

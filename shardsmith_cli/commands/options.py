@@ -40,6 +40,7 @@ Limit = Annotated[int | None, typer.Option(metavar="N", min=1, help="Take only N
 RunnerName = Annotated[str | None, typer.Option(metavar="NAME", help="direct (this machine), spark or dataflow.")]
 Allow = Annotated[list[str] | None, typer.Option(metavar="GATE", help="Waive a gate or a check. May be repeated.")]
 Force = Annotated[bool, typer.Option("--force", help="Waive all gates and checks, but never verification.")]
+Redeal = Annotated[bool, typer.Option("--redeal", help="Assign the splits afresh. Earlier scores no longer compare.")]
 NoPrefect = Annotated[bool, typer.Option("--no-prefect", help="Run the same stages without Prefect, which is quicker.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON document.")]
 Settings = Annotated[

@@ -8,9 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from drawing import saved
+from drawing import Folder, saved
 from harness import build, judged
-from hashes import twins
 from masking import mask_of
 from PIL import Image
 from pycocotools.coco import COCO
@@ -73,14 +72,21 @@ def test_masks_equal_what_pycocotools_decodes(tmp_path):
                 assert np.array_equal(Image.open(io.BytesIO(png)), truth.annToMask(annotation))
 
 
-def test_resized_copies_of_photographs_are_found():
-    rng, found = random.Random(0), 0
-    for file in sorted((DATA / "voc100_multiformat/images").glob("*.jpg")):
+def test_copies_of_photographs_share_their_split(tmp_path):
+    rng, raw = random.Random(0), Folder(tmp_path / "raw")
+    for number, file in enumerate(sorted((DATA / "voc100_multiformat/images").glob("*.jpg"))):
         image, scale = Image.open(file), rng.uniform(0.3, 0.9)
-        copy = saved(image.resize([max(64, round(side * scale)) for side in image.size]), quality=rng.randint(50, 90))
-        pair = [(split, probe(one, Limits()).perceptual_hash) for split, one in enumerate((file.read_bytes(), copy))]
-        found += twins(pair) == {0: 1, 1: 0}
-    assert found >= 95
+        copy = image.resize([round(side * scale) for side in image.size]).transpose(rng.choice(list(Image.Transpose)))
+        raw.put(f"fox/a{number}.jpg", file.read_bytes())
+        raw.put(f"owl/b{number}.jpg", saved(copy, quality=rng.randint(50, 90)))
+    splits = decided(raw.root, splits={"train": 0.5, "val": 0.5}).splits
+    assert [number for number in range(100) if splits[f"fox/a{number}.jpg"] != splits[f"owl/b{number}.jpg"]] == []
+    assert 70 < list(splits.values()).count("val") < 130
+
+
+@pytest.mark.parametrize("name", ["bccd/BCCD", "coal_rock_vocseg", "tiny_coco"])
+def test_sound_dataset_passes_the_gate_on_relatives(name, tmp_path):
+    assert build(DATA / name, tmp_path, force=False).status == "published"
 
 
 def test_last_batch_of_bccd_is_kept_dropped_or_padded(tmp_path):

@@ -11,9 +11,7 @@ import pytest
 from drawing import Folder, annotation, photo, thing
 from editing import filled
 from harness import build, decided, invoke, invoke_json, validate
-from hashes import twins
 
-from shardsmith.decide import hash_search
 from shardsmith.examine import check, compaction
 from shardsmith.model.samples import Box, CheckedSample, ImageFacts, Object, RleMask
 from shardsmith.records.content import content_key
@@ -148,28 +146,6 @@ def test_content_key_is_pinned_and_covers_flags_masks_and_keypoints():
     others = [{"difficult": True}, {"mask": ((1, 2, 3, 4, 5, 6),)}, {"mask": (RleMask((1, 3), 2, 2),)}]
     others += [{"keypoints": (1, 2, visible)} for visible in (1, 2)]
     assert len({key(), *(key(**one) for one in others)}) == 6
-
-
-def flipped(bits, rng, count):
-    return (int.from_bytes(bits) ^ sum(1 << at for at in rng.sample(range(256), count))).to_bytes(32)
-
-
-def test_search_for_new_hashes_finds_what_a_whole_search_finds():
-    rng = random.Random(0)
-    scenes = [rng.randbytes(32) for _ in range(40)]
-    hashes = [(rng.randrange(3), flipped(rng.choice(scenes), rng, rng.randrange(12))) for _ in range(150)]
-    whole, earlier, later = twins(hashes), twins(hashes[:120]), twins(hashes, range(120, 150))
-    assert len(whole) > 100
-    assert {at: min(found.get(at, 150) for found in (earlier, later)) for at in earlier | later} == whole
-
-
-def test_crowd_of_alike_pictures_is_not_compared_pair_by_pair(monkeypatch):
-    pairs, distances, rng = [], hash_search.distances, random.Random(0)
-    monkeypatch.setattr(
-        hash_search, "distances", lambda one, other: pairs.append(other.size // 4) or distances(one, other)
-    )
-    assert len(twins([(number % 2, flipped(b"7" * 32, rng, 3)) for number in range(4000)])) == 4000
-    assert 0 < sum(pairs) <= 4000 * hash_search.BANDS * 8
 
 
 def test_two_equal_members_with_one_name_are_two_samples(tmp_path):

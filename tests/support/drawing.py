@@ -14,12 +14,20 @@ AUTO = object()
 
 
 def scene(name, spot=SPOT, size=(WIDTH, HEIGHT)):
-    """Dark noise that depends on the name, with a white patch where the box is."""
+    """A dark pattern that depends on the name, with a white patch where the box is."""
     rng = np.random.default_rng(zlib.crc32(name.encode(errors="replace")))
-    pixels = rng.integers(0, 90, (size[1], size[0], 3), np.uint8)
+    # Without the coarse blocks, all scenes would be near-duplicates.
+    blocks = Image.fromarray(rng.integers(0, 2, (8, 12), np.uint8) * 80).resize(size, Image.Resampling.NEAREST)
+    pixels = rng.integers(0, 10, (size[1], size[0], 3), np.uint8) + np.asarray(blocks)[..., None]
     if spot:
         pixels[spot[1] : spot[3], spot[0] : spot[2]] = 255
     return Image.fromarray(pixels)
+
+
+def landscape(name, size=(WIDTH, HEIGHT)):
+    """Smooth colours that depend on the name. Like a photograph, it stays itself when it is resized."""
+    rng = np.random.default_rng(zlib.crc32(name.encode()))
+    return Image.fromarray(rng.integers(0, 256, (8, 10, 3), np.uint8)).resize(size, Image.Resampling.BICUBIC)
 
 
 def saved(image, kind="JPEG", orientation=None, **options):

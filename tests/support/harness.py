@@ -111,11 +111,11 @@ def config_for(path, out=None, source=None, **settings):
     return Config.model_validate({"sources": sources, "out": str(out or Path(path).with_name("out")), **settings})
 
 
-def build(path, out=None, *, force=True, allow=(), full=False, on_beam=False, **settings):
+def build(path, out=None, *, force=True, allow=(), full=False, redeal=False, on_beam=False, **settings):
     """Builds, verifies and publishes. Gates are waived unless a test is about them."""
     with jobs_in_this_process(on_beam):
         try:
-            summary = sequence.run_build(config_for(path, out, **settings), allow, force, full)
+            summary = sequence.run_build(config_for(path, out, **settings), allow, force, full, redeal)
         except ShardsmithError as error:
             if error.summary is None:
                 raise
@@ -233,6 +233,19 @@ class Built:
             if file.is_file() and file.stem not in ("summary", "report", "verification")
         )
         return {str(file.relative_to(self.folder)): file.read_bytes() for file in stored}
+
+    @property
+    def failed(self):
+        return {gate["name"] for gate in self.summary["gates"] if not gate["passed"]}
+
+    @cached_property
+    def placed(self):
+        """The split of each written sample, by its file's stem."""
+        rows = self.table("samples")
+        return {Path(row["filename"]).stem: row["split"] for row in rows if row["status"] == "written"}
+
+    def members(self, split):
+        return sorted(name for name, own in self.placed.items() if own == split)
 
     def gate(self, name):
         return next(gate for gate in self.summary["gates"] if gate["name"] == name)

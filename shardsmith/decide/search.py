@@ -1,0 +1,146 @@
+"""The compare job: finds the pairs of pictures whose signatures are near each other, in any turn or mirror image.
+
+Each of several trees halves the pictures again and again, across the line between two of them. Those that end in one
+leaf are compared. Since the cuts follow the data, a crowd of look-alike pictures fills no leaf and takes no longer.
+"""
+
+from collections.abc import Iterable, Iterator
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from msgspec import field
+
+from shardsmith.images import signatures
+from shardsmith.io import storage
+from shardsmith.io.parquet import parquet_bytes
+from shardsmith.io.scratch import Pages
+from shardsmith.model.counting import Counts
+
+RADIUS = 0.75
+MATCHES = pa.schema({"picture": pa.uint64(), "other": pa.uint64(), "distance": pa.float32()})
+
+_TREES = 8
+_LEAF = 128
+_BUCKET = 250_000
+_LOW = 6  # The cuts go by so many frequencies, since the lowest change least in a copy.
+_IS_EVEN = (np.indices((_LOW, _LOW)) % 2).sum(axis=0) == 0
+_ROW = np.dtype([("picture", "<u8"), ("state", "u1"), ("signature", "i1", signatures.SIZE)])
+
+
+class State(IntEnum):
+    NEW = 0  # It is compared with all the others.
+    ALONE = 1  # The last search found nothing near it, so only a new picture can be.
+    GONE = 2  # Only the output's memory has it.
+    GONE_FROM_TRAINING = 3
+
+
+class SearchSpec(NamedTuple):
+    pictures: Pages  # With the columns `picture`, `state` and `signature`.
+    folder: str
+
+
+class Matches(Counts):
+    files: list[str] = field(default_factory=list)  # Each has a table of `MATCHES`.
+
+
+def by_bucket(page: pa.Table, total: int) -> Iterator[tuple[tuple[int, int], bytes]]:
+    """Sends each picture to a bucket of each tree. One worker takes a bucket, so the first cuts are fixed ones."""
+    rows = np.zeros(len(page), _ROW)
+    rows["picture"], rows["state"] = page["picture"].to_numpy(), page["state"].to_numpy()
+    rows["signature"] = signatures.array_of(page["signature"])
+    if total <= _TREES * _LEAF:
+        yield (0, 0), rows.tobytes()
+        return
+    bits, low = (total // _BUCKET).bit_length(), _low_frequencies(rows)
+    even = (low + low.swapaxes(1, 2))[:, _IS_EVEN]  # No turn changes these, and either sign is as likely.
+    for tree in range(_TREES):
+        cuts = np.random.default_rng(tree).normal(size=(even.shape[1], bits))
+        buckets = (even @ cuts > 0) @ (1 << np.arange(bits))
+        ordered = np.argsort(buckets, kind="stable")
+        numbers, starts = np.unique(buckets[ordered], return_index=True)
+        for number, places in zip(numbers.tolist(), np.split(ordered, starts[1:]), strict=True):
+            yield (tree, number), rows[places].tobytes()
+
+
+def save_matches(bucket: tuple[int, int], pieces: Iterable[bytes], spec: SearchSpec) -> Matches:
+    if not len(found := matches(bucket[0], pieces, spec.pictures.rows)):
+        return Matches()
+    storage.write(uri := f"{spec.folder}/matches-{bucket[0]}-{bucket[1]}.parquet", [parquet_bytes(found)])
+    return Matches([uri])
+
+
+def matches(tree: int, pieces: Iterable[bytes], total: int) -> pa.Table:
+    """The matches in one bucket. If a picture is gone, it is the `other`."""
+    rows = np.frombuffer(b"".join(pieces), _ROW)
+    rows = rows[np.argsort(rows["picture"])]
+    leaves = [np.arange(len(rows))] if total <= _TREES * _LEAF else _leaves(rows, np.random.default_rng(tree))
+    found = [match for leaf in leaves for match in _in_leaf(rows[leaf])]
+    if not found:
+        return MATCHES.empty_table()
+    return pa.table([np.concatenate(column) for column in zip(*found, strict=True)], schema=MATCHES)
+
+
+def _low_frequencies(rows: np.ndarray) -> np.ndarray:
+    squares = rows["signature"].reshape(-1, signatures.FREQUENCIES, signatures.FREQUENCIES)
+    return np.asarray(squares[:, :_LOW, :_LOW], np.float32)
+
+
+def _leaves(rows: np.ndarray, random: np.random.Generator) -> Iterator[np.ndarray]:
+    """The places of the rows in each leaf that has a new picture."""
+    low = _low_frequencies(rows)
+    low = np.where(_IS_EVEN, low, np.abs(low))
+    across = low.swapaxes(1, 2)
+    # These values are the same for every turn and mirror image of a picture.
+    points = np.where(np.tri(_LOW, dtype=bool), np.maximum(low, across), np.minimum(low, across)).reshape(len(rows), -1)
+    is_new = rows["state"] == State.NEW
+    waiting = [(random.permutation(len(rows)), random.integers(1 << 62))]
+    while waiting:
+        places, seed = waiting.pop()
+        if not is_new[places].any():
+            continue
+        if len(places) <= _LEAF:
+            yield places
+            continue
+        # Each branch has its own seed, so that the leaves do not depend on which branches are passed over.
+        first, second, *seeds = np.random.default_rng(seed).integers(1 << 62, size=4)
+        own = points[places]
+        # The sums are of whole numbers, and so are exact on every machine.
+        ordered = places[np.argsort(own @ (own[first % len(own)] - own[second % len(own)]), kind="stable")]
+        waiting += zip(np.array_split(ordered, 2), seeds, strict=True)
+
+
+def _in_leaf(rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    vectors, states, keys = signatures.unit_vectors(rows["signature"]), rows["state"], rows["picture"]
+    new = np.flatnonzero(states == State.NEW)
+    apart = signatures.distances(vectors[new], vectors)
+    apart[np.arange(len(new)), new] = np.inf
+    if not (is_near := apart <= RADIUS).any():
+        return
+    for state in (State.GONE, State.GONE_FROM_TRAINING):  # Of each kind, the nearest is enough.
+        if (close := np.flatnonzero((is_near & (states == state)).any(axis=1))).size:
+            nearest = np.where(states == state, apart[close], np.inf).argmin(axis=1)
+            yield keys[new[close]], keys[nearest], apart[close, nearest]
+    ones, others = np.nonzero(is_near & (states <= State.ALONE))
+    if len(ones) <= 2 * len(rows):
+        yield keys[new[ones]], keys[others], apart[ones, others]
+        return
+    close = np.union1d(new[ones], others)
+    apart = apart[:, close] if np.array_equal(close, new) else signatures.distances(vectors[close], vectors[close])
+    ones, others, lengths = _spanning_tree(apart)
+    is_kept = lengths <= RADIUS
+    yield keys[close[ones[is_kept]]], keys[close[others[is_kept]]], lengths[is_kept]
+
+
+def _spanning_tree(apart: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The shortest links that join all, by Prim's method. Up to any length, they give the chains that all pairs do."""
+    count, latest = len(apart), 0
+    nearest, lengths = np.zeros(count, np.int64), np.full(count, np.inf, np.float32)
+    is_waiting = np.ones(count, bool)
+    for _ in range(count - 1):
+        is_waiting[latest] = False
+        is_nearer = is_waiting & (apart[latest] < lengths)
+        nearest[is_nearer], lengths[is_nearer] = latest, apart[latest, is_nearer]
+        latest = int(np.where(is_waiting, lengths, np.inf).argmin())
+    return np.arange(count), nearest, lengths
