@@ -30,7 +30,7 @@ test-slow: $(READY)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile -m slow
 
 test-faults: $(READY)
-	SHARDSMITH_ALWAYS_BEAM=1 SHARDSMITH_ALL_FAULTS=1 SHARDSMITH_EDIT_SEEDS=8 $(BIN)/pytest --numprocesses 2 tests/pipeline/test_faults.py tests/pipeline/test_incremental.py tests/pipeline/test_appending.py tests/services/test_bucket_faults.py
+	SHARDSMITH_ALWAYS_BEAM=1 SHARDSMITH_ALL_FAULTS=1 SHARDSMITH_EDIT_SEEDS=8 $(BIN)/pytest --numprocesses 2 tests/pipeline/test_faults.py tests/pipeline/test_incremental.py tests/pipeline/test_appending.py tests/pipeline/test_histories.py tests/services/test_bucket_faults.py
 
 test-services: $(READY)
 	$(BIN)/pytest tests/services $(ONLY)

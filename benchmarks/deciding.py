@@ -9,13 +9,13 @@ from datetime import UTC, datetime
 
 import duckdb
 from msgspec.structs import replace
-from shardsmith.decide.search import Matches
 
 from beam_jobs.launch import JobProcess
 from beam_jobs.request import JobSettings
 from flows import stages
 from shardsmith.config.model import Config
 from shardsmith.decide.gates import GateInputs
+from shardsmith.decide.search import Matches
 from shardsmith.decide.stage import decide
 from shardsmith.examine.cache import Stored, save_table
 from shardsmith.examine.stage import Examined
@@ -29,7 +29,7 @@ PART_ROWS = 20_000
 REPEATED = """
     SELECT * EXCLUDE (copy, name) REPLACE (
         hash(name) AS key, name AS sample_id, copy || filename AS filename, copy || annotation AS annotation,
-        sha256(name) AS source_sha256, md5(name) AS content_xxh3, 
+        sha256(name) AS source_sha256, md5(name) AS content_xxh3,
         unhex(left(repeat(sha256(name), 6), 338)) AS signature,
         hash(name) >> 13 AS source_id, hash(name, 1) AS order_key, hash(name, 2) AS rows_digest
     ), ''::BLOB AS content

@@ -70,7 +70,7 @@ def find_changed(database: Database, old: Side, new: Side) -> None:
 
 
 def _compare_objects(database: Database, old: Side, new: Side) -> None:
-    """Makes the tables `compared`, by sample, and `relabelled`, by object. Objects are paired in the order of places."""
+    """Makes the tables `compared`, by sample, and `relabelled`, by object. Objects are paired by their places."""
     for side in (old, new):
         load_objects(database, side)
         classes = ((one.name, one.id) for one in side.summary.classes)
@@ -116,7 +116,7 @@ def _compare_objects(database: Database, old: Side, new: Side) -> None:
 
 
 def _compare_pictures(database: Database) -> None:
-    """Makes the table `saved_again`. A picture that was mirrored or turned is not in it, since its boxes may not fit."""
+    """Makes the table `saved_again`. A mirrored or turned picture is not in it, since its boxes may not fit."""
 
     def alike(batch: pa.Table) -> pa.Table:
         old, new = (signatures.unit_vectors(signatures.array_of(batch[name])) for name in ("old", "new"))
@@ -224,7 +224,8 @@ def measure_frozen(database: Database, old: Side, new: Summary, frozen: list[str
         UNION ALL SELECT sample_id, 'it is no longer in ' || split FROM old_records
         WHERE list_contains($frozen, split) AND sample_id NOT IN (SELECT old_id FROM kept)
         UNION ALL SELECT sample_id, CASE WHEN image != old_image THEN 'its image differs' ELSE 'its labels differ' END
-        FROM kept WHERE list_contains($frozen, split) AND coalesce(old_content != content, id IN (SELECT id FROM changed))
+        FROM kept WHERE list_contains($frozen, split)
+            AND coalesce(old_content != content, id IN (SELECT id FROM changed))
         """,
         frozen=[split for split in frozen if not is_same_split(old.summary, new, split)],
     )

@@ -26,7 +26,8 @@ def decide_parted_groups(database: Database, settings: RuleSettings) -> None:
             UNION ALL SELECT id, 'chain', group_id::UBIGINT FROM parted
         ),
         firsts AS (
-            SELECT relation, key, split AS twin_split, min(sample_id) AS twin_id, arg_min(source, sample_id) AS twin_source
+            SELECT relation, key, split AS twin_split, min(sample_id) AS twin_id,
+                arg_min(source, sample_id) AS twin_source
             FROM tied JOIN parted USING (id) GROUP BY ALL
         ),
         kept AS (SELECT group_id, arg_min(split, precedence(split)) AS kept_split FROM parted GROUP BY ALL)
@@ -63,7 +64,8 @@ def measure_moved(database: Database) -> Measurement | None:
             WHERE is_same_picture AND NOT is_training(split)
             UNION SELECT id FROM recalled WHERE link = 'image' GROUP BY id HAVING NOT bool_or(is_training(split))
         )
-        SELECT id, group_id, samples.sample_id, split FROM samples JOIN grouped USING (id) ANTI JOIN evaluated USING (id)
+        SELECT id, group_id, samples.sample_id, split FROM samples JOIN grouped USING (id)
+        ANTI JOIN evaluated USING (id)
         WHERE status = 'written' AND NOT is_training(split);
 
         CREATE TABLE moved AS
@@ -72,7 +74,8 @@ def measure_moved(database: Database) -> Measurement | None:
             SELECT id, former_id FROM arrivals JOIN trained USING (id)
             UNION ALL SELECT arrivals.id, former_id FROM arrivals JOIN (
                 SELECT group_id, min(former_id) AS former_id FROM trained JOIN grouped USING (id)
-                SEMI JOIN (FROM pair_findings WHERE rule = 'near-duplicate' AND action != 'noted') USING (id) GROUP BY ALL
+                SEMI JOIN (FROM pair_findings WHERE rule = 'near-duplicate' AND action != 'noted') USING (id)
+                GROUP BY ALL
             ) USING (group_id)
         )
         SELECT sample_id, split, min(former_id) AS former_id FROM found JOIN arrivals USING (id) GROUP BY ALL;

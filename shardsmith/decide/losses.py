@@ -141,7 +141,8 @@ def _lost_records(database: Database, key: str) -> list[GateExample]:
 def _emptier_records(database: Database, key: str) -> list[GateExample]:
     found = database.rows(
         f"""
-        SELECT remaining.sample_id, count(*) AS had, any_value(len(labels)) AS has FROM remaining JOIN examined USING (id)
+        SELECT remaining.sample_id, count(*) AS had, any_value(len(labels)) AS has
+        FROM remaining JOIN examined USING (id)
         JOIN old_objects ON old_objects.part = old_part AND old_objects.sample_id = old_id
         WHERE NOT dropped AND $key IN (split, 'source ' || remaining.source)
         GROUP BY ALL HAVING has < had ORDER BY has - had, 1 LIMIT {EXAMPLES}
@@ -155,7 +156,8 @@ def measure_unlabelled(database: Database, slack: Slack) -> Measurement | None:
     """The rise in the share of the records that no annotation labels, which are written as background."""
     counts = """(
         SELECT key, count(*) FILTER (annotation IS NULL) AS unlabelled, count(*) AS records
-        FROM (SELECT unnest([split, 'source ' || name]) AS key, annotation FROM {} WHERE status = 'written') GROUP BY key
+        FROM (SELECT unnest([split, 'source ' || name]) AS key, annotation FROM {} WHERE status = 'written')
+        GROUP BY key
     )"""
     found = database.rows(f"""
         SELECT key, old.unlabelled / old.records AS share, new.unlabelled, new.records

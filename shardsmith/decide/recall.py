@@ -138,7 +138,8 @@ def recall(database: Database, spec: BuildSpec) -> None:
         by_content AS (
             SELECT id, 'image' AS link, memory.sample_id AS former_id, split, was_trained
             FROM candidates JOIN memory USING (source_sha256)
-            UNION ALL SELECT id, CASE WHEN is_sure THEN 'picture' ELSE 'likeness' END, gone.sample_id, split, was_trained
+            UNION ALL SELECT id, CASE WHEN is_sure THEN 'picture' ELSE 'likeness' END, gone.sample_id, split,
+                was_trained
             FROM candidates JOIN lookalikes USING (picture) JOIN gone ON gone.picture = other
         )
         FROM by_content

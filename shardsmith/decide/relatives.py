@@ -19,7 +19,7 @@ from shardsmith.prepare.spec import BuildSpec
 from shardsmith.strings import names
 
 _MOST_SIBLINGS = 100  # More files with one stem have only a common name, such as `image.jpg`.
-# Roboflow's `photo_jpg.rf.<hash>.jpg`, also if it was uploaded again, and Augmentor's `cat_original_photo.jpg_<uuid>.jpg`.
+# Roboflow's `photo_jpg.rf.<hash>.jpg`, also if it was uploaded again, and Augmentor's `x_original_photo.jpg_<uuid>`.
 _SIBLING = r"([^/]+?)(?:\.rf\.[[:alnum:]]{6,}|[_-]rf[_-][[:xdigit:]]{32})[^/]*$"
 _AUGMENTED = r"_original_([^/]+)_[[:xdigit:]]{8}(?:-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}\.\w+$"
 _KEY = pa.uint64()
@@ -64,7 +64,7 @@ def find_groups(database: Database) -> None:
     ids, ends = np.unique(np.concatenate(edges, axis=1), return_inverse=True)
     if database.has_loaded("roots"):
         database.drop("roots")
-    roots = pa.table({"id": ids, "root": ids[_roots(ends.reshape(2, -1), len(ids))]})
+    roots = pa.table({"id": ids, "root": ids[components(ends.reshape(2, -1), len(ids))]})
     database.load("roots", roots.schema, [roots])
     database.run("""
         CREATE OR REPLACE VIEW grouped AS
@@ -72,7 +72,7 @@ def find_groups(database: Database) -> None:
     """)
 
 
-def _roots(edges: np.ndarray, count: int) -> np.ndarray:
+def components(edges: np.ndarray, count: int) -> np.ndarray:
     """For each node of a graph, the least node of its connected component."""
     roots = np.arange(count)
     while (edges := (ends := roots[edges])[:, ends[0] != ends[1]]).size:
@@ -118,7 +118,8 @@ def _search(database: Database, spec: BuildSpec, run: RunJob) -> int:
         CREATE TABLE searched AS
         SELECT picture_of(source_sha256) AS picture,
             CASE WHEN source_sha256 IN (
-                SELECT source_sha256 FROM memory WHERE is_alone AND {bool(spec.previous and spec.previous.has_same_code)}
+                SELECT source_sha256 FROM memory
+                WHERE is_alone AND {bool(spec.previous and spec.previous.has_same_code)}
             ) THEN {State.ALONE} ELSE {State.NEW} END AS state,
             min(signature) AS signature
         FROM examined WHERE status = 'written' AND signature IS NOT NULL GROUP BY source_sha256

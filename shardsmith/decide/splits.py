@@ -54,7 +54,7 @@ def decide_splits(database: Database, spec: BuildSpec, current: Current) -> None
 
 
 def _find_members(database: Database, settings: SplitSettings, current: Current) -> None:
-    """Makes the table `members`. It has each candidate's `fixed` split, and the split in which it is now `published`."""
+    """Makes the table `members`. It has each candidate's `fixed` split, and the one in which it is `published`."""
     published = """
         SELECT id, split FROM successors JOIN old_records ON sample_id = old_id
         -- A sample that has only taken another's name does not take its place too, if it is known from another split.
@@ -88,7 +88,8 @@ def _withhold_new_relatives(database: Database, spec: BuildSpec) -> bool:
         WITH known AS (FROM grouped JOIN members USING (id)),
         anchors AS (
             SELECT group_id, first((sample_id, source, fixed) ORDER BY precedence(fixed), sample_id) AS twin,
-                bool_or(fixed IN (FROM frozen_splits)) AS is_frozen, bool_or(fixed NOT IN (FROM open_splits)) AS is_closed
+                bool_or(fixed IN (FROM frozen_splits)) AS is_frozen,
+                bool_or(fixed NOT IN (FROM open_splits)) AS is_closed
             FROM known WHERE NOT is_training(fixed) GROUP BY group_id
         ),
         trained AS (
@@ -119,7 +120,8 @@ def _assign_groups(database: Database, settings: SplitSettings, *, is_trial: boo
     shares = {split: settings.shares[split] for split in names.by_precedence(settings.shares) if settings.shares[split]}
     database.run("""
         CREATE TABLE free AS
-        SELECT id, group_id, coalesce(grouped.split_group, 'image ' || grouped.source_sha256) AS name, split_point, labels
+        SELECT id, group_id, coalesce(grouped.split_group, 'image ' || grouped.source_sha256) AS name, split_point,
+            labels
         FROM grouped JOIN members USING (id) JOIN examined USING (id) ANTI JOIN pair_findings USING (id)
         WHERE fixed IS NULL
     """)
@@ -172,7 +174,7 @@ def _assign_groups(database: Database, settings: SplitSettings, *, is_trial: boo
 
 
 def _give_up_share(database: Database, split: str, share: float, training: str) -> None:
-    """Moves groups into training until a split is down to its share. Each class gives up its part, and its last last."""
+    """Moves groups into training until a split is down to its share. The classes give them up in proportion."""
     database.run(
         """
         UPDATE units SET split = $training, reason = 'training' WHERE group_id IN (
@@ -200,7 +202,8 @@ def _stratify(database: Database, shares: Mapping[str, float]) -> None:
     """Only the groups that have no split yet leave the database. A sample with no object has the class ''."""
     database.run("""
         CREATE VIEW classes AS
-        SELECT units.name, split, hashed, unnest(CASE WHEN labels = [] THEN [''] ELSE list_distinct(labels) END) AS class
+        SELECT units.name, split, hashed,
+            unnest(CASE WHEN labels = [] THEN [''] ELSE list_distinct(labels) END) AS class
         FROM free JOIN units USING (group_id)
     """)
     counts = database.rows("SELECT class, split, count(*) FROM classes WHERE split IS NOT NULL GROUP BY ALL")
@@ -210,7 +213,8 @@ def _stratify(database: Database, shares: Mapping[str, float]) -> None:
     moves = ((one.name, chosen[one.name]) for one in new if chosen[one.name] != one.hashed_split)
     database.load_rows("stratified", dict.fromkeys(("name", "split"), pa.string()), moves)
     database.run("""
-        UPDATE units SET split = stratified.split, reason = 'stratified' FROM stratified WHERE stratified.name = units.name
+        UPDATE units SET split = stratified.split, reason = 'stratified' FROM stratified
+        WHERE stratified.name = units.name
     """)
 
 

@@ -122,7 +122,8 @@ def _decide_rows(database: Database, cache: Cache, spec: BuildSpec) -> int:
         SELECT *,
             md5(concat_ws(' ', rows_digest, split, status, source_id, pair_findings::TEXT)) AS recipe
         FROM (
-            SELECT id, part, row, sample_id, source, filename, annotation, split, split_reason, status, is_candidate, order_key,
+            SELECT id, part, row, sample_id, source, filename, annotation, split, split_reason, status, is_candidate,
+                order_key,
                 source_sha256, source_bytes, width, height, rows_digest, pair_findings,
                 was_opened AND list_contains({own}::INT[], delta) AS was_opened,
                 id IN (SELECT id FROM new_findings WHERE id IS NOT NULL) AS has_findings,

@@ -9,14 +9,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 from drawing import Folder, saved
-from harness import build, judged
+from harness import build, decided, judged
 from masking import mask_of
 from PIL import Image
 from pycocotools.coco import COCO
 
 import shardsmith
-from shardsmith.config.model import Limits
-from shardsmith.images.inspect import probe
 
 DATA = Path(__file__).parents[3] / "shared/data"
 

@@ -46,7 +46,8 @@ def test_copies_that_are_resized_mirrored_or_turned_share_a_split(album):
 
 
 @pytest.mark.parametrize(
-    "pattern", ["p{}_jpg.rf.{:032x}", "p{}_jpg-rf-{:032x}_jpg.rf.abcdef", "x_original_p{}.jpg_{:08x}-0000-0000-0000-{:012x}"]
+    "pattern",
+    ["p{}_jpg.rf.{:032x}", "p{}_jpg-rf-{:032x}_jpg.rf.abcdef", "x_original_p{}.jpg_{:08x}-0000-0000-0000-{:012x}"],
 )
 def test_siblings_are_known_by_an_exporters_names(album, pattern):
     for number in range(60):
@@ -112,7 +113,10 @@ def test_source_that_parts_relatives_is_refused_with_the_pairs_or_has_them_withh
     refused = album.build()
     assert refused.failed == {"max_related"}
     assert refused.gate("max_related")["examples"] == [
-        {"sample_id": "main/images/val/n31.jpg", "message": "nearly the same picture as images/train/small.jpg in train"}
+        {
+            "sample_id": "main/images/val/n31.jpg",
+            "message": "nearly the same picture as images/train/small.jpg in train",
+        }
     ]
     assert "images/train/small.jpg" in (refused.folder / "report.html").read_text()
     outcomes = album.publish(rules={"near-duplicate": "withhold"}).outcomes

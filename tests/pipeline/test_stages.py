@@ -1,7 +1,6 @@
 """Each stage works from stored tables: what `examine` looks at again, what `decide` settles, and what `write` skips."""
 
 import json
-import random
 import shutil
 import zipfile
 
