@@ -54,7 +54,7 @@ def refresh_export(summary: Summary, export: Export, runner: Runner, deadline: d
 def restore_exports(out: str) -> tuple[list[str], list[str]]:
     """After a rollback, gives the configured exports the current version. Returns their folders, and any faults."""
     restored, faults, catalog = [], [], read_catalog(out)
-    versions = [catalog.current, catalog.hold and catalog.hold.rolled_back_from]
+    versions = [catalog.current, catalog.hold.rolled_back_from if catalog.hold else None]
     summaries = filter(None, (summary_if_any(out, version) for version in versions))
     named = {storage.real(export["to"]) for one in summaries for export in one.config.get("exports", ())}
     for folder in (folder for folder, one in known.known_exports(out, catalog).items() if one.configured):

@@ -8,8 +8,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from shardsmith.images.signatures import unit_vectors
+from shardsmith.images.signatures import FREQUENCIES, unit_vectors
 
+_LOW = 5  # Only so many frequencies are compared, since the lowest change least when the camera moves.
 _LAG = 16
 _LEAST_LINKS = 3
 _ALWAYS_FEW = 12
@@ -38,7 +39,10 @@ def frame_links(signatures: Iterable[np.ndarray]) -> np.ndarray:
 def _distances(signatures: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """From each picture to the next, and to the one that is `_LAG` places on."""
     steps, strides, earlier = [np.zeros(0)], [np.zeros(0)], None
-    for batch in map(unit_vectors, signatures):
+    for whole in signatures:
+        low = whole.reshape(-1, FREQUENCIES, FREQUENCIES)[:, :_LOW, :_LOW].reshape(-1, _LOW**2).astype(np.float32)
+        low[:, 0] = 1  # This frequency is always 0, and a fine pattern may have none of the others.
+        batch = unit_vectors(low)
         vectors = batch if earlier is None else np.concatenate([earlier, batch])
         for found, lag in ((steps, 1), (strides, _LAG)):
             own = vectors[-len(batch) - lag :]

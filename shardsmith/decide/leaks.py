@@ -17,8 +17,8 @@ def decide_parted_groups(database: Database, settings: RuleSettings) -> None:
         CREATE TABLE parted AS
         SELECT id, group_id, samples.sample_id, samples.source, split, picture
         FROM samples JOIN grouped USING (id) WHERE status = 'written' AND id IN (SELECT id FROM ties)
-        QUALIFY min(split) OVER own != max(split) OVER own AND min(picture) OVER own != max(picture) OVER own
-        WINDOW own AS (PARTITION BY group_id);
+        WINDOW own AS (PARTITION BY group_id)
+        QUALIFY min(split) OVER own != max(split) OVER own AND min(picture) OVER own != max(picture) OVER own;
 
         CREATE TABLE twins AS
         WITH tied AS (

@@ -56,13 +56,13 @@ def measure_losses(
     if task_named(new.task).has_one_label:  # Those objects are the records.
         return Lost(shrink, None, Losses(records=_lasting(records, new)))
     # The objects of a few lost records are left to `max_shrink`, since one picture may have a crowd.
-    if old and (few := [key for key in before.objects - now.objects if 0 < records[key] <= slacks[1].few]):
+    if old and before.objects - now.objects:
         query = f"""
-            SELECT key, count(*) FROM {_LOST} JOIN old_objects USING (part, sample_id)
-            WHERE NOT dropped AND list_contains($few, key) GROUP BY key
+            SELECT key, count(*) FROM {_LOST} JOIN old_objects USING (part, sample_id) WHERE NOT dropped
+            GROUP BY key HAVING count(DISTINCT sample_id) <= {slacks[1].few}
         """
-        for key, count in database.rows(query, few=few):
-            before.objects[key] = max(before.objects[key] - count, now.objects[key])
+        for key, count in database.rows(query):
+            before.objects[key] -= min(count, max(before.objects[key] - now.objects[key], 0))
     objects = _added_up(earlier[1], before.objects, now.objects)
     advice = "Check that the annotations were exported whole"
     object_loss = _worst_loss(objects, earlier[1], now.objects, slacks[1], "objects", advice)

@@ -68,12 +68,13 @@ def _find_members(database: Database, settings: SplitSettings, current: Current)
     database.run(f"""
         CREATE TABLE members AS
         SELECT id, published.split AS published,
-            CASE WHEN claim IS NOT NULL THEN 'source' WHEN published.split IN (FROM frozen_splits) THEN 'frozen'
+            CASE WHEN claim IS NOT NULL THEN 'source' WHEN frozen_splits.split IS NOT NULL THEN 'frozen'
                 WHEN {not settings.shares} THEN 'default' END AS reason,
             CASE reason WHEN 'source' THEN claim WHEN 'frozen' THEN published.split WHEN 'default' THEN 'train' END
                 AS fixed,
             published.split IS NULL OR ({settings.redeals} AND fixed IS NULL) AS is_new
-        FROM candidates LEFT JOIN ({published}) AS published USING (id);
+        FROM candidates LEFT JOIN ({published}) AS published USING (id)
+        LEFT JOIN frozen_splits ON frozen_splits.split = published.split;
 
         -- What the memory knows of each group. A sample that is fixed in evaluation does not draw its group away.
         CREATE VIEW evidence AS
@@ -143,20 +144,23 @@ def _assign_groups(database: Database, settings: SplitSettings, *, is_trial: boo
                 CASE WHEN min(split) = max(split) THEN min(split) END AS only_split,
                 min(split) FILTER (is_training(split) AND split IN (FROM open_splits)) AS earlier_training
             FROM evidence JOIN grouped USING (id) GROUP BY group_id, is_guess ORDER BY group_id, is_guess
+        ),
+        chosen AS (
+            SELECT group_id, name, point, size, label, only_split, anchor,
+                ($splits::TEXT[])[1 + len(list_filter($ends::DOUBLE[], lambda edge: edge <= point))] AS hashed,
+                CASE
+                    WHEN claimed_training IN (FROM open_splits) THEN claimed_training
+                    WHEN anchor IN (FROM open_splits) AND is_guess AND claimed_training IS NULL THEN anchor
+                    WHEN was_trained OR claimed_training IS NOT NULL THEN coalesce(earlier_training, $training)
+                    WHEN anchor IN (FROM open_splits) THEN anchor
+                    WHEN only_split IN (FROM open_splits) OR only_split = anchor THEN only_split
+                    WHEN NOT is_guess OR anchor IS NOT NULL THEN $training
+                END AS split
+            FROM own LEFT JOIN claimed USING (group_id) LEFT JOIN earlier USING (group_id)
         )
-        SELECT group_id, name, point, size, label, is_guess,
-            ($splits::TEXT[])[1 + len(list_filter($ends::DOUBLE[], lambda reached: reached <= point))] AS hashed,
-            CASE
-                WHEN claimed_training IN (FROM open_splits) THEN claimed_training
-                WHEN anchor IN (FROM open_splits) AND is_guess AND claimed_training IS NULL THEN anchor
-                WHEN was_trained OR claimed_training IS NOT NULL THEN coalesce(earlier_training, $training)
-                WHEN anchor IN (FROM open_splits) THEN anchor
-                WHEN only_split IN (FROM open_splits) OR only_split = anchor THEN only_split
-                WHEN NOT is_guess OR anchor IS NOT NULL THEN $training
-            END AS split,
-            CASE WHEN split IS NULL THEN 'hash' WHEN split = only_split OR split = anchor THEN 'earlier'
-                ELSE 'training' END AS reason
-        FROM own LEFT JOIN claimed USING (group_id) LEFT JOIN earlier USING (group_id)
+        SELECT *, CASE WHEN split IS NULL THEN 'hash' WHEN split = only_split OR split = anchor THEN 'earlier'
+            ELSE 'training' END AS reason
+        FROM chosen
         """,
         splits=[split if split in settings.open_shares else settings.training for split in shares],
         ends=list(itertools.accumulate(shares.values()))[:-1],

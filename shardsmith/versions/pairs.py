@@ -23,7 +23,12 @@ COMPARED = (
     *("sample_id", "source", "split", "status", "annotation", "source_sha256", "repair", "width", "height"),
     *("source_id", "record_xxh3", "content_xxh3"),
 )
-_OBJECT_COLUMNS = ("sample_id", "object_index", "label", "raw_label", "dropped", "location", *EDGES, *FLAGS, "area")
+_OBJECT_COLUMNS = (
+    *("sample_id", "object_index", "label", "raw_label", "dropped", "location", "area"),
+    *EDGES,
+    *(f"raw_{edge}" for edge in EDGES),
+    *FLAGS,
+)
 _FINDING_COLUMNS = ("sample_id", "rule", "twin_id")
 _PART, _ROW = pa.field("part", pa.int32()), pa.field("row", pa.int32())
 

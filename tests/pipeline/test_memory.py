@@ -22,6 +22,7 @@ def remembered(out):
 
 def test_pictures_keep_their_splits_when_they_come_back_renamed_saved_again_and_mirrored(album, out):
     first = album.fill(range(40)).publish(splits=TWO)
+    assert len(first.placed) == 40
     album.empty().fill(range(100, 120)).publish(splits=TWO, force=True, retention={"keep_last": 1, "min_age": "0s"})
     shutil.rmtree(out / "cache")
     assert not first.folder.exists()
@@ -140,7 +141,7 @@ def test_output_of_an_earlier_format_starts_its_memory_from_its_records(album, o
         for row in pq.read_table(out / "versions" / version["id"] / "manifest/samples").to_pylist()
         if row["status"] == "written"
     ]
-    album.fill(range(10)).publish(force=True)
+    album.fill(range(10)).publish(force=True, source={"format": "yolo"})
     memory = pq.read_table(out / "memory").to_pylist()
     trained = {row["source_sha256"] for row in memory if row["was_trained"] and row["signature"]}
     assert trained >= {row["source_sha256"] for row in rows if row["split"] == "train"} != set()

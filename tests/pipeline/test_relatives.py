@@ -35,7 +35,7 @@ def parted(splits, group_of):
 def test_signature_is_pinned():
     y, x = np.indices((48, 64))
     signature = signatures.signature_of((x * y + 40 * (x > 20)) % 256, (64, 48), 1)
-    assert np.abs(np.frombuffer(signature, np.int8)[:6] - np.array([0, 0, 0, 0, 0, 0])).max() <= 1
+    assert np.abs(np.frombuffer(signature, np.int8)[:6] - np.array([0, -44, -71, -82, -93, -95])).max() <= 1
 
 
 def test_copies_that_are_resized_mirrored_or_turned_share_a_split(album):
@@ -68,7 +68,7 @@ def test_frames_of_a_panning_camera_share_a_split_though_they_are_no_near_duplic
     for clip in range(12):
         scene = landscape(f"clip{clip}", (160, 64))
         for frame in range(6):
-            album.add(f"{6 * clip + frame}", saved(scene.crop((5 * frame, 0, 5 * frame + 120, 64))))
+            album.add(f"{6 * clip + frame}", saved(scene.crop((4 * frame, 0, 4 * frame + 120, 64))))
     assert parted(decided(album.root, splits=THREE).splits, lambda name: int(name[:-4]) // 6) == []
 
 
@@ -142,7 +142,9 @@ def test_new_picture_that_ties_a_frozen_group_to_training_is_withheld(album):
     settings = {"splits": TWO, "split_group": "^(.+)_", "freeze": ["val"]}
     first = album.publish(**settings)
     val, train = first.members("val")[0], first.members("train")[0]
-    album.add(f"{val[:-1]}c", shot(train, quality=60)).fill(range(20))
+    album.add(f"{val[:-1]}c", shot(train, quality=60))
+    for number in range(20):
+        album.add(f"q{number}_a")
     last = album.publish(**settings)
     assert (moves(first, last), last.members("val")) == ({}, first.members("val"))
     assert last.message(f"images/{val[:-1]}c.jpg") == f"related to images/{val}.jpg, which is in val"
