@@ -77,7 +77,8 @@ def show_refusal(summary: Summary) -> None:
     if failed and (command := allowing(gate.name for gate in failed)):
         _field("Accept", command)
     for gate in (gate for gate in failed if gate.examples):
-        OUT.print(plain(f"\n{gate.name}", "bold") + plain(", for example:"))
+        OUT.print()
+        OUT.print(plain(gate.name, "bold") + plain(", for example:"))
         for one in gate.examples[:3]:
             OUT.print(plain(f"  {one.sample_id}  ") + plain(one.message, "dim"))
 

@@ -115,7 +115,7 @@ def test_format_1_is_built_upon(released):
     built = build(released / "raw", out)
     assert built.classes == {"owl": 1, "fox": 2, "ant": 3}
     changes = built.summary["changes"]
-    assert built.summary["format_version"] == 2
+    assert built.summary["format_version"] == 3
     assert [changes[key] for key in ("since", "added", "removed", "changed")] == [before, 0, 0, 1]
     assert changes["examples"][0]["detail"] == "label"
     assert invoke_json("gc", out, "--keep-last", "1", "--min-age", "0s")["removed"].keys() == {before}

@@ -14,6 +14,7 @@ from shardsmith.images import signatures
 from shardsmith.io.database import Database
 from shardsmith.prepare import settings
 from shardsmith.strings.text import counted, quoted, some
+from shardsmith.tasks.registry import task_named
 from shardsmith.versions.pairs import Side, load_objects
 from shardsmith.versions.summary import Summary
 
@@ -50,19 +51,21 @@ def find_changed(database: Database, old: Side, new: Side) -> None:
         return
     _compare_objects(database, old, new)
     _compare_pictures(database)
+    write_alike = settings.write_alike(old.summary, new.summary)
+    # A class mask has one object for each class, so a config that merges classes changes their number.
+    has_own_count = write_alike or not task_named(new.summary.task).has_class_mask
     database.run(f"""
         CREATE TABLE changed AS FROM (
             SELECT differing.*, CASE
                 WHEN image != old_image AND id NOT IN (FROM saved_again) THEN 'picture'
                 WHEN NOT was_labelled THEN NULL
-                WHEN has_other_count THEN 'count'
+                WHEN has_other_count AND {has_own_count} THEN 'count'
                 WHEN has_other_box AND is_upside_down THEN 'upside down'
                 WHEN has_other_box AND is_mirrored THEN 'mirrored'
                 WHEN has_other_box THEN 'box'
                 WHEN id IN (SELECT id FROM relabelled) THEN 'label'
                 WHEN image != old_image THEN 'saved again'
-                WHEN is_identical AND old_content IS NOT NULL AND {settings.write_alike(old.summary, new.summary)}
-                    THEN 'detail'
+                WHEN is_identical AND old_content IS NOT NULL AND {write_alike} THEN 'detail'
             END AS kind
             FROM differing LEFT JOIN compared USING (id)
         ) WHERE kind IS NOT NULL

@@ -9,6 +9,8 @@ from shardsmith.rules import registry
 from shardsmith.rules.base import RuleSettings
 from shardsmith.strings.text import counted
 
+_RELATIONS = ["near-duplicate", "sibling", "group", "similar", "frame", "chain"]  # The surest come first.
+
 
 def decide_parted_groups(database: Database, settings: RuleSettings) -> None:
     """Adds to `pair_findings`. A sample's twin is a relative in another split, and a direct one if it has any."""
@@ -34,14 +36,20 @@ def decide_parted_groups(database: Database, settings: RuleSettings) -> None:
         SELECT DISTINCT ON (id) id, sample_id, source, split, relation, twin_id, twin_source, twin_split
         FROM parted JOIN tied USING (id) JOIN firsts USING (relation, key) JOIN kept USING (group_id)
         WHERE twin_split != split AND (twin_split = kept_split OR NOT {is_withheld})
-        ORDER BY id, list_position(['near-duplicate', 'sibling', 'frame', 'group', 'chain'], relation), twin_id;
+        ORDER BY id, list_position({_RELATIONS}, relation), twin_id;
     """)
     apply_pair_rules(database, registry.SIMILAR, "FROM twins", settings)
 
 
-def measure_related(database: Database) -> Measurement | None:
+def measure_related(database: Database, is_strict: bool) -> Measurement | None:
+    """One sample that only resembles another may be a second shot of a fixed camera, and alone it does not count."""
     related = "pair_findings JOIN samples USING (id) WHERE rule = 'near-duplicate' AND action = 'noted'"
-    parts = Counter(dict(database.rows(f"SELECT split, count(*) FROM {related} GROUP BY ALL")))
+    query = f"""
+        SELECT split, count(*) FROM {related} GROUP BY split
+        HAVING {is_strict} OR count(*) > 1
+            OR min(id) NOT IN (SELECT id FROM twins WHERE relation IN ('similar', 'frame'))
+    """
+    parts = Counter(dict(database.rows(query)))
     sizes = "SELECT split, count(*) FROM samples WHERE status = 'written' AND NOT is_training(split) GROUP BY ALL"
     found = worst(
         parts,

@@ -41,8 +41,8 @@ class Slack(NamedTuple):
         return min(3, self.records // 6)
 
     def excuses(self, part: int, whole: int) -> bool:
-        """Whether a share passes the limit, but is only a few samples."""
-        return self.limit * whole < part <= self.few
+        """Whether a share passes the limit, but is only a few samples, and not all."""
+        return self.limit * whole < part <= min(self.few, whole - 1)
 
     def excuses_changes(self, part: int, whole: int) -> bool:
         return self.limit * whole < part <= max(self.few, min(8, 2 * self.records // 5, whole // 2))

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import NamedTuple
 
-from shardsmith.config.model import Config
+from shardsmith.config.model import Config, Gates
 from shardsmith.decide import changed, leaks, measures
 from shardsmith.decide.baseline import compare_samples, compare_totals, needs_samples
 from shardsmith.decide.counts import Totals
@@ -26,9 +26,10 @@ class Builds(NamedTuple):
     new: Side
 
 
-def measure_build(database: Database, totals: Totals, has_whole_memory: bool) -> Measurements:
+def measure_build(database: Database, totals: Totals, limits: Gates, has_whole_memory: bool) -> Measurements:
     """The gates that need no current version."""
-    found = measures.of_this_build(totals) | {"max_related": leaks.measure_related(database)}
+    related = leaks.measure_related(database, is_strict=limits.max_related < Gates().max_related)
+    found = measures.of_this_build(totals) | {"max_related": related}
     return found | ({"max_moved": leaks.measure_moved(database)} if has_whole_memory else {})
 
 

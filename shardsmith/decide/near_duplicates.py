@@ -8,7 +8,8 @@ they are twice as near to one another as to any other.
 from collections.abc import Iterable
 from typing import NamedTuple
 
-NEAR = 0.5
+NEAR = 0.45
+SAME = 0.12  # Nearer than this, two pictures are copies of one, and no two shots of one scene.
 
 _LONGEST_SHORT_CHAIN = 100
 _LARGEST_SHARE = 0.25  # Of all the pictures, that may be near-duplicates of one another.

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardsmith.decide.frames import frame_links
-from shardsmith.decide.near_duplicates import NEAR, near_duplicates, reach
+from shardsmith.decide.near_duplicates import NEAR, SAME, near_duplicates, reach
 from shardsmith.decide.search import MATCHES, Matches, SearchSpec, State
 from shardsmith.images import signatures
 from shardsmith.io import storage
@@ -48,8 +48,8 @@ def find_relatives(database: Database, spec: BuildSpec, run: RunJob) -> None:
             UNION ALL SELECT id, 'group', md5_number_lower(split_group) FROM candidates WHERE split_group IS NOT NULL
         )
         FROM shared SEMI JOIN (SELECT relation, key FROM shared GROUP BY ALL HAVING count(*) > 1) USING (relation, key)
-        UNION ALL SELECT id, 'near-duplicate', key
-        FROM (SELECT rowid::UBIGINT AS key, unnest([picture, other]) AS picture FROM near_pairs)
+        UNION ALL SELECT id, CASE WHEN distance <= {SAME} THEN 'near-duplicate' ELSE 'similar' END, key
+        FROM (SELECT rowid::UBIGINT AS key, distance, unnest([picture, other]) AS picture FROM near_pairs)
         JOIN candidates USING (picture)
         UNION ALL SELECT unnest([id, next]), 'frame', rowid::UBIGINT FROM frames;
         DROP TABLE matches;

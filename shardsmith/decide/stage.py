@@ -102,7 +102,7 @@ def _verdict(
         notes=[*summary.notes, *notes],
         results_digest=digests.results_digest(gates.config, summary, _decide_rows(database, cache, spec)),
     )
-    measured = measure_build(database, totals, has_whole_memory=not unread.of_memory)
+    measured = measure_build(database, totals, gates.config.gates, has_whole_memory=not unread.of_memory)
     if gates.current:
         new = Side("new", summary, lambda part: cache.read("objects", part, manifest.SCHEMAS["objects"].names))
         builds = Builds(gates.current, current.side, new)

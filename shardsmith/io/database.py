@@ -99,6 +99,8 @@ def temporary_database(memory: int = DEFAULT_MEMORY) -> Iterator[Database]:
         try:
             with duckdb.connect(config=settings | dict.fromkeys(switches, False)) as connection:
                 connection.execute("SET enable_external_access = false; SET enable_progress_bar = false")
+                # DuckDB 2.0.1 can give a sum over a join the range of its terms, and then fails to store it.
+                connection.execute("SET disabled_optimizers = 'statistics_propagation'")
                 yield Database(connection)
         except (duckdb.OutOfMemoryException, duckdb.IOException) as error:
             raise StorageError(

@@ -34,7 +34,7 @@ def near_duplicate() -> PairOutcome:
     It flatters the evaluation as a leak does. Both are written, each gets one finding, and the gate `max_related`
     counts them. With `withhold`, only those in `test`, else those in `val`, are written.
     """
-    relation = """CASE relation WHEN 'near-duplicate' THEN 'nearly the same picture as'
+    relation = """CASE relation WHEN 'near-duplicate' THEN 'nearly the same picture as' WHEN 'similar' THEN 'much like'
         WHEN 'sibling' THEN 'exported from the same picture as' WHEN 'frame' THEN 'a neighbouring frame of'
         WHEN 'group' THEN 'in one `split_group` with' ELSE 'related, through other pictures, to' END"""
     return PairOutcome("true", f"format('{{}} {{}} in {{}}', {relation}, twin, twin_split)")

@@ -84,5 +84,5 @@ COPIES = (dataset.duplicate_image, dataset.split_leak)
 SIMILAR = (dataset.near_duplicate,)
 FAULTS = (dataset.annotation_orphan, dataset.link_broken, dataset.split_missing)
 
-_ON_SAMPLES = (SELECTION, LABELS, DECODING, IMAGE, SIZE, OBJECTS, OUTLINES, SCALED, PIXELS)
-RULES = {check.rule.name: check.rule for group in (*_ON_SAMPLES, HELD_OUT, COPIES, SIMILAR, FAULTS) for check in group}
+_ON_SAMPLES = (*SELECTION, *LABELS, *DECODING, *IMAGE, *SIZE, *OBJECTS, *OUTLINES, *SCALED, *PIXELS)
+RULES = {check.rule.name: check.rule for check in (*_ON_SAMPLES, *HELD_OUT, *COPIES, *SIMILAR, *FAULTS)}

@@ -15,7 +15,7 @@ from shardsmith.records import example, order
 from shardsmith.verify import shard
 
 SEEDS = range(int(os.environ.get("SHARDSMITH_EDIT_SEEDS", "1")))
-OUTPUT = {"shard_size": "200kB"}
+OUTPUT = {"shard_size": "130kB"}
 
 
 @pytest.fixture(autouse=True)

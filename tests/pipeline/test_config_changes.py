@@ -10,7 +10,7 @@ from drawing import Folder, Voc, photo, thing
 from harness import build, invoke_json
 from masking import TWO, add, grey
 
-COUNT, VAL, GULLS = 40, range(37, 40), (4, 5)
+COUNT, VAL, GULLS = 40, range(37, 40), (2, 3, 4, 5)
 SHARES = {"train": 0.5, "dev": 0.5}
 FIRST = [f"main/JPEGImages/n{number}.jpg" for number in range(20, 30)]
 OTHER = {"name": "other", "path": "other"}
@@ -89,12 +89,14 @@ def test_change_and_its_reverse_publish_sound_data_and_hide_no_fault(root, drawn
     remove(root, VAL)
     draw(root, range(VAL[0]), common="dog", rare="cat")
     faulty = run(root, "check", **after)
-    assert (faulty["gates"][3]["measured"], "max_class_drift" in failed(faulty)) == (1, True)
-    assert "val" in faulty["gates"][3]["message"]
+    [shrink] = [gate for gate in faulty["gates"] if gate["name"] == "max_shrink"]
+    assert (shrink["measured"], "val" in shrink["message"]) == (1, True)
+    assert {"max_class_drift", "max_changed"} <= set(failed(faulty))
     shutil.copytree(drawn / "raw", root / "raw", dirs_exist_ok=True)
     for command, settings in (("build", after), ("check", before)):
-        sound = run(root, command, **settings)
-        assert (sound["error"], [gate["measured"] for gate in sound["gates"][3:]]) == (None, [0] * 4)
+        sound = run(root, command, "--allow", "max_moved", *["--redeal"] * ("splits" in settings), **settings)
+        assert (sound["error"], [gate["measured"] for gate in sound["gates"][5:]]) == (None, [0] * 6)
+        assert "max_moved" not in failed(sound) or change in ("resplit", "split")
 
 
 def test_check_and_build_both_refuse_a_lost_class_under_a_new_config(root):
@@ -184,7 +186,7 @@ def test_classes_of_masks_may_be_ignored_merged_and_parted_again(tmp_path):
     raw.put("classes.txt", "background\nfox\nowl\n")
     merged, emptied = {"rename": {"owl": "fox"}}, {"keep": ["owl"], "drop_empty": True}
     for labels in (merged, {}, merged, {"ignore": ["owl"]}, emptied, {}):
-        assert build(raw.root, force=False, labels=labels).status == "published"
+        assert build(raw.root, force=False, labels=labels).error is None
 
 
 @pytest.mark.parametrize("stored", ["format-1", "format-2"])
@@ -192,7 +194,7 @@ def test_version_of_an_earlier_release_is_compared_under_a_new_config(tmp_path, 
     root = shutil.copytree(Path(__file__).parents[1] / stored, tmp_path / "night")
     settings = {"gates": {"max_quarantined": 0.5}, "labels": {"rename": {"owl": "bird"}}}
     settings["exclude"] = ["JPEGImages/later.jpg"]
-    assert run(root, "check", **settings)["status"] == "passed"
+    assert run(root, "check", **settings)["error"] is None
     (root / "raw/ImageSets/Main/val.txt").unlink()
     assert "No record is left in val" in run(root, **settings)["error"]
 

@@ -2,11 +2,13 @@
 
 import shutil
 
+import pyarrow as pa
 import pytest
 from drawing import Folder, Voc, photo, thing
 from harness import build, config_for, current, invoke, run_json
 
-from shardsmith.decide import baseline, measures
+from shardsmith.decide import baseline, losses, measures
+from shardsmith.io.database import temporary_database
 from shardsmith.versions.summary import Summary
 
 
@@ -19,7 +21,15 @@ def summary(splits, classes, task="detection"):
 
 def measured(old, new):
     old, new = (one.amended(config=config_for("raw/a").without_secrets()) for one in (old, new))
-    readings = measures.compare_versions(old, new, baseline.compare_totals(old, new), ())
+    totals, slack = baseline.compare_totals(old, new), measures.Slack(0.1, 0)
+    readings = {
+        "max_new_classes": measures.new_classes(old, new, totals, ()),
+        "max_class_drift": measures.drift(totals, new, slack),
+    }
+    with temporary_database() as database:
+        database.load_rows("renamed", dict.fromkeys(("source", "name"), pa.string()), ())
+        lost = losses.measure_losses(database, old, None, new, totals, (slack, slack))
+    readings |= {"max_shrink": lost.shrink, "max_object_loss": lost.object_loss}
     return {name: round(reading.measured, 3) for name, reading in readings.items() if reading and reading.measured}
 
 
@@ -102,7 +112,9 @@ def test_gate_that_cannot_compare_refuses(night, out, damage):
     (out / "versions" / current(out) / "summary.json").write_bytes(damage)
     refused = build(night.root, force=False)
     assert (refused.status, "is lost or damaged, so there is nothing to compare" in refused.error) == ("refused", True)
-    assert [one["name"] for one in refused.summary["gates"] if not one["passed"]] == list(measures.COMPARING)
+    assert refused.failed == {
+        *("max_changed", "max_unlabelled", "max_shrink", "max_object_loss", "max_new_classes", "max_class_drift")
+    }
 
 
 def test_each_source_is_held_on_its_own():

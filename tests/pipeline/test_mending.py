@@ -37,7 +37,7 @@ def test_validate_names_the_cures_and_a_build_will_not_follow_a_wrong_catalog(vo
 def flip_a_bit(file):
     """As a disk does: the size and the time stay."""
     before, content = file.stat(), bytearray(file.read_bytes())
-    content[len(content) // 2] ^= 1
+    content[2 * len(content) // 3] ^= 1
     file.write_bytes(content)
     os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
 

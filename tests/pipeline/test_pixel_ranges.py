@@ -117,6 +117,7 @@ def test_a_finding_gives_the_range_that_keeps_its_image(voc):
     add(voc, "flat", noise(2, 20_000, 20_200))
     found = decided(voc.root, source={"pixel_range": [10_000, 50_000]})
     assert withheld(found) == {
+        "blank": ("image-blank", "image-converted"),
         "bright": ("image-clipped", "image-converted"),
         "flat": ("image-converted", "image-flattened"),
     }

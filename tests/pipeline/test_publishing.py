@@ -123,6 +123,7 @@ def test_boxes_in_the_wrong_convention_are_refused(voc):
     assert build(voc.root, force=False).gate("max_far_outside") | {"message": ""} == {
         "measurable": True,
         "complaints": None,
+        "examples": [],
         "name": "max_far_outside",
         "passed": True,
         "waived": False,
@@ -235,7 +236,7 @@ def test_catalog_keeps_unknown_fields_and_refuses_a_newer_format(voc, out):
     build(voc.add("b").root)
     catalog = json.loads((out / "catalog.json").read_text())
     assert catalog["later"] == catalog["versions"][0]["later"] == catalog["classes"][0]["later"] == [1]
-    (out / "catalog.json").write_text('{"format_version": 3}')
-    assert "format_version 3" in build(voc.root).error
+    (out / "catalog.json").write_text('{"format_version": 4}')
+    assert "format_version 4" in build(voc.root).error
     (out / "catalog.json").write_text("{}")
     assert "catalog.json is damaged" in build(voc.root).error

@@ -125,6 +125,18 @@ def test_source_that_parts_relatives_is_refused_with_the_pairs_or_has_them_withh
     }
 
 
+def test_one_sample_that_only_resembles_another_does_not_refuse_but_two_do(album):
+    def second_shot(name):
+        image = landscape(name)
+        image.paste(landscape("visitor", (16, 16)), (40, 20))
+        return saved(image)
+
+    built = album.fill(range(20), "train/").fill(range(20, 24), "val/").add("val/a", second_shot("n1")).publish()
+    assert built.message("images/val/a.jpg") == "much like images/train/n1.jpg in train"
+    assert album.build(gates={"max_related": 0}, full=True).failed == {"max_related"}
+    assert album.add("val/b", second_shot("n2")).build().failed == {"max_related"}
+
+
 def test_new_picture_that_ties_two_groups_takes_the_evaluation_side_into_training(album):
     for number in range(30):
         album.add(f"p{number}_a").add(f"p{number}_b")

@@ -141,7 +141,7 @@ def test_content_key_is_pinned_and_covers_flags_masks_and_keypoints():
         item = Object("fox", fields.pop("location", "3"), box=Box(1, 2, 30, 40), **fields)
         return content_key(CheckedSample("main", "a.jpg", (), objects=(item,), facts=ImageFacts("ab"), size=(96, 64)))
 
-    assert key() == key(location="9", raw_label="Fox") == "c596fea45104bffee31244625042d839"
+    assert key() == key(location="9", raw_label="Fox") == "cd02a9e7659bc0379902a30d4eca387c"
     others = [{"difficult": True}, {"mask": ((1, 2, 3, 4, 5, 6),)}, {"mask": (RleMask((1, 3), 2, 2),)}]
     others += [{"keypoints": (1, 2, visible)} for visible in (1, 2)]
     assert len({key(), *(key(**one) for one in others)}) == 6

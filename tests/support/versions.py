@@ -24,7 +24,7 @@ def detection(folder, **settings):
         extension="png",
     )
     voc.split("val", *names).split("train", "grey", "empty", "wide", "cut")
-    return build(voc.root, on_beam=True, **settings | {"output": {"shard_size": "150kB", **settings.get("output", {})}})
+    return build(voc.root, on_beam=True, **settings | {"output": {"shard_size": "100kB", **settings.get("output", {})}})
 
 
 def shapes(folder):

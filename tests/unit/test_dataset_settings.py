@@ -136,7 +136,7 @@ def landscape(seed, size):
     return Image.fromarray(np.mean([np.asarray(layer) for layer in layers], 0).astype(np.uint8)).resize(size)
 
 
-def test_resized_copy_in_another_split_is_noted_and_still_written(tmp_path):
+def test_resized_copy_in_another_split_is_noted_and_written_if_the_gate_is_waived(tmp_path):
     raw = Folder(tmp_path / "raw")
     for seed in range(6):
         raw.put(f"train/class{seed % 2}/{seed}.jpg", saved(landscape(seed, (320, 240))))
@@ -145,11 +145,10 @@ def test_resized_copy_in_another_split_is_noted_and_still_written(tmp_path):
     raw.put("val/class0/tiny.jpg", saved(landscape(2, (80, 60))))
     raw.put("val/class0/other.jpg", saved(landscape(99, (320, 240))))
     raw.put("train/class1/same_split.jpg", saved(landscape(3, (200, 150))))
-    for split, shade in (("train", 200), ("val", 201)):
-        raw.put(f"{split}/class0/blank.png", saved(Image.new("L", (99, 99), shade), "PNG"))
-    built = build(raw.root, force=False)
+    built = build(raw.root, force=False, allow=["max_related"])
     assert sorted(name for name, outcome in built.outcomes.items() if "near-duplicate" in outcome) == [
-        *("train/class0/0.jpg", "train/class1/1.jpg", "val/class0/resized.png", "val/class0/turned.jpg")
+        *("train/class0/0.jpg", "train/class0/2.jpg", "train/class1/1.jpg"),
+        *("val/class0/resized.png", "val/class0/tiny.jpg", "val/class0/turned.jpg"),
     ]
     assert built.message("val/class0/resized.png") == "nearly the same picture as train/class0/0.jpg in train"
-    assert len(built.records) == 13
+    assert len(built.records) == 11

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from drawing import SPOT, Folder, photo
+from drawing import SPOT, Folder, landscape, photo, saved
 from harness import judged
 from masking import TWO, grey, ids
 
@@ -214,7 +214,7 @@ def test_hugging_face_columns_of_boxes_of_flags_and_of_captions(read):
 
 def test_hugging_face_parquet_keeps_its_numbers_and_tells_a_photograph_from_a_mask(tmp_path):
     def pictures(count):
-        return [{"bytes": photo(f"crop{at}"), "path": None} for at in range(count)]
+        return [{"bytes": saved(landscape(f"crop{at}")), "path": None} for at in range(count)]
 
     file = parquet(tmp_path, crop=pictures(2), label=[10, 2])
     pq.write_table(pa.table({"image": pictures(1)}), file.with_name("test-00000-of-00001.parquet"))

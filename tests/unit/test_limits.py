@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from drawing import HEIGHT, SPOT, WIDTH, Folder, photo, saved
+from drawing import HEIGHT, SPOT, WIDTH, Folder, landscape, photo, saved
 from exporting import CLASSIFICATION, DETECTION, Shot, example, imagenet, write_records
 from harness import build, judged
 from masking import TWO, add, grey
@@ -46,7 +46,7 @@ def coco(raw, odd=None, image=None, classes=("fox",), size=(WIDTH, HEIGHT), copi
         "categories": [{"id": at, "name": name} for at, name in enumerate(classes, 1)],
     }
     raw.put("a.jpg", photo("a"))
-    raw.put("odd.jpg", saved(Image.new("L", size)))
+    raw.put("odd.jpg", saved(landscape("odd").convert("L").resize(size)))
     raw.put("boxes.json", json.dumps(document))
 
 
@@ -242,7 +242,7 @@ def test_large_mask_of_the_wrong_size_is_refused_by_its_header(raw, write):
 def test_large_mask_is_used_once_its_image_fits_or_if_it_is_rescaled(raw):
     in_folders(raw, {"odd": (photo("odd"), LARGE_MASK)})
     assert judged(raw.root).message("images/odd.jpg").startswith("the mask is 2100x2100, but the image is 96x64")
-    raw.put("images/odd.jpg", saved(Image.new("L", LARGE)))
+    raw.put("images/odd.jpg", saved(landscape("odd").convert("L").resize(LARGE)))
     assert judged(raw.root).objects == {"images/odd.jpg": ["1"]}
     raw.put("images/odd.jpg", photo("odd"))
     assert judged(raw.root, source={"on_size_mismatch": "rescale"}).objects == {"images/odd.jpg": ["1"]}
