@@ -52,14 +52,16 @@ def find_changed(database: Database, old: Side, new: Side) -> None:
     _compare_objects(database, old, new)
     _compare_pictures(database)
     write_alike = settings.write_alike(old.summary, new.summary)
-    # A class mask has one object for each class, so a config that merges classes changes their number.
-    has_own_count = write_alike or not task_named(new.summary.task).has_class_mask
+    old_labels, new_labels = (list(settings.for_labels(side.summary.config).values()) for side in (old, new))
+    if task_named(new.summary.task).has_class_mask and old_labels != new_labels:
+        # A mask's objects are its classes after the config has merged or dropped some, so they do not compare.
+        database.run("DELETE FROM relabelled; UPDATE compared SET has_other_count = false")
     database.run(f"""
         CREATE TABLE changed AS FROM (
             SELECT differing.*, CASE
                 WHEN image != old_image AND id NOT IN (FROM saved_again) THEN 'picture'
                 WHEN NOT was_labelled THEN NULL
-                WHEN has_other_count AND {has_own_count} THEN 'count'
+                WHEN has_other_count THEN 'count'
                 WHEN has_other_box AND is_upside_down THEN 'upside down'
                 WHEN has_other_box AND is_mirrored THEN 'mirrored'
                 WHEN has_other_box THEN 'box'
