@@ -20,7 +20,7 @@ import pyarrow.parquet as pq
 ROOT = Path(__file__).parents[1]
 # The other fields of a summary hold times, paths, digests of the code, and sentences that may be reworded.
 COUNTS = ("status", "exit_code", "task", "splits", "shards", "classes", "input_images", "samples", "findings", "work")
-OPAQUE = dict.fromkeys(("recipe", "content_xxh3", "fingerprint"))
+OPAQUE = dict.fromkeys(("recipe", "content_xxh3", "details_xxh3", "fingerprint"))
 
 
 def stored(summary: dict[str, Any]) -> dict[str, Any]:

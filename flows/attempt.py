@@ -61,7 +61,9 @@ class Attempt:
         self._update(inputs_digest=digest)
         if current and not is_unchanged:
             damaged |= track(known_damage)(current.folder)
-        if is_unchanged and reuse and not self.redeal:
+        # A version that was rolled back may have trained on pictures that the current one evaluates on.
+        is_latest = not base.memory or base.memory.version == base.current
+        if is_unchanged and reuse and is_latest and not self.redeal:
             self._keep_current("unchanged", base, current)
         elif not self._build(trees, base, current, ignores_cache, reuse, damaged):
             self.discard()

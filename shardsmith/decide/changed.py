@@ -41,7 +41,8 @@ def find_changed(database: Database, old: Side, new: Side) -> None:
         SELECT id, new.sample_id, new.source, new.split, new.part, new.width, new.height, new.source_sha256 AS image,
             old_id, old.split AS old_split, old.part AS old_part, old.width AS old_width, old.height AS old_height,
             old.source_sha256 AS old_image, old.annotation IS NOT NULL AS was_labelled,
-            old.content_xxh3 AS old_content, new.content_xxh3 AS content
+            old.content_xxh3 AS old_content, new.content_xxh3 AS content,
+            old.details_xxh3 IS DISTINCT FROM new.details_xxh3 AS has_other_details
         FROM successors JOIN old_records AS old ON old.sample_id = old_id JOIN decided AS new USING (id)
         WHERE new.status = 'written';
         CREATE TABLE differing AS FROM remaining WHERE old_content IS DISTINCT FROM content;
@@ -51,10 +52,10 @@ def find_changed(database: Database, old: Side, new: Side) -> None:
         return
     _compare_objects(database, old, new)
     _compare_pictures(database)
-    write_alike = settings.write_alike(old.summary, new.summary)
+    read_alike = settings.read_alike(old.summary, new.summary)
     old_labels, new_labels = (list(settings.for_labels(side.summary.config).values()) for side in (old, new))
     if task_named(new.summary.task).has_class_mask and old_labels != new_labels:
-        # A mask's objects are its classes after the config has merged or dropped some, so they do not compare.
+        # A mask's objects are its classes after the config has merged or dropped some, so only its details compare.
         database.run("DELETE FROM relabelled; UPDATE compared SET has_other_count = false")
     database.run(f"""
         CREATE TABLE changed AS FROM (
@@ -66,8 +67,8 @@ def find_changed(database: Database, old: Side, new: Side) -> None:
                 WHEN has_other_box AND is_mirrored THEN 'mirrored'
                 WHEN has_other_box THEN 'box'
                 WHEN id IN (SELECT id FROM relabelled) THEN 'label'
+                WHEN has_other_details AND old_content IS NOT NULL AND {read_alike} AND image = old_image THEN 'detail'
                 WHEN image != old_image THEN 'saved again'
-                WHEN is_identical AND old_content IS NOT NULL AND {write_alike} THEN 'detail'
             END AS kind
             FROM differing LEFT JOIN compared USING (id)
         ) WHERE kind IS NOT NULL
@@ -80,21 +81,29 @@ def _compare_objects(database: Database, old: Side, new: Side) -> None:
         load_objects(database, side)
         classes = ((one.name, one.id) for one in side.summary.classes)
         database.load_rows(f"{side.name}_classes", {"label": pa.string(), "class_id": pa.int64()}, classes)
-    objects = """(
-        SELECT id, label, coalesce(raw_label, label) AS raw_label, class_id, object_index, NOT dropped AS is_kept,
-            [raw_xmin, raw_ymin, raw_xmax, raw_ymax] AS raw, area,
-            xmin / {0}width AS xmin, ymin / {0}height AS ymin, xmax / {0}width AS xmax, ymax / {0}height AS ymax,
-            row_number() OVER (PARTITION BY id ORDER BY {2}) AS turn
-        FROM differing JOIN {1}_objects AS objects ON objects.part = differing.{0}part AND objects.sample_id = {3}
+    objects = """
+        SELECT id, '{1}' AS side, label, coalesce(raw_label, label) AS raw_label, class_id, object_index,
+            NOT dropped AS is_kept, [raw_xmin, raw_ymin, raw_xmax, raw_ymax] AS raw, area,
+            xmin / {0}width AS xmin, ymin / {0}height AS ymin, xmax / {0}width AS xmax, ymax / {0}height AS ymax
+        FROM differing JOIN {1}_objects AS objects ON objects.part = differing.{0}part AND objects.sample_id = {2}
         LEFT JOIN {1}_classes USING (label)
-    )"""
-    turn = "raw_xmin, raw_ymin, raw_xmax, raw_ymax, area, object_index"
+    """
+    old_objects, new_objects = objects.format("old_", "old", "old_id"), objects.format("", "new", "differing.sample_id")
     tolerance = f"greatest({_SAME_EDGE}, 1.5 / least(width, height))"
     database.run(f"""
         CREATE TABLE paired_objects AS
+        WITH both_sides AS (
+            SELECT *, min(side) OVER own = max(side) OVER own AS is_unshared
+            FROM ({old_objects} UNION ALL {new_objects})
+            WINDOW own AS (PARTITION BY id, raw, raw_label)
+        ),
+        ordered AS (
+            SELECT *, row_number() OVER (PARTITION BY id, side ORDER BY raw, area, is_unshared, raw_label) AS turn
+            FROM both_sides
+        )
         SELECT id, old, new, {tolerance} AS tolerance, image != old_image AS is_other_file
-        FROM {objects.format("old_", "old", turn, "old_id")} AS old
-        FULL JOIN {objects.format("", "new", turn, "differing.sample_id")} AS new USING (id, turn)
+        FROM (FROM ordered WHERE side = 'old') AS old
+        FULL JOIN (FROM ordered WHERE side = 'new') AS new USING (id, turn)
         JOIN differing USING (id);
 
         CREATE TABLE compared AS
@@ -108,15 +117,15 @@ def _compare_objects(database: Database, old: Side, new: Side) -> None:
                 AS is_upside_down,
             abs(avg(old.xmin + new.xmax) - 1) < min(tolerance) AND abs(avg(old.ymin - new.ymin)) < min(tolerance)
                 AS is_mirrored,
-            bool_and((old.label, old.raw, old.object_index) IS NOT DISTINCT FROM (new.label, new.raw, new.object_index))
-                AS is_identical,
-            bool_and(old.area IS NULL) AND list_sort(list(old.label)) = list_sort(list(new.label)) AS has_same_tags
+            list_sort(list(old.label)) = list_sort(list(new.label)) AS has_same_labels
         FROM paired_objects GROUP BY id;
 
         CREATE TABLE relabelled AS
         SELECT id, old.label AS former, new.label AS label FROM paired_objects JOIN compared USING (id)
         WHERE old.label != new.label AND old.raw_label != new.raw_label AND old.class_id IS DISTINCT FROM new.class_id
-            AND old.is_kept AND has_other_count IS NOT TRUE AND has_other_box IS NOT TRUE AND has_same_tags IS NOT TRUE;
+            AND old.is_kept AND has_other_count IS NOT TRUE
+            -- Where boxes have moved, they may have been paired wrongly.
+            AND NOT (has_same_labels AND has_other_box IS TRUE);
     """)
 
 
@@ -147,7 +156,12 @@ def measure_changed(database: Database, slack: Slack) -> Measurement | None:
     for key, _, count in counts:
         parts[key] += count
     advice = "Look at them with `shardsmith diff`, and check the list of classes and the exporter's settings"
-    wholes = {key: whole for key, whole in wholes.items() if not slack.excuses_changes(parts[key], whole)}
+    all_relabelled = {key for key, kind, count in counts if kind == "label" and count == wholes[key] > 2}
+    wholes = {
+        key: whole
+        for key, whole in wholes.items()
+        if key in all_relabelled or not slack.excuses_changes(parts[key], whole)
+    }
     found = worst(parts, wholes, "remaining samples of {} have changed", advice)
     if not counts:
         return found
@@ -210,7 +224,8 @@ def _label_patterns(database: Database, among: str, key: str) -> list[str]:
             WHERE NOT dropped GROUP BY ALL
         )
         SELECT former, label, count(*) AS objects, total FROM relabelled JOIN totals USING (former)
-        WHERE {among} GROUP BY ALL ORDER BY objects DESC, former, label LIMIT 1000
+        SEMI JOIN (FROM changed SEMI JOIN splits USING (source, split)) USING (id) GROUP BY ALL
+        ORDER BY objects DESC, former, label LIMIT 1000
         """,
         key=key,
     )

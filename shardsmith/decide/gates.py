@@ -119,7 +119,8 @@ def _empty_splits(summary: Summary) -> str | None:
         cause = "The config names it in `freeze` or as a source's `split`. Check its spelling, and the findings."
     elif not any(one.assigned for one in summary.sources):
         cause = (
-            "Every sample has a split from its source. Set the source's `resplit`, or take the split out of `splits`."
+            "Every sample has a split from its source. Name one of those in the source's `resplit`, or take the "
+            "split out of `splits`."
         )
     elif summary.changes:
         cause = (

@@ -70,7 +70,8 @@ def measure_moved(database: Database) -> Measurement | None:
         WITH evaluated AS (
             SELECT id FROM successors JOIN old_records ON sample_id = old_id
             WHERE is_same_picture AND NOT is_training(split)
-            UNION SELECT id FROM recalled WHERE link = 'image' GROUP BY id HAVING NOT bool_or(is_training(split))
+            UNION SELECT id FROM recalled WHERE link IN ('image', 'picture') GROUP BY id
+            HAVING bool_or(link = 'image') AND NOT bool_or(is_training(split))
         )
         SELECT id, group_id, samples.sample_id, split FROM samples JOIN grouped USING (id)
         ANTI JOIN evaluated USING (id)

@@ -88,7 +88,8 @@ def _added_up(earlier: Counter[str], before: Counter[str], now: Counter[str]) ->
 
 
 def _lasting(losses: Counter[str], new: Summary) -> dict[str, int]:
-    keys = {*new.splits, *(f"source {one.name}" for one in new.sources)}
+    """A split that `splits` fills shrinks and grows by chance, so its losses add up only in its source."""
+    keys = {*(new.splits.keys() - new.config["splits"].keys()), *(f"source {one.name}" for one in new.sources)}
     return {key: count for key, count in sorted(losses.items()) if count and key in keys}
 
 

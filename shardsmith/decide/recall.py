@@ -7,6 +7,7 @@ The table `recalled` has a row for each thing that the memory knows of a sample,
 | `image` | The same file |
 | `picture` | A near-duplicate that is gone |
 | `name` | A sample that is gone, and that its name makes a relative |
+| `frame` | Frames of its video that are gone |
 | `likeness` | Among look-alikes, a picture that is gone and is nearer than any other |
 | `id` | Another picture under the same id, which is gone |
 
@@ -82,7 +83,8 @@ def _add_versions(database: Database, out: str, versions: Sequence[str]) -> bool
         DELETE FROM published_rows WHERE status != 'written';
         CREATE OR REPLACE TABLE memory AS
         SELECT source_sha256, sample_id, arg_min(filename, age) AS filename, arg_min(split, age) AS split,
-            bool_or(was_trained) AS was_trained, false AS is_alone, any_value(signature) AS signature
+            bool_or(was_trained) AS was_trained, false AS is_alone,
+            coalesce(bool_or(left_frozen_split), false) AS left_frozen_split, any_value(signature) AS signature
         FROM (
             SELECT *, 0.5 AS age FROM memory
             UNION ALL BY NAME SELECT *, is_training(split) AS was_trained FROM published_rows
@@ -145,6 +147,7 @@ def recall(database: Database, spec: BuildSpec) -> None:
         FROM by_content
         UNION ALL SELECT id, 'name', former_id, split, was_trained FROM candidates JOIN by_name ON name = sibling
         UNION ALL SELECT id, 'name', former_id, split, was_trained FROM candidates JOIN by_name ON name = split_group
+        UNION ALL SELECT id, 'frame', former_id, split, was_trained FROM earlier_frames ANTI JOIN by_content USING (id)
         UNION ALL SELECT id, 'id', sample_id, split, was_trained
         FROM candidates ANTI JOIN by_content USING (id) JOIN gone USING (sample_id)
     """)
@@ -167,8 +170,12 @@ def save_memory(database: Database, spec: BuildSpec) -> int:
         WITH written AS (FROM samples WHERE status = 'written')
         SELECT source_sha256, sample_id, filename, split,
             is_training(split) OR source_sha256 IN (SELECT source_sha256 FROM memory WHERE was_trained) AS was_trained,
-            picture_of(source_sha256) IN (FROM alone) AS is_alone, signature
+            picture_of(source_sha256) IN (FROM alone) AS is_alone, false AS left_frozen_split, signature
         FROM written
-        UNION ALL SELECT * REPLACE (false AS is_alone) FROM memory ANTI JOIN written USING (source_sha256)
+        UNION ALL SELECT * REPLACE (
+            false AS is_alone,
+            split IN (FROM frozen_splits)
+                AND (left_frozen_split OR source_sha256 IN (SELECT source_sha256 FROM old_records)) AS left_frozen_split
+        ) FROM memory ANTI JOIN written USING (source_sha256)
     """)
     return memory.write_parts(spec.work, spec.version, rows)

@@ -26,10 +26,11 @@ _KEY = pa.uint64()
 
 
 def find_relatives(database: Database, spec: BuildSpec, run: RunJob) -> None:
-    """Makes the tables `candidates` and `ties`; `gone` and `lookalikes` for the memory; and `alone`."""
+    """Makes the tables `candidates` and `ties`. For the memory: `gone`, `lookalikes`, `earlier_frames` and `alone`."""
     _find_candidates(database, spec)
     database.load("matches", MATCHES, ())
     database.load_rows("frames", {"id": pa.int64(), "next": pa.int64()}, ())
+    database.run("CREATE TABLE earlier_frames (id BIGINT, former_id TEXT, split TEXT, was_trained BOOLEAN)")
     # Where every sample is for training, no relation can matter.
     is_needed = bool(spec.splits.shares) or database.value(
         "SELECT count(*) FROM candidates WHERE NOT is_training(claim)"
@@ -87,14 +88,18 @@ def _find_candidates(database: Database, spec: BuildSpec) -> None:
     folder = "regexp_extract(without_splits(path), '([^/]*)/[^/]*$', 1)" if spec.rules.task.has_one_label else "''"
     database.run(f"""
         CREATE MACRO without_splits(path) AS regexp_replace('/' || path, '{names.SPLIT_FOLDER_PATTERN}', '/', 'g');
-        CREATE MACRO sibling_of(path) AS CASE
+        -- Unrelated exports each have a picture called `1`, so a short number counts only within its source.
+        CREATE MACRO scoped(source, stem) AS
+            CASE WHEN regexp_matches(stem, '^[0-9]{{1,6}}([_-][[:alpha:]]+)?$') THEN source || ' ' ELSE '' END || stem;
+        CREATE MACRO sibling_of(source, path) AS CASE
             WHEN contains(path, 'rf') AND regexp_matches(path, '{_SIBLING}')
-                THEN 'sibling ' || {folder} || '/' || regexp_extract(path, '{_SIBLING}', 1)
+                THEN 'sibling ' || {folder} || '/' || scoped(source, regexp_extract(path, '{_SIBLING}', 1))
             WHEN contains(path, '_original_') THEN 'sibling ' || nullif(regexp_extract(path, '{_AUGMENTED}', 1), '')
         END;
         CREATE TABLE candidates AS
         SELECT id, sample_id, source, source_sha256, picture_of(source_sha256) AS picture, claims[1] AS claim,
-            sibling_of(substr(sample_id, length(source) + 2)) AS sibling, 'group ' || split_group AS split_group
+            sibling_of(source, substr(sample_id, length(source) + 2)) AS sibling,
+            'group ' || split_group AS split_group
         FROM examined WHERE status = 'written';
         UPDATE candidates SET sibling = NULL
         WHERE sibling IN (SELECT sibling FROM candidates GROUP BY ALL HAVING count(*) > {_MOST_SIBLINGS});
@@ -107,7 +112,8 @@ def _find_candidates(database: Database, spec: BuildSpec) -> None:
     database.run("""
         CREATE TABLE gone AS
         SELECT source_sha256, picture_of(source_sha256) AS picture, sample_id, split, was_trained,
-            sibling_of(substr(sample_id, strpos(sample_id, '/') + 1)) AS sibling, 'group ' || split_group AS split_group
+            sibling_of(split_part(sample_id, '/', 1), substr(sample_id, strpos(sample_id, '/') + 1)) AS sibling,
+            'group ' || split_group AS split_group
         FROM absent_rows LEFT JOIN former_groups USING (filename)
     """)
 
@@ -162,7 +168,34 @@ def _judge_matches(database: Database, pictures: int) -> None:
 
 
 def _find_frames(database: Database) -> None:
-    """Fills the table `frames`. Names are sorted by their numbers, and without the folders of their splits."""
+    """Fills the table `frames`, and `earlier_frames` with the new frames of videos whose other frames are gone."""
+    present = "SELECT id, sample_id, signature FROM examined WHERE status = 'written'"
+    ids, links = _frames_among(database, present)
+    frames = pa.table({"id": ids[links], "next": ids[links + 1]})
+    database.load("frames", frames.schema, [frames])
+    database.run("""
+        CREATE TABLE gone_frames AS SELECT -row_number() OVER (ORDER BY sample_id, source_sha256) AS id, *
+        FROM absent_rows ANTI JOIN candidates USING (sample_id)
+    """)
+    if database.value("SELECT count(*) FROM gone_frames"):
+        ids, links = _frames_among(database, f"{present} UNION ALL SELECT id, sample_id, signature FROM gone_frames")
+        videos = np.cumsum(np.diff(links, prepend=-2) > 1)
+        members = pa.table({"id": ids[np.concatenate([links, links + 1])], "video": np.tile(videos, 2)})
+        database.load("videos", members.schema, [members])
+        database.run("""
+            INSERT INTO earlier_frames SELECT DISTINCT id, former_id, split, was_trained
+            FROM videos JOIN candidates USING (id) ANTI JOIN memory USING (source_sha256) JOIN (
+                SELECT video, min(sample_id) AS former_id, split, was_trained
+                FROM videos JOIN gone_frames USING (id) GROUP BY ALL
+            ) USING (video)
+        """)
+
+
+def _frames_among(database: Database, pictures: str) -> tuple[np.ndarray, np.ndarray]:
+    """The pictures' ids in the order of their names, and the places of those whose next is a neighbouring frame.
+
+    Names are sorted by their numbers, and without the folders of their splits.
+    """
     ids = [np.zeros(0, np.int64)]
 
     def signatures_of(batch: pa.Table) -> np.ndarray:
@@ -170,13 +203,11 @@ def _find_frames(database: Database) -> None:
         return signatures.array_of(batch["signature"])
 
     # Each run of digits gets twelve zeros in front, and is then cut to its last twelve digits.
-    in_order = database.batches(r"""
-        SELECT id, signature FROM examined WHERE status = 'written' AND signature IS NOT NULL
-        ORDER BY source, regexp_replace(
-            regexp_replace(without_splits(sample_id), '\d+', '000000000000\0', 'g'), '0*(\d{12,})', '\1', 'g'
-        ), sample_id
+    in_order = database.batches(rf"""
+        SELECT id, signature FROM ({pictures}) WHERE signature IS NOT NULL
+        ORDER BY split_part(sample_id, '/', 1), regexp_replace(
+            regexp_replace(without_splits(sample_id), '\d+', '000000000000\0', 'g'), '0*(\d{{12,}})', '\1', 'g'
+        ), sample_id, signature
     """)
     links = frame_links(map(signatures_of, in_order))
-    ordered = np.concatenate(ids)
-    frames = pa.table({"id": ordered[links], "next": ordered[links + 1]})
-    database.load("frames", frames.schema, [frames])
+    return np.concatenate(ids), links

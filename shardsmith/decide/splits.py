@@ -3,7 +3,7 @@
 | Reason | The sample gets |
 | --- | --- |
 | `source` | The first split that its source claims for it |
-| `frozen` | The frozen split that it has in the current version |
+| `frozen` | The frozen split that it has, or had before it went missing |
 | `default` | `train`, since the config has no `splits` |
 | `earlier` | The split that the memory has for its group, or that a source claims for one of its relatives |
 | `training` | Training, since its group has had other splits too, or its split has given up some of its share |
@@ -56,7 +56,7 @@ def decide_splits(database: Database, spec: BuildSpec, current: Current) -> None
 def _find_members(database: Database, settings: SplitSettings, current: Current) -> None:
     """Makes the table `members`. It has each candidate's `fixed` split, and the one in which it is `published`."""
     published = """
-        SELECT id, split FROM successors JOIN old_records ON sample_id = old_id
+        SELECT id, split, is_same_picture FROM successors JOIN old_records ON sample_id = old_id
         -- A sample that has only taken another's name does not take its place too, if it is known from another split.
         WHERE is_same_picture OR NOT EXISTS (
             FROM recalled WHERE recalled.id = successors.id AND link IN ('image', 'picture')
@@ -64,17 +64,30 @@ def _find_members(database: Database, settings: SplitSettings, current: Current)
         )
     """
     if current.side is None:
-        published = "SELECT id, min(split) AS split FROM recalled WHERE link IN ('image', 'id') GROUP BY id"
+        published = """
+            SELECT id, min(split) AS split, bool_or(link = 'image') AS is_same_picture FROM recalled
+            WHERE link IN ('image', 'id') GROUP BY id
+        """
     database.run(f"""
         CREATE TABLE members AS
+        WITH published AS ({published}),
+        -- A file that was missing returns to its frozen split. One that has been trained on meanwhile leaves it.
+        frozen AS (
+            SELECT id, min(split) AS split FROM (
+                SELECT id, split FROM published
+                UNION ALL SELECT id, split FROM candidates ANTI JOIN published USING (id)
+                JOIN memory USING (source_sha256) WHERE left_frozen_split
+            ) SEMI JOIN frozen_splits USING (split)
+            ANTI JOIN (FROM recalled WHERE link IN ('image', 'picture') AND was_trained) USING (id)
+            GROUP BY id
+        )
         SELECT id, published.split AS published,
-            CASE WHEN claim IS NOT NULL THEN 'source' WHEN frozen_splits.split IS NOT NULL THEN 'frozen'
+            CASE WHEN claim IS NOT NULL THEN 'source' WHEN frozen.split IS NOT NULL THEN 'frozen'
                 WHEN {not settings.shares} THEN 'default' END AS reason,
-            CASE reason WHEN 'source' THEN claim WHEN 'frozen' THEN published.split WHEN 'default' THEN 'train' END
+            CASE reason WHEN 'source' THEN claim WHEN 'frozen' THEN frozen.split WHEN 'default' THEN 'train' END
                 AS fixed,
-            published.split IS NULL OR ({settings.redeals} AND fixed IS NULL) AS is_new
-        FROM candidates LEFT JOIN ({published}) AS published USING (id)
-        LEFT JOIN frozen_splits ON frozen_splits.split = published.split;
+            is_same_picture IS NOT TRUE OR ({settings.redeals} AND fixed IS NULL) AS is_new
+        FROM candidates LEFT JOIN published USING (id) LEFT JOIN frozen USING (id);
 
         -- What the memory knows of each group. A sample that is fixed in evaluation does not draw its group away.
         CREATE VIEW evidence AS

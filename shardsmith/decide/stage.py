@@ -124,7 +124,7 @@ def _decide_rows(database: Database, cache: Cache, spec: BuildSpec) -> int:
         FROM (
             SELECT id, part, row, sample_id, source, filename, annotation, split, split_reason, status, is_candidate,
                 order_key,
-                source_sha256, source_bytes, width, height, rows_digest, pair_findings,
+                source_sha256, source_bytes, width, height, rows_digest, details_xxh3, pair_findings,
                 was_opened AND list_contains({own}::INT[], delta) AS was_opened,
                 id IN (SELECT id FROM new_findings WHERE id IS NOT NULL) AS has_findings,
                 CASE WHEN status = 'written' THEN repair END AS repair,

@@ -13,7 +13,7 @@ from shardsmith.versions.pairs import COMPARED, Side, load_findings, load_manife
 from shardsmith.versions.summary import Summary
 
 _FOR_EXAMINE = (CONTENT, "suits_trial", "is_beyond_limit", "is_deep", "levels")
-_OF_CURRENT = (*COMPARED, "filename", "source_bytes", "length", "recipe")
+_OF_CURRENT = (*COMPARED, "filename", "source_bytes", "length", "recipe", "details_xxh3")
 
 
 class Current(NamedTuple):

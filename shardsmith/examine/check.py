@@ -24,6 +24,7 @@ from shardsmith.model.samples import (
 from shardsmith.model.vocabulary import Vocabulary
 from shardsmith.prepare.spec import BuildSpec
 from shardsmith.records import order
+from shardsmith.records.content import details_key
 from shardsmith.rules.apply import check_annotation, check_class_mask, check_image, check_scaled, enforce_quarantine
 from shardsmith.rules.base import RuleContext
 
@@ -133,6 +134,7 @@ def _check_annotation(
         units=annotation.units,
         facts=facts,
         size=facts.stored_size,
+        details_key=details_key(annotation),
     )
     sample = check_annotation(sample, context)
     # A damaged record has an empty image, which needs no finding of its own.

@@ -64,6 +64,7 @@ def _sample_row(verdict: Verdict, other_rows: object, spec: BuildSpec) -> Row:
     return (
         *(sample_id, sample.source, sample.stored_filename, sample.status.value),
         *(sample.annotation_file or None, facts.sha256 or None, sample.repair and sample.repair.value, content),
+        sample.details_key,
         *(image.size if image else None, *sample.size, _usual_id(sample_id, native_id, output), native_id),
         xxhash.xxh3_64_intdigest(msgspec.msgpack.encode((own_row, other_rows))),
         order.order_key(sample_id, output.seed) >> 64,

@@ -64,7 +64,7 @@ SCHEMAS: dict[Table, pa.Schema] = {
             "key": _HASH,
             "number": _INT,  # Tells it from the others of its group. Two may have one id, if one has no image.
             **dict.fromkeys(("sample_id", "source", "filename", "status", "annotation", "source_sha256"), _TEXT),
-            **dict.fromkeys(("repair", "content_xxh3"), _TEXT),
+            **dict.fromkeys(("repair", "content_xxh3", "details_xxh3"), _TEXT),
             **dict.fromkeys(("source_bytes", "width", "height", "source_id"), _INT),
             "native_id": _TEXT,
             "rows_digest": _HASH,  # Of its rows of the manifests, as far as they are known before `decide`.

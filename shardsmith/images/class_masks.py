@@ -110,6 +110,7 @@ def measured(
     return replace(
         mask,
         size=(found.numbers.shape[1], found.numbers.shape[0]),
+        pixels_xxh3=xxhash.xxh3_128_hexdigest(np.ascontiguousarray(found.numbers).data),
         pixels=dict(sorted(counts.items())),
         soft_pixels=found.soft_pixels,
         is_plain=found.is_plain,

@@ -279,6 +279,7 @@ class ClassMask(Struct, frozen=True, omit_defaults=True):
     fault: str = ""
     picture: File | Embedded | None = None
     xxh3: str = ""
+    pixels_xxh3: str = ""  # It stays the same if the picture is only saved again.
     reading: MaskReading = MaskReading.INDEXES
     size: tuple[int, int] = (0, 0)
     pixels: dict[int, int] = {}  # How many pixels have each value. `images/class_masks.py` says what a value is.
@@ -405,6 +406,7 @@ class CheckedSample(Sample, frozen=True):
     pixel_range: PixelRange | None = None  # Its source's, if the image is deep.
     status: Status = Status.WRITTEN
     findings: tuple[Finding, ...] = ()
+    details_key: str | None = None  # See `content.details_key`.
 
     @property
     def image_bytes(self) -> int:

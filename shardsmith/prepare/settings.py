@@ -7,7 +7,7 @@ from shardsmith.versions.summary import Summary
 
 DATASET = ""
 """Stands in for a source's name, for the settings of the whole dataset."""
-_NOT_CONVERSION = {"path", "annotations", "images", "name", "split", "resplit", "shard_size", "max_appended", "seed"}
+_FOR_SHAPES = ("units", "one_based", "sixth_column", "mask_values", "columns")
 
 
 def for_splits(config: dict[str, Any]) -> dict[str, object]:
@@ -32,16 +32,13 @@ def labels_of(config: dict[str, Any]) -> Labels:
     return Labels.model_construct(**config["labels"])
 
 
-def write_alike(current: Summary, new: Summary) -> bool:
-    """Whether two configs make the same masks, keypoints and flags of the same annotations."""
+def read_alike(current: Summary, new: Summary) -> bool:
+    """Whether two configs read the same masks, keypoints and flags from the same annotations."""
 
-    def conversion(summary: Summary) -> object:
-        config = summary.config
-        sources = [{key: one[key] for key in one.keys() - _NOT_CONVERSION} for one in config["sources"]]
-        output = {key: value for key, value in config["output"].items() if key not in _NOT_CONVERSION}
-        return summary.task, summary.pixel_ranges, sources, output, config["labels"], config["rules"]
+    def reading(summary: Summary) -> object:
+        return summary.task, {repr([one.get(key) for key in _FOR_SHAPES]) for one in summary.config["sources"]}
 
-    return conversion(current) == conversion(new)
+    return reading(current) == reading(new)
 
 
 def select_alike(current: Summary, new: Summary) -> bool:

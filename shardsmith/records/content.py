@@ -10,7 +10,7 @@ import msgspec
 import xxhash
 
 from shardsmith.model.keypoints import keypoint_names
-from shardsmith.model.samples import CheckedSample, ClassMask, Object, RleMask, Size
+from shardsmith.model.samples import Annotation, CheckedSample, ClassMask, Object, RleMask, Size
 
 
 def content_key(sample: CheckedSample) -> str:
@@ -21,18 +21,35 @@ def content_key(sample: CheckedSample) -> str:
     return xxhash.xxh3_128_hexdigest(msgspec.msgpack.encode((image, objects, sample.coarse_label, mask)))
 
 
+def details_key(annotation: Annotation) -> str | None:
+    """A key of the flags, outlines, keypoints and mask as the source gives them, whatever the config. None if none."""
+    details = [
+        msgspec.msgpack.encode((*_shapes(item), _flags(item), item.pixel_values and (item.raw_label or item.label)))
+        for item in annotation.objects
+        if item.mask or item.corners or item.keypoints or item.pixel_values or any(_flags(item))
+    ]
+    if mask := annotation.class_mask:
+        details.append(msgspec.msgpack.encode((mask.pixels_xxh3, sorted(mask.pixels.items()))))
+    return xxhash.xxh3_128_hexdigest(b"".join(sorted(details))) if details else None
+
+
 def _object(item: Object, size: Size) -> tuple[object, ...]:
     box, area = item.box, item.area_in(size)
     edges = box and (float(box.x_min), float(box.y_min), float(box.x_max), float(box.y_max))
-    flags = item.is_crowd, item.difficult, item.truncated, item.group_of
-    plain = item.label, edges, area and float(area), flags
-    if not (item.mask or item.corners or item.keypoints or item.pixel_values):
-        return plain
+    plain = item.label, edges, area and float(area), _flags(item)
+    return (*plain, *_shapes(item)) if item.mask or item.corners or item.keypoints or item.pixel_values else plain
+
+
+def _flags(item: Object) -> tuple[bool, ...]:
+    return item.is_crowd, item.difficult, item.truncated, item.group_of
+
+
+def _shapes(item: Object) -> tuple[object, ...]:
     outline = [
         (part.counts, part.width, part.height, part.origin) if isinstance(part, RleMask) else _floats(part)
         for part in item.mask
     ]
-    return *plain, outline, _floats(item.corners), _floats(item.keypoints), keypoint_names(item), item.pixel_values
+    return outline, _floats(item.corners), _floats(item.keypoints), keypoint_names(item), item.pixel_values
 
 
 def _class_mask(mask: ClassMask, size: Size) -> tuple[object, ...]:

@@ -31,7 +31,7 @@ SCHEMAS = {
             **dict.fromkeys(("width", "height"), _INT),
             **dict.fromkeys(("format", "sha256", "xxh3", "record_xxh3", "shard"), _TEXT),
             **dict.fromkeys(("offset", "length", "source_id", "source_width", "source_height"), _INT),
-            **dict.fromkeys(("recipe", "outlines_xxh3", "content_xxh3"), _TEXT),
+            **dict.fromkeys(("recipe", "outlines_xxh3", "content_xxh3", "details_xxh3"), _TEXT),
         }
     ),
     "objects": pa.schema(
@@ -58,7 +58,10 @@ SCHEMAS = {
 
 # Earlier releases did not write all of these columns, which are then null.
 _ADDED_LATER = {
-    "samples": ("source_id", "source_width", "source_height", "recipe", "outlines_xxh3", "content_xxh3"),
+    "samples": (
+        *("source_id", "source_width", "source_height", "recipe"),
+        *("outlines_xxh3", "content_xxh3", "details_xxh3"),
+    ),
     "objects": ("area", "raw_label", "location", "outline", "score"),
 }
 
@@ -95,7 +98,7 @@ def sample_row(sample: CheckedSample, content_key: str | None, recipe: str | Non
         *_NOT_PLACED,
         sample.source_id,
         *(sample.source_size if sample.size[0] else (None, None)),
-        *(recipe, outlines.digest_of(sample) if is_written else None, content_key),
+        *(recipe, outlines.digest_of(sample) if is_written else None, content_key, sample.details_key),
     )
 
 

@@ -20,6 +20,7 @@ SCHEMA = pa.schema(
         **dict.fromkeys(("source_sha256", "sample_id", "filename", "split"), pa.string()),
         "was_trained": pa.bool_(),
         "is_alone": pa.bool_(),  # The build that wrote the row has found no picture near it.
+        "left_frozen_split": pa.bool_(),  # It went missing while its split was frozen.
         "signature": pa.binary(),
     }
 )

@@ -7,6 +7,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 from albums import THREE, TWO, Album, moves, shot
+from drawing import landscape, saved
 from harness import build, invoke
 from PIL import Image
 
@@ -102,8 +103,45 @@ def test_frozen_split_refuses_any_change_but_a_new_name(album):
         refused = change().build(**settings)
         assert (refused.failed, len(refused.gate("freeze")["examples"])) == ({"freeze"}, 1)
         album.publish(**settings, allow=["freeze"])
-    returned = album.add(other).publish(**settings)
-    assert returned.message(f"images/{other}.jpg").endswith("which was in test")
+    relative = album.add("again", shot(other, 60)).publish(**settings)
+    assert relative.message("images/again.jpg").endswith("which was in test")
+    assert album.add(other).build(**settings).failed == {"freeze"}
+    assert other in album.publish(**settings, allow=["freeze"]).members("test")
+
+
+def test_relative_of_a_frozen_picture_is_withheld_under_the_name_of_a_training_picture(album):
+    first = album.fill(range(40)).publish(**(settings := {"splits": THREE, "freeze": ["test"]}))
+    name = first.members("train")[0]
+    album.put(f"images/{name}.jpg", shot(first.members("test")[0], 70, Image.Transpose.FLIP_LEFT_RIGHT))
+    assert album.publish(**settings).outcomes[f"images/{name}.jpg"] == ("duplicate", "held-out-relative")
+
+
+@pytest.mark.parametrize("freeze", [[], ["test"]])
+def test_build_after_a_rollback_takes_what_has_trained_out_of_evaluation(album, out, freeze):
+    album.fill(range(60)).publish(splits=THREE)
+    trained = album.publish(splits={"train": 0.75, "val": 0.2, "test": 0.05}).members("train")
+    assert invoke("rollback", out)[0] == invoke("resume", out)[0] == 0
+    last = album.build(splits=THREE, freeze=freeze)
+    assert (last.failed, last.members("train")) == ({"freeze"} if freeze else set(), trained)
+
+
+def test_picture_that_trained_as_another_file_cannot_return_to_evaluation(album):
+    album.fill(range(30), "train/").fill(range(30, 60), "val/").publish()
+    album.drop("n30").add("train/n30", shot("n30", 70)).publish()
+    assert album.drop("n30").fill([30], "val/").build().failed == {"max_moved"}
+
+
+def test_later_frames_of_a_video_get_the_split_of_its_frames_that_are_gone(album):
+    def film(frames):
+        for clip in range(12):
+            scene = landscape(f"clip{clip}", (200, 64))
+            for frame in frames:
+                album.add(f"v{clip}_{frame}", saved(scene.crop((4 * frame, 0, 4 * frame + 150, 64))))
+        return {(name.partition("_")[0], split) for name, split in album.publish(splits=TWO).placed.items()}
+
+    first = film(range(6))
+    album.empty()
+    assert (film(range(6, 12)), len(first)) == (first, 12)
 
 
 def test_erasure_takes_a_sample_out_of_the_memory_even_when_no_version_has_it(album, out):

@@ -203,3 +203,12 @@ def test_only_a_flat_picture_is_blank(kind):
     found = [probe(saved(one, kind), Limits()).is_blank for one in (*flat, noise, with_stars(), dusk)]
     assert found == [True] * 4 + [False] * 2
     assert Image.open(io.BytesIO(saved(with_stars(), kind))).getextrema()[0][1] > 50
+
+
+def test_numbered_pictures_of_two_exports_are_no_siblings(tmp_path):
+    for source in "ab":
+        for number in range(12):
+            split = "val" if number % 4 == "ab".index(source) else "train"
+            Album(tmp_path / source).add(f"{split}/{number}_jpg.rf.{source * 30}{number:02}")
+    sources = [{"name": name, "path": str(tmp_path / name)} for name in "ab"]
+    assert Album(tmp_path / "a").publish(sources=sources).summary["findings"] == {}

@@ -2,9 +2,11 @@
 
 import random
 
+import numpy as np
 import pytest
 from albums import THREE, Album, moves, shot
-from drawing import saved
+from drawing import Folder, saved
+from harness import build
 from PIL import Image
 
 
@@ -131,3 +133,59 @@ def test_ordinary_night_of_twenty_images_is_published(tmp_path, seed):
     for name in names[20:]:
         album.add(name, rows=rows())
     assert moves(first, album.drop(*touched[6:]).publish(splits=THREE, stratify=True)) == {}
+
+
+def test_swapped_classes_are_refused_although_some_of_their_boxes_have_moved(tmp_path):
+    names = [f"kind{number}" for number in range(12)]
+    album = Album(tmp_path / "raw", "\n".join(names))
+    for number in range(72):
+        album.add(f"n{number}", rows=f"{number % 12} 0.3 0.3 0.3 0.3")
+    album.publish()
+    album.put("classes.txt", "\n".join([names[1], names[0], *names[2:]]))
+    for number in (0, 1, 12, 13):
+        album.add(f"n{number}", rows=f"{number % 12} 0.4 0.3 0.3 0.3")
+    assert "kind0 became kind1 in 6 of 6, kind1 became kind0 in 6 of 6" in album.build().error
+
+
+def test_all_labels_of_a_split_of_three_may_not_change(album):
+    album.fill(range(27), "train/").fill(range(27, 30), "test/").publish()
+    for number in range(27, 30):
+        album.add(f"test/n{number}", rows=f"{1 - number % 2} 0.3 0.3 0.3 0.3")
+    assert album.build().failed == {"max_changed"}
+
+
+def test_swapped_tags_are_named_among_other_tags(tmp_path):
+    raw = Folder(tmp_path / "raw")
+
+    def night(tags):
+        rows = (f"{number}.jpg,{tags[number % 2]}|c|{'de'[number % 3 > 0]}\n" for number in range(20))
+        raw.put("labels.csv", "filename,label\n" + "".join(rows))
+        return build(raw.root, force=False, task="multilabel", source={"label_separator": "|"})
+
+    for number in range(20):
+        raw.put(f"{number}.jpg", shot(str(number)))
+    night("az")
+    assert "(a became z in 10 of 10, z became a in 10 of 10)" in night("za").error
+
+
+def test_changed_masks_are_refused_whatever_the_config_does_and_saving_them_again_is_not(tmp_path):
+    raw, mask = Folder(tmp_path / "raw"), np.zeros((64, 96), np.uint8)
+    mask[:20, :30], mask[40:, 50:] = 1, 2
+
+    def night(pixels, level=6, **settings):
+        for number in range(8):
+            raw.put(f"images/{number}.jpg", shot(str(number)))
+            raw.put(f"masks/{number}.png", saved(Image.fromarray(pixels), "PNG", compress_level=level))
+        return build(raw.root, force=False, **settings)
+
+    raw.put("classes.txt", "background\nfox\nowl\n")
+    assert night(mask).error is night(mask, level=1).error is None
+    assert night(mask[::-1], output={"max_side": 2000}).failed == {"max_changed"}
+    assert "max_changed" in night(np.where(mask, 3 - mask, 0), labels={"rename": {"fox": "vixen"}}).failed
+
+
+def test_turnover_in_assigned_splits_does_not_add_up(album):
+    val = album.fill(range(100)).publish(splits=(shares := {"train": 0.8, "val": 0.2})).members("val")
+    for night in range(2):
+        album.drop(*val[3 * night : 3 * night + 3]).fill(range(100 + 3 * night, 103 + 3 * night))
+        assert "val" not in album.publish(splits=shares).summary["losses"]["records"]
