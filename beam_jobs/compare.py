@@ -11,7 +11,7 @@ def graph(pipeline: beam.Pipeline, spec: SearchSpec) -> None:
     (
         pipeline
         | "Pages" >> page_numbers(lambda spec: spec.pictures, spec)
-        | "Send" >> beam.FlatMap(lambda number, spec: by_bucket(spec.pictures.page(number), spec.pictures.rows), spec)
+        | "Send" >> beam.FlatMap(lambda number, spec: by_bucket(number, spec.pictures), spec)
         | "ByBucket" >> beam.GroupByKey()
         | "Compare" >> beam.Map(lambda bucket, spec: save_matches(bucket[0], bucket[1], spec), spec)
         | "Total" >> beam.CombineGlobally(Matches.merged)

@@ -48,9 +48,7 @@ def signature_of_copy(file: Path, kind: str, rng: random.Random) -> bytes:
 
 def near_pairs(found: Sequence[bytes]) -> list[tuple[int, int]]:
     page = pa.table({"picture": range(len(found)), "state": [search.State.NEW] * len(found), "signature": found})
-    buckets = search.by_bucket(page, len(found))
-    matches = pa.concat_tables(search.matches(tree, [piece], len(found)) for (tree, _), piece in buckets)
-    ordered = zip(*matches.sort_by("distance").to_pydict().values(), strict=True)
+    ordered = zip(*search.matches_among(page).sort_by("distance").to_pydict().values(), strict=True)
     return [pair[:2] for pair in near_duplicates(ordered, len(found)).pairs]
 
 

@@ -45,38 +45,56 @@ class Matches(Counts):
     files: list[str] = field(default_factory=list)  # Each has a table of `MATCHES`.
 
 
-def by_bucket(page: pa.Table, total: int) -> Iterator[tuple[tuple[int, int], bytes]]:
-    """Sends each picture to a bucket of each tree. One worker takes a bucket, so the first cuts are fixed ones."""
-    rows = np.zeros(len(page), _ROW)
-    rows["picture"], rows["state"] = page["picture"].to_numpy(), page["state"].to_numpy()
-    rows["signature"] = signatures.array_of(page["signature"])
-    if total <= _TREES * _LEAF:
-        yield (0, 0), rows.tobytes()
+def by_bucket(number: int, pictures: Pages) -> Iterator[tuple[tuple[int, int], bytes | int]]:
+    """Sends a page's pictures to a bucket of each tree. One worker takes a bucket, so the first cuts are fixed ones.
+
+    If each tree has only one bucket, just the page's number is sent, which is quicker than shuffling all its rows.
+    """
+    if not (bits := (pictures.rows // _BUCKET).bit_length()):
+        yield from (((tree, 0), number) for tree in range(_trees(pictures.rows)))
         return
-    bits, low = (total // _BUCKET).bit_length(), _low_frequencies(rows)
+    low = _low_frequencies(rows := _rows_of(pictures.page(number)))
     even = (low + low.swapaxes(1, 2))[:, _IS_EVEN]  # No turn changes these, and either sign is as likely.
     for tree in range(_TREES):
         cuts = np.random.default_rng(tree).normal(size=(even.shape[1], bits))
         buckets = (even @ cuts > 0) @ (1 << np.arange(bits))
         ordered = np.argsort(buckets, kind="stable")
         numbers, starts = np.unique(buckets[ordered], return_index=True)
-        for number, places in zip(numbers.tolist(), np.split(ordered, starts[1:]), strict=True):
-            yield (tree, number), rows[places].tobytes()
+        for bucket, places in zip(numbers.tolist(), np.split(ordered, starts[1:]), strict=True):
+            yield (tree, bucket), rows[places].tobytes()
 
 
-def save_matches(bucket: tuple[int, int], pieces: Iterable[bytes], spec: SearchSpec) -> Matches:
-    if not len(found := matches(bucket[0], pieces, spec.pictures.rows)):
+def save_matches(bucket: tuple[int, int], pieces: Iterable[bytes | int], spec: SearchSpec) -> Matches:
+    rows = (_rows_of(spec.pictures.page(one)) if isinstance(one, int) else np.frombuffer(one, _ROW) for one in pieces)
+    if not len(found := _matches(bucket[0], np.concatenate(list(rows)), spec.pictures.rows)):
         return Matches()
     storage.write(uri := f"{spec.folder}/matches-{bucket[0]}-{bucket[1]}.parquet", [parquet_bytes(found)])
     return Matches([uri])
 
 
-def matches(tree: int, pieces: Iterable[bytes], total: int) -> pa.Table:
+def matches_among(pictures: pa.Table) -> pa.Table:
+    """The matches in a table that one worker can hold, without a job. Some may come from several trees."""
+    rows = _rows_of(pictures)
+    return pa.concat_tables(_matches(tree, rows, len(rows)) for tree in range(_trees(len(rows))))
+
+
+def _trees(total: int) -> int:
+    """A few pictures are all compared with one another."""
+    return 1 if total <= _TREES * _LEAF else _TREES
+
+
+def _rows_of(page: pa.Table) -> np.ndarray:
+    rows = np.zeros(len(page), _ROW)
+    rows["picture"], rows["state"] = page["picture"].to_numpy(), page["state"].to_numpy()
+    rows["signature"] = signatures.array_of(page["signature"])
+    return rows
+
+
+def _matches(tree: int, rows: np.ndarray, total: int) -> pa.Table:
     """The matches in one bucket. If a picture is gone, it is the `other`."""
-    rows = np.frombuffer(b"".join(pieces), _ROW)
-    rows = rows[np.argsort(rows["picture"])]
-    leaves = [np.arange(len(rows))] if total <= _TREES * _LEAF else _leaves(rows, np.random.default_rng(tree))
-    found = [match for leaf in leaves for match in _in_leaf(rows[leaf])]
+    rows = rows.take(np.argsort(rows["picture"]))
+    leaves = [np.arange(len(rows))] if _trees(total) == 1 else _leaves(rows, np.random.default_rng(tree))
+    found = [match for leaf in leaves for match in _in_leaf(rows.take(leaf))]
     if not found:
         return MATCHES.empty_table()
     return pa.table([np.concatenate(column) for column in zip(*found, strict=True)], schema=MATCHES)
@@ -95,20 +113,21 @@ def _leaves(rows: np.ndarray, random: np.random.Generator) -> Iterator[np.ndarra
     # These values are the same for every turn and mirror image of a picture.
     points = np.where(np.tri(_LOW, dtype=bool), np.maximum(low, across), np.minimum(low, across)).reshape(len(rows), -1)
     is_new = rows["state"] == State.NEW
-    waiting = [(random.permutation(len(rows)), random.integers(1 << 62))]
+    # The branches are numbered as in a heap, so that the leaves do not depend on which branches are passed over.
+    draws = random.integers(1 << 62, size=(4 * len(rows) // _LEAF + 2, 2)).tolist()
+    waiting = [(np.arange(len(rows)), 1)]
     while waiting:
-        places, seed = waiting.pop()
-        if not is_new[places].any():
+        places, branch = waiting.pop()
+        if not is_new.take(places).any():
             continue
         if len(places) <= _LEAF:
             yield places
             continue
-        # Each branch has its own seed, so that the leaves do not depend on which branches are passed over.
-        first, second, *seeds = np.random.default_rng(seed).integers(1 << 62, size=4)
-        own = points[places]
+        own, (first, second), half = points.take(places, axis=0), draws[branch], len(places) // 2
         # The sums are of whole numbers, and so are exact on every machine.
-        ordered = places[np.argsort(own @ (own[first % len(own)] - own[second % len(own)]), kind="stable")]
-        waiting += zip(np.array_split(ordered, 2), seeds, strict=True)
+        sides = np.einsum("ij,j->i", own, own[first % len(own)] - own[second % len(own)]).astype(np.int64)
+        ordered = np.sort(sides << 32 | places) & 0xFFFFFFFF
+        waiting += [(ordered[:half], 2 * branch), (ordered[half:], 2 * branch + 1)]
 
 
 def _in_leaf(rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:

@@ -101,11 +101,18 @@ def test_crowd_takes_linear_work_and_hides_no_pair(monkeypatch):
     page = {"picture": range(len(rows)), "state": [0] * len(rows), "signature": list(map(bytes, rows.astype(np.int8)))}
     distances = signatures.distances
     monkeypatch.setattr(signatures, "distances", lambda a, b: compared.append(len(a) * len(b)) or distances(a, b))
-    buckets = search.by_bucket(pa.table(page), len(rows))
-    found = pa.concat_tables(search.matches(tree, [piece], len(rows)) for (tree, _), piece in buckets)
+    found = search.matches_among(pa.table(page))
     verdict = near_duplicates(zip(*found.sort_by("distance").to_pydict().values(), strict=True), len(rows))
     assert sorted(tuple(sorted(pair[:2])) for pair in verdict.pairs) == [(at, count + at) for at in range(200)]
     assert sum(compared) <= 8 * 128 * len(rows)
+
+
+def test_pictures_that_fill_several_buckets_still_find_their_copies(album, monkeypatch):
+    monkeypatch.setattr(search, "_BUCKET", 10)
+    monkeypatch.setattr(search, "_LEAF", 4)
+    for number in range(24):
+        album.add(f"a{number}", shot(str(number))).add(f"b{number}", shot(str(number), 70, Image.Transpose.ROTATE_90))
+    assert parted(decided(album.root, splits=THREE).splits, lambda name: name[1:]) == []
 
 
 def test_source_that_parts_relatives_is_refused_with_the_pairs_or_has_them_withheld(album):
