@@ -1,4 +1,4 @@
-"""Times `browse` on a million samples with ten million objects: `python browsing.py VERSION FOLDER SAMPLES`.
+"""Times `browse` on a million samples of ten fields and ten objects: `python browsing.py VERSION FOLDER SAMPLES`.
 
 The manifest is made up, in FOLDER. Its rows refer to the real records of VERSION, so every picture is drawn.
 """
@@ -9,6 +9,7 @@ import statistics
 import subprocess
 import sys
 import time
+import urllib.parse
 import urllib.request
 from pathlib import Path
 
@@ -22,6 +23,8 @@ FILTERS = (
     *("split=val", "label=kind3", "label=kind3&size=small", "size=large", "q=00123", "rule=box-tiny"),
     *("status=written&sort=objects", "sort=name&page=900"),
 )
+FIELDS = {"site": "text", "patient": "text", **{f"value{number}": "float" for number in range(8)}}
+WHERE = "site = 'north' AND patient < '{:06}'"
 
 
 def enlarge(version: Path, folder: Path, count: int) -> None:
@@ -32,8 +35,10 @@ def enlarge(version: Path, folder: Path, count: int) -> None:
         split = "train" if part % 7 else "val"
         files = np.array([f"JPEGImages/{number * parts + part:07}.jpg" for number in range(PART_SAMPLES)])
         ids, flagged = np.char.add("main/", files), PART_SAMPLES // 10
+        texts = rng.choice(["north", "south"], PART_SAMPLES), np.char.mod("%06d", rng.integers(0, 10**5, PART_SAMPLES))
+        fields = pa.StructArray.from_arrays([*texts, *rng.random((8, PART_SAMPLES))], list(FIELDS))
         columns = {
-            "samples": {"sample_id": ids, "filename": files, "split": [split] * PART_SAMPLES},
+            "samples": {"sample_id": ids, "filename": files, "split": [split] * PART_SAMPLES, "fields": fields},
             "objects": {
                 "sample_id": ids.repeat(OBJECTS_EACH),
                 "object_index": np.tile(np.arange(OBJECTS_EACH), PART_SAMPLES),
@@ -50,7 +55,8 @@ def enlarge(version: Path, folder: Path, count: int) -> None:
                 table, folder / f"manifest/{name}/{split}-{part:05}-of-{parts:05}.parquet", compression="zstd"
             )
     summary = json.loads((folder / "summary.json").read_text())
-    summary["samples"]["written"] = count
+    summary["samples"]["written"], summary["shards"] = count, {"train": parts}
+    summary["fields"] = [{"name": name, "of": "samples", "type": kind} for name, kind in FIELDS.items()]
     (folder / "summary.json").write_text(json.dumps(summary))
 
 
@@ -72,6 +78,8 @@ def main(version: str, folder: str, count: str) -> None:
             figures = {"first page": fetched(address) - start, "filters ready": fetched(f"{address}&sort=name") - start}
             times = {one: [-time.perf_counter() + fetched(f"{address}&{one}") for _ in range(3)] for one in FILTERS}
             figures["slowest filter"] = max(map(statistics.median, times.values()))
+            searches = (f"{address}&q={urllib.parse.quote(WHERE.format(5000 + at))}" for at in range(5))
+            figures["filter on fields"] = statistics.median(-time.perf_counter() + fetched(one) for one in searches)
             status = Path(f"/proc/{server.pid}/status").read_text()
             figures["memory"] = int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e9
         finally:

@@ -214,6 +214,7 @@ class Bench:
         print(f"  filters are ready after {found['filters ready']:.1f} s")
         verdict("seconds to the first page", found["first page"], 3)
         verdict("seconds for the slowest filter", found["slowest filter"], 0.5)
+        verdict("seconds for a filter on fields", found["filter on fields"], 1)
         verdict("memory, in GB", found["memory"], 1)
 
     def starting(self) -> None:

@@ -53,7 +53,10 @@ def fields(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, Fiel
     """Each field that holds a plain value, by its dotted name."""
     for name, field in model.model_fields.items():
         inner = model_in(field.annotation)
-        yield from fields(inner, f"{prefix}{name}.") if inner else [(prefix + name, field)]
+        has_other_forms = {str, bool} & {one for arg in get_args(field.annotation) for one in (arg, *get_args(arg)[:1])}
+        if not inner or has_other_forms:
+            yield prefix + name, field
+        yield from fields(inner, f"{prefix}{name}.") if inner else ()
 
 
 def choices(annotation: Any) -> list[str]:

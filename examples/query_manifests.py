@@ -12,7 +12,8 @@ def main(out: str) -> None:
     samples, objects, findings = (dataset.table(name) for name in ("samples", "objects", "findings"))
 
     print("Objects by split and class:")
-    written = objects.filter(~pc.field("dropped")).join(samples.select(["sample_id", "split"]), "sample_id")
+    written = objects.filter(~pc.field("dropped")).drop_columns("fields")  # PyArrow cannot join a struct column.
+    written = written.join(samples.select(["sample_id", "split"]), "sample_id")
     counts = written.group_by(["split", "label"]).aggregate([([], "count_all")])
     for row in counts.sort_by([("split", "ascending"), ("label", "ascending")]).to_pylist():
         print(f"  {row['split']:<8}{row['label']:<20}{row['count_all']:>8,}")

@@ -74,7 +74,13 @@ def export_again(out: str, folder: str, marker: Marker) -> Summary:
     current, former, runner = open_version(out), summary_if_any(out, marker.version), Runner()
     splits = [split for split in marker.splits if split in current.splits] or list(marker.splits)
     had_all = former is not None and former.splits.keys() == marker.splits.keys()
-    export = Export(format=marker.format, to=folder, splits=[] if had_all else splits, labels_only=marker.labels_only)
+    export = Export(
+        format=marker.format,
+        to=folder,
+        splits=[] if had_all else splits,
+        labels_only=marker.labels_only,
+        where=marker.where,
+    )
     run_export(current, export, runner, datetime.now(UTC) + runner.timeout)
     return current
 
@@ -87,7 +93,7 @@ def run_export(
     for split in export.splits:
         check_split(summary, split)
     check_locations([summary.folder.uri, export.to], runner)
-    spec, folder = ExportSpec(summary, export), export.to
+    (spec, passing), folder = plan.filtered(ExportSpec(summary, export)), export.to
     check_apart(folder, [summary.folder.uri, *(paths.owned_folders(out) if (out := known.output_of(summary)) else ())])
     check_folder(folder)
     known.remember(spec, is_configured)
@@ -96,7 +102,7 @@ def run_export(
     with locked(folder) as check_lock:
         storage.remove(staging_root(folder))
         try:
-            return _update(spec, runner, deadline, check_lock), True
+            return _update(spec, passing, runner, deadline, check_lock), True
         finally:
             with suppress(ShardsmithError):
                 check_lock()
@@ -119,12 +125,14 @@ def _up_to_date(spec: ExportSpec) -> Marker | None:
     return marker if found == {name: one.fingerprint for name, one in listed.files.items()} else None
 
 
-def _update(spec: ExportSpec, runner: Runner, deadline: datetime, check_lock: Callable[[], None]) -> Marker:
+def _update(
+    spec: ExportSpec, passing: set[str] | None, runner: Runner, deadline: datetime, check_lock: Callable[[], None]
+) -> Marker:
     folder, name = spec.export.to, paths.new_version_id(datetime.now(UTC))
     stages.announce(progress.EXPORT)
     listed, lost = unlisted.list_of(folder, spec.summary.folder.out)
     listed = file_list.surveyed(folder, listed)
-    planned = plan.make_plan(spec, listed)
+    planned = plan.make_plan(spec, listed, passing)
     job = JobSpec(planned.spec, f"{staging_root(folder)}/{name}", list(planned.tasks))
     settings = JobSettings(runner, deadline, spec.summary.name or "", f"{folder}/{STATE}", name)
     made = _run_job(job, planned, settings) if planned.tasks else []

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from shardsmith.errors import ConfigError
+from shardsmith.io.paths import Shard
 from shardsmith.loaders.epochs import BoxFormat, Epoch, Fit, Remainder, SampleFormat, check_split
 from shardsmith.versions.opening import open_version
 from shardsmith.versions.summary import Summary
@@ -43,7 +44,7 @@ class Dataset:
 
     @property
     def task(self) -> str:
-        """`detection`, `classification`, `segmentation` or `multilabel`."""
+        """`detection`, `classification`, `segmentation`, `multilabel` or `captions`."""
         return str(self._summary.task)
 
     @property
@@ -59,7 +60,12 @@ class Dataset:
     @property
     def num_classes(self) -> int:
         """The largest id + 1: how many outputs a model needs. In detection, 0 is the background."""
-        return max(self.classes) + 1
+        return max(self.classes, default=-1) + 1
+
+    @property
+    def fields(self) -> dict[str, dict[str, str]]:
+        """The type of each field by its name, under `samples` and under `objects`."""
+        return {of: self._summary.field_types(of) for of in ("samples", "objects")}
 
     def shards(self, split: str) -> list[str]:
         """The TFRecord files of a split, in their order."""
@@ -83,21 +89,27 @@ class Dataset:
         box_format: BoxFormat = "rel_yxyx",
         fit: Fit = "stretch",
         encoded: bool = False,
+        fields: Sequence[str] = (),
     ) -> dict[str, Any]:
         """One sample as NumPy arrays, with its `split`. Raises KeyError if no record has that id."""
         from shardsmith.loaders.arrays import decoded
+        from shardsmith.loaders.fields import field_features
+        from shardsmith.tfrecord.reading import values_of
 
-        form = SampleFormat(self._summary, image_size, box_format, fit, encoded)
-        split, values = self._record(sample_id)
-        return decoded(values, form) | {"split": split}
+        form = SampleFormat(self._summary, image_size, box_format, fit, encoded, fields)
+        shard, values = self._record(sample_id)
+        if fields:
+            by_id = field_features(self._summary, shard.name, form.loaded_fields)
+            values |= values_of(by_id[values["image/sample_id"][0].decode()]) or {}
+        return decoded(values, form) | {"split": shard.split}
 
     def show(self, sample_id: str) -> Any:
         """A sample's picture with its labels, for a notebook to show. Raises KeyError if no record has that id."""
         from shardsmith.pictures import notebook, states
 
-        split, values = self._record(sample_id)
+        shard, values = self._record(sample_id)
         caps = states.Caps(2 * notebook.SIDE, 500_000, 1000)
-        return notebook.Picture(states.of_record(values, split, self._summary.record_schema, caps))
+        return notebook.Picture(states.of_record(values, shard.split, self._summary.record_schema, caps))
 
     def samples(
         self,
@@ -107,12 +119,14 @@ class Dataset:
         box_format: BoxFormat = "rel_yxyx",
         fit: Fit = "stretch",
         encoded: bool = False,
+        where: str | None = None,
+        fields: Sequence[str] = (),
     ) -> Sequence[dict[str, Any]]:
         """A split's samples as NumPy arrays. With `encoded`, `image` is the bytes of a JPEG or a PNG."""
         from shardsmith.loaders.samples import Samples
 
-        check_split(self._summary, split)
-        return Samples(SampleFormat(self._summary, image_size, box_format, fit, encoded), split)
+        form = SampleFormat(self._summary, image_size, box_format, fit, encoded, fields)
+        return Samples(form, split, self._passing(split, where))
 
     def tf_dataset(
         self,
@@ -127,10 +141,15 @@ class Dataset:
         seed: int = 0,
         num_hosts: int = 1,
         host_index: int = 0,
+        where: str | None = None,
+        fields: Sequence[str] = (),
     ) -> Any:
         """One epoch as a `tf.data.Dataset` of batches. `image_size` is (height, width)."""
-        form = SampleFormat(self._summary, image_size, box_format, fit)
-        epoch = Epoch(form, split, batch_size, remainder, shuffle, seed, num_hosts, host_index)
+        form, passing = (
+            SampleFormat(self._summary, image_size, box_format, fit, fields=fields),
+            self._passing(split, where),
+        )
+        epoch = Epoch(form, split, batch_size, remainder, shuffle, seed, num_hosts, host_index, passing=passing)
         from shardsmith.loaders import for_tensorflow
 
         return for_tensorflow.dataset(epoch)
@@ -143,13 +162,17 @@ class Dataset:
         box_format: BoxFormat = "rel_yxyx",
         fit: Fit = "stretch",
         transform: Callable[[dict[str, Any]], Any] | None = None,
+        where: str | None = None,
+        fields: Sequence[str] = (),
     ) -> Any:
         """A map-style PyTorch dataset of single samples, with the channels first."""
-        check_split(self._summary, split)
-        form = SampleFormat(self._summary, image_size, box_format, fit)
-        from shardsmith.loaders import for_torch
+        form, passing = (
+            SampleFormat(self._summary, image_size, box_format, fit, fields=fields),
+            self._passing(split, where),
+        )
+        from shardsmith.loaders import for_torch, samples
 
-        return for_torch.TensorSamples(form, split, transform)
+        return for_torch.TensorSamples(form, samples.Samples(form, split, passing), transform)
 
     def torch_loader(
         self,
@@ -165,16 +188,29 @@ class Dataset:
         num_hosts: int = 1,
         host_index: int = 0,
         transform: Callable[[dict[str, Any]], Any] | None = None,
+        where: str | None = None,
+        fields: Sequence[str] = (),
         **loader_options: Any,
     ) -> Any:
         """As `tf_dataset`, for PyTorch. `loader_options`, such as `num_workers`, go to the DataLoader."""
-        form = SampleFormat(self._summary, image_size, box_format, fit)
-        epoch = Epoch(form, split, batch_size, remainder, shuffle, seed, num_hosts, host_index, bool(transform))
+        form, passing = (
+            SampleFormat(self._summary, image_size, box_format, fit, fields=fields),
+            self._passing(split, where),
+        )
+        epoch = Epoch(
+            form, split, batch_size, remainder, shuffle, seed, num_hosts, host_index, bool(transform), passing
+        )
         from shardsmith.loaders import for_torch
 
         return for_torch.loader(epoch, transform, loader_options)
 
-    def _record(self, sample_id: str) -> tuple[str, dict[str, list[Any]]]:
+    def _passing(self, split: str, where: str | None) -> Any:
+        from shardsmith.loaders.checked import passing_records
+
+        check_split(self._summary, split)
+        return passing_records(self._summary, split, where)
+
+    def _record(self, sample_id: str) -> tuple[Shard, dict[str, list[Any]]]:
         from shardsmith.records.lookup import find_record
         from shardsmith.strings.text import normal_path
 

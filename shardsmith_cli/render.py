@@ -42,7 +42,7 @@ def show_build(summary: Summary, out: str) -> None:
     if summary.path is None:
         return
     _show_inputs(summary)
-    _field("Classes", some((one.name for one in summary.classes), 10) or "none")
+    _show_labels(summary)
     _show_findings(summary.rules)
     _show_notes(summary)
     OUT.print()
@@ -87,7 +87,7 @@ def show_check(summary: Summary, every_finding: Iterable[dict[str, str | None]] 
     _show_sources(summary)
     _show_inputs(summary)
     _field("Splits", ", ".join(f"{count:,} {split}" for split, count in summary.splits.items()) or "none")
-    _field("Classes", some((one.name for one in summary.classes), 10) or "none")
+    _show_labels(summary)
     if every_finding is None:
         _show_findings(summary.rules)
     for row in every_finding or ():
@@ -152,15 +152,62 @@ def show_info(summary: Summary, batch_size: int | None) -> None:
         steps = [
             (split, *(f"{count:,}" for count in one.values())) for split, one in batches(summary, batch_size).items()
         ]
-        _table((f"batches of {batch_size:,}", "full", "remainder", "steps (keep or pad)"), steps)
+        show_table((f"batches of {batch_size:,}", "full", "remainder", "steps (keep or pad)"), steps)
         OUT.print()
     rows = [
         (one.name, str(one.id), *(f"{one.objects.get(split, 0):,}" for split in summary.splits))
         for one in summary.classes[:_CLASSES_SHOWN]
     ]
-    _table(("class", "id", *summary.splits), rows)
+    if rows:
+        show_table(("class", "id", *summary.splits), rows)
     if len(summary.classes) > _CLASSES_SHOWN:
         OUT.print(f"  and {len(summary.classes) - _CLASSES_SHOWN:,} more, which --json lists")
+    _show_labelled(summary)
+    if summary.fields:
+        OUT.print()
+        rows = [
+            (
+                one.name[:60],
+                one.of,
+                one.type,
+                f"{one.distinct:,}",
+                *(f"{one.counts.get(split, 0):,}" for split in summary.splits),
+            )
+            for one in summary.fields
+        ]
+        show_table(("field", "of", "type", "values", *summary.splits), rows)
+
+
+def _show_labels(summary: Summary) -> None:
+    if summary.texts:
+        _field("Captions", f"{sum(summary.texts.values()):,}")
+    else:
+        _field("Classes", some((one.name for one in summary.classes), 10) or "none")
+    if summary.fields:
+        _field("Fields", some(dict.fromkeys(one.name[:60] for one in summary.fields), 10))
+    _show_labelled(summary)
+
+
+def _show_labelled(summary: Summary) -> None:
+    """The classes that some source does not label, with each source's objects."""
+    if not summary.is_partly_labelled:
+        return
+    labelled = {name: set(ids) for name, ids in summary.labelled.items()}
+    partly = [one for one in summary.classes if not all(one.id in ids for ids in labelled.values())]
+    rows = [
+        (
+            one.name,
+            *(
+                f"{source.objects.get(one.name, 0):,}" if one.id in labelled[source.name] else "not labelled"
+                for source in summary.sources
+            ),
+        )
+        for one in partly[:_CLASSES_SHOWN]
+    ]
+    OUT.print()
+    show_table(("class", *labelled), rows)
+    more = f" The summary has {len(partly) - len(rows):,} more." * (len(partly) > len(rows))
+    OUT.print(f"  The loaders give `labelled`, so that a loss can leave out what a source does not label.{more}")
 
 
 def batches(summary: Summary, size: int) -> dict[str, dict[str, int]]:
@@ -226,18 +273,21 @@ def _show_inputs(summary: Summary) -> None:
 
 
 def _show_splits(summary: Summary) -> None:
-    has_objects = task_named(summary.task).has_boxes
+    has_objects, objects = task_named(summary.task).has_boxes or summary.texts, summary.objects_by_split
     rows = [
         (
             split,
             f"{records:,}",
-            *([f"{sum(one.objects.get(split, 0) for one in summary.classes):,}"] if has_objects else []),
+            *([f"{objects[split]:,}"] if has_objects else []),
             f"{summary.shards[split]:,}",
             file_size(summary.shard_bytes[split]),
         )
         for split, records in summary.splits.items()
     ]
-    _table(("split", "records", *(["objects"] if has_objects else []), "shards", "size"), rows)
+    show_table(
+        ("split", "records", *(["captions" if summary.texts else "objects"] if has_objects else []), "shards", "size"),
+        rows,
+    )
 
 
 def _show_findings(rules: Sequence[RuleCount]) -> None:
@@ -259,7 +309,7 @@ def _field(name: str, value: str, style: str = "bold") -> None:
     OUT.print(Text.assemble((f"{name:<10}", style), plain(value)))
 
 
-def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+def show_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     table = Table(box=None, pad_edge=False, header_style="dim")
     for number, heading in enumerate(headings):
         table.add_column(plain(heading), justify="right" if number else "left", overflow="fold")

@@ -1,6 +1,7 @@
 """The columns of a version's manifest that filters need, as arrays: about 10 bytes an object and 100 a sample."""
 
 import functools
+import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -13,9 +14,12 @@ from shardsmith.browse.version import Version
 from shardsmith.io import storage
 from shardsmith.records import manifest
 from shardsmith.records.manifest import EDGES
+from shardsmith.strings.text import normal_path
+from shardsmith.versions.filters import matching_rows
 
 SIZES = {"tiny": 8, "small": 32, "medium": 96, "large": np.inf}
 """Each size of object ends at a square of this side, in pixels. The last three are COCO's."""
+_AS_A_FILTER = re.compile(r"[=<>]|\w\(|\s(in|i?like|is|between|and|or)\s|^(not|exists)\s", re.IGNORECASE)
 _RAW = [f"raw_{edge}" for edge in EDGES]
 
 
@@ -51,7 +55,7 @@ class Index:
     """A sample is its row number, in the order of the parts."""
 
     def __init__(self, version: Version) -> None:
-        self.parts = version.parts
+        self.parts, self._summary = version.parts, version.summary
         with ThreadPoolExecutor(2 if storage.is_local(version.summary.folder.uri) else 32) as pool:
             loaded = list(pool.map(functools.partial(_load, version), self.parts))
         self._starts = np.cumsum([0, *(len(one["sample_id"]) for one in loaded)], dtype=np.int32)
@@ -99,8 +103,15 @@ class Index:
         return found
 
     @functools.lru_cache(4)  # noqa: B019 - an index lasts as long as the process
-    def containing(self, text: str) -> np.ndarray:
-        return np.asarray(pc.match_substring(self._text, pc.utf8_lower(text).as_py()).to_numpy(zero_copy_only=False))
+    def searched(self, text: str) -> np.ndarray:
+        """For each sample, whether its name has the text. A text that no name has may be a filter."""
+        piece = pc.utf8_lower(normal_path(text)).as_py()
+        found = np.asarray(pc.match_substring(self._text, piece).to_numpy(zero_copy_only=False))
+        is_flag = self._summary.field_types("samples").get(text) == "boolean"
+        if not is_flag and (found.any() or not _AS_A_FILTER.search(text)):
+            return found
+        passing = matching_rows(self._summary, text, self.parts).values()
+        return self.having(np.concatenate([rows + start for rows, start in zip(passing, self._starts, strict=False)]))
 
     @functools.cached_property
     def by_name(self) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The pages. Each function takes the parameters of an address, and gives a template's name and its values."""
 
+import dataclasses
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -14,6 +15,7 @@ from shardsmith.browse.pictures import source_mask
 from shardsmith.browse.query import ORDERS, Query, Selection
 from shardsmith.browse.site import Site
 from shardsmith.browse.version import NotFoundError, Sample
+from shardsmith.errors import ConfigError
 from shardsmith.model.samples import Status
 from shardsmith.pictures.scene import Scene
 from shardsmith.pictures.states import FULL, Caps
@@ -22,6 +24,7 @@ from shardsmith.report.page import class_gaps
 from shardsmith.strings import names
 from shardsmith.strings.text import quoted
 from shardsmith.versions.differences import differences
+from shardsmith.versions.filters import filter_for
 from shardsmith.versions.summary import Change, ClassCount
 
 Page = tuple[str, dict[str, Any]]
@@ -44,7 +47,7 @@ class Paging(NamedTuple):
 
 
 def samples(site: Site, parameters: Mapping[str, str]) -> Page:
-    query, summary = Query.of(parameters), site.version.summary
+    query, summary, fault = Query.of(parameters), site.version.summary, ""
     if query == Query() and not site.has_index and (total := sum(summary.samples.values())) > _LARGE_VERSION:
         # The first page of a large version does not wait for the index.
         table = site.version.table
@@ -56,7 +59,10 @@ def samples(site: Site, parameters: Mapping[str, str]) -> Page:
         places, paging = list(itertools.islice(every, _SAMPLES_PER_PAGE)), Paging.of(query, total, _SAMPLES_PER_PAGE)
         counts: Mapping[str, Mapping[str, int | None]] = _choices(site)
     else:
-        selection = Selection(site.index, query)
+        try:
+            selection = Selection(site.index, query)
+        except ConfigError as error:  # The page keeps the wrong filter in its box, so that it can be mended.
+            selection, fault = Selection(site.index, dataclasses.replace(query, q="false = true")), str(error)
         paging, counts = Paging.of(query, len(rows := selection.rows()), _SAMPLES_PER_PAGE), selection.counts()
         places = [site.index.place(row) for row in rows[paging.items]]
     return "samples", {
@@ -64,6 +70,7 @@ def samples(site: Site, parameters: Mapping[str, str]) -> Page:
         "paging": paging,
         "options": _options(counts, query),
         "tiles": site.version.tiles(places),
+        "fault": fault,
         "orders": ORDERS,
         "sizes": SIZES,
     }
@@ -114,6 +121,10 @@ def classes(site: Site, parameters: Mapping[str, str]) -> Page:
         "most": most,
         "gaps": class_gaps(summary),
     }
+
+
+def fields(site: Site, parameters: Mapping[str, str]) -> Page:
+    return "fields", {"filter_for": filter_for}
 
 
 def crops(site: Site, parameters: Mapping[str, str]) -> Page:

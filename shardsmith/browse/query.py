@@ -8,7 +8,6 @@ from urllib.parse import urlencode
 import numpy as np
 
 from shardsmith.browse.index import SIZES, Coded, Index
-from shardsmith.strings.text import normal_path
 
 ORDERS = {
     "": "As stored",
@@ -35,7 +34,7 @@ class Query:
 
     @classmethod
     def of(cls, parameters: Mapping[str, str]) -> "Query":
-        return cls(**{one.name: parameters.get(one.name, "")[:1000] for one in fields(cls)})
+        return cls(**{one.name: parameters.get(one.name, "")[:10_000] for one in fields(cls)})
 
     def text(self, **changes: object) -> str:
         """As it stands in an address."""
@@ -59,7 +58,7 @@ class Selection:
             name: column.equals(value) for name, column in index.samples.items() if (value := getattr(query, name))
         }
         if query.q.strip():
-            self._tests["q"] = index.containing(normal_path(query.q.strip()))
+            self._tests["q"] = index.searched(query.q.strip())
         self._objects = self._object_numbers()
         if self._objects is not None:
             self._tests["objects"] = index.having(index.object_rows[self._objects])

@@ -41,6 +41,7 @@ _PAGES = {
     "/sample": pages.sample,
     "/classes": pages.classes,
     "/class": pages.crops,
+    "/fields": pages.fields,
     "/changes": pages.changes,
 }
 _PICTURES = {"/tile.svg": pictures.tile, "/crop.svg": pictures.crop}

@@ -34,7 +34,7 @@ from shardsmith.versions.summary import Summary
 _PARTS_KEPT = 24
 _TILE_COLUMNS = {
     "samples": ("sample_id", "split", "status", "shard"),
-    "objects": ("sample_id", "label", "class_id", "dropped"),
+    "objects": ("sample_id", "label", "class_id", "dropped", "text"),
     "findings": ("sample_id", "rule", "action"),
 }
 _MOST_SOURCE_BYTES = 200 << 20
@@ -62,6 +62,7 @@ class Tile(NamedTuple):
     row: Row
     classes: dict[str, str]  # With their colours.
     findings: dict[str, str]  # Each rule, with its action.
+    text: str  # Its first caption.
 
 
 class Version:
@@ -100,14 +101,12 @@ class Version:
             )
             tiles = {}
             for row in rows:
-                own = (one for one in objects if one["sample_id"] == row["sample_id"] and one["label"])
-                classes = colours_for(
-                    (one["class_id"], one["label"])
-                    for one in own
-                    if not one["dropped"] or row["status"] != Status.WRITTEN
-                )
+                own = [one for one in objects if one["sample_id"] == row["sample_id"]]
+                own = [one for one in own if not one["dropped"] or row["status"] != Status.WRITTEN]
+                classes = colours_for((one["class_id"], one["label"]) for one in own if one["label"])
+                text = next((one["text"] for one in own if one["text"]), "")
                 rules = {one["rule"]: one["action"] for one in findings if one["sample_id"] == row["sample_id"]}
-                tiles[part, row["sample_id"]] = Tile(part, row, classes, rules)
+                tiles[part, row["sample_id"]] = Tile(part, row, classes, rules, text)
             return tiles
 
         with ThreadPoolExecutor(2 if storage.is_local(self.summary.folder.uri) else 16) as pool:

@@ -70,6 +70,8 @@ def load_config(target: str | dict[str, Any], flags: Flags | None = None, *, def
         source["format"] = source_format or source["format"]
         start = "" if annotations else folder
         source["annotations"] = [_located(path, source["path"], start) for path in annotations or source["annotations"]]
+        if source["metadata"]:
+            source["metadata"] = _located(source["metadata"], source["path"], folder)
         if path := images or source["images"]:
             source["images"] = _located(path, source["path"], "" if images else folder)
     settings["task"], settings["limit"] = task or settings["task"], limit or settings["limit"]
@@ -88,7 +90,7 @@ def section_from(kind: type[S], **flags: object) -> S:
 
 
 def _located(path: str, source: str, start: str) -> str:
-    """A source's `annotations` or `images`: inside the source if it is there, and else from `start`."""
+    """A source's `annotations`, `images` or `metadata`: inside the source if it is there, and else from `start`."""
     inside, outside = storage.resolve(path, source), storage.resolve(path, start)
     for uri in (inside, outside):
         fixed = uri if storage.find(uri) or storage.is_folder(uri) else before_wildcard(uri)

@@ -4,11 +4,12 @@ import re
 from datetime import timedelta
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ByteSize, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ByteSize, ConfigDict, Field, field_validator, model_validator
 
 from shardsmith.config import values
 from shardsmith.config.values import Bytes, ClassName, Duration, Share, Text, about
 from shardsmith.errors import without_password
+from shardsmith.model.fields import is_dropped
 from shardsmith.strings.names import is_evaluation
 from shardsmith.strings.text import normal_path
 
@@ -40,6 +41,12 @@ class Source(Section):
     ] = False
     rename: Annotated[dict[ClassName, ClassName], about("As `labels.rename`, for this source, and before that")] = {}
     ignore: Annotated[list[ClassName], about("As `labels.ignore`, for this source, and before that")] = []
+    labelled: Annotated[
+        list[ClassName] | None, about("The classes that it labels. By default, those that it declares or has")
+    ] = None
+    metadata: Annotated[
+        Text | None, about("A side table of fields, with a row for each image: CSV, JSON lines or Parquet")
+    ] = None
     encoding: Annotated[
         values.Encoding, about("The encoding of text that declares none, and of file names that are not UTF-8")
     ] = "utf-8"
@@ -100,6 +107,19 @@ class Labels(Section):
     ] = []
     keep: Annotated[list[ClassName], about("The only classes to keep, by their new names. All others are ignored")] = []
     drop_empty: Annotated[bool, about("Skips the images that `keep` or `ignore` has emptied")] = False
+
+
+class FieldSettings(Section):
+    drop: Annotated[list[values.FieldName], about("Fields that are stored nowhere, not even in the cache")] = []
+
+    @property
+    def dropped(self) -> frozenset[str]:
+        """In lower case."""
+        return frozenset(map(str.lower, self.drop))
+
+
+class ByField(Section):
+    field: Annotated[values.FieldName, about("A field of the samples")]
 
 
 class Gates(Section):
@@ -163,6 +183,8 @@ class Limits(Section):
     name_length: Annotated[
         int, Field(gt=0, le=4096), about("A longer class name, image id or split name quarantines its image")
     ] = 1000
+    fields: Annotated[int, Field(gt=0), about("How many different fields the samples, or the objects, may have")] = 1000
+    text_length: Annotated[int, Field(gt=0), about("The characters of a caption, or of a field's value")] = 10_000
     points_per_object: Annotated[int, Field(gt=0), about("The points of all the polygons of one object")] = 100_000
     runs_per_object: Annotated[int, Field(gt=0), about("The runs in the RLE of one object's mask")] = 1_000_000
     keypoints_per_object: Annotated[int, Field(gt=0), about("Every object is padded to the most that any has")] = 2000
@@ -212,6 +234,7 @@ class Export(Section):
     to: Annotated[Text, about("A folder of its own, on a disk or in a bucket. Needed only with `exports`")]
     splits: Annotated[list[values.SplitName], about("By default, all")] = []
     labels_only: Annotated[bool, about("Leaves out the images")] = False
+    where: Annotated[Text | None, about("A filter. Only the samples that pass it are exported")] = None
 
 
 class Config(Section):
@@ -222,6 +245,8 @@ class Config(Section):
     task: Annotated[values.TaskName | None, about("By default, the kind of the source's labels decides")] = None
     sources: Annotated[list[Source], Field(min_length=1)]
     labels: Labels = Labels()
+    fields: FieldSettings = FieldSettings()
+    where: Annotated[Text | None, about("A filter, as an SQL expression. The samples that fail it are skipped")] = None
     exclude: Annotated[
         list[values.SampleKey] | Text,
         about("Samples to skip, as a list or a file of lines: ids, places as findings print them, or images' SHA-256"),
@@ -231,9 +256,12 @@ class Config(Section):
         values.Shares, about("The share of each split. It assigns a split to each sample that has none")
     ] = {}
     split_group: Annotated[
-        values.Pattern | None, about("A regular expression. Samples with one match share a split")
+        values.Pattern | ByField | None,
+        about("A regular expression, or `{field: NAME}`. Samples with one match or value share a split"),
     ] = None
-    stratify: Annotated[bool, about("Makes `splits` bring each class close to the shares")] = False
+    stratify: Annotated[
+        bool | ByField, about("Makes `splits` bring each class, or each value of `{field: NAME}`, close to the shares")
+    ] = False
     freeze: Annotated[list[values.SplitName], about("Evaluation splits that must stay as they are")] = []
     rules: Annotated[
         dict[str, Literal["keep", "skip", "withhold", "quarantine", "fail"]],
@@ -254,6 +282,12 @@ class Config(Section):
     retention: Retention | None = None
     notify: Notify | None = None
 
+    @field_validator("stratify", mode="before")
+    @classmethod
+    def _name_stands_for_its_field(cls, given: Any) -> Any:
+        is_name = isinstance(given, str) and given.lower() not in ("true", "false", "yes", "no", "on", "off")
+        return {"field": given} if is_name else given
+
     @model_validator(mode="after")
     def _sources_have_their_own_names(self) -> Self:
         if len({source.name for source in self.sources}) < len(self.sources):
@@ -268,6 +302,9 @@ class Config(Section):
             raise ValueError("`stratify` and `resplit` say how `splits` assigns samples, so set `splits` too")
         if any(source.resplit and source.split for source in self.sources):
             raise ValueError("a source has both `split` and `resplit`. Remove one")
+        for named in (self.split_group, self.stratify):
+            if isinstance(named, ByField) and is_dropped(named.field, self.fields.dropped):
+                raise ValueError(f"the splits go by the field {named.field!r}, so take it out of fields.drop")
         if not all(map(is_evaluation, self.freeze)):
             raise ValueError("`freeze` makes a benchmark of an evaluation split, so take the training split out of it")
         return self

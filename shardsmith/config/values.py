@@ -118,6 +118,7 @@ Paths = Annotated[
 ClassName = Annotated[
     str, AfterValidator(normal_name), Field(min_length=1), WithJsonSchema({"type": ["string", "number", "boolean"]})
 ]
+FieldName = Annotated[str, AfterValidator(normal_name), Field(min_length=1)]
 PixelValue = Annotated[str, AfterValidator(_pixel_value)]
 CheckName = Annotated[str, AfterValidator(_check_name)]
 SourceName = Annotated[str, AfterValidator(_source_name)]
@@ -132,12 +133,12 @@ SplitName = Annotated[str, AfterValidator(_split)]
 # Each is a module in `formats`. Of two that give the same labels, the earlier one is read.
 Format = Literal[
     "voc", "coco", "yolo", "huggingface", "via", "csv", "labelme", "cvat", "label-studio", "createml", "dota", "kitti",
-    "supervisely", "imagenet", "folders", "cifar", "idx", "tfrecord", "masks",
+    "supervisely", "imagenet", "folders", "cifar", "idx", "tfrecord", "masks", "captions",
 ]  # fmt: skip
 # Each is a module in `exports`.
 ExportFormat = Literal["coco", "yolo", "folders", "huggingface", "webdataset"]
 # Each is a module in `tasks`.
-TaskName = Literal["detection", "classification", "segmentation", "multilabel"]
+TaskName = Literal["detection", "classification", "segmentation", "multilabel", "captions"]
 SixthColumn = Literal[
     "score",
     "degrees",
@@ -150,7 +151,7 @@ SixthColumn = Literal[
     "ignore",
 ]
 Column = Literal[
-    "filename", "label", "split", "confidence", "width", "height",
+    "filename", "label", "caption", "split", "confidence", "width", "height",
     "xmin", "ymin", "xmax", "ymax", "x_center", "y_center", "box_width", "box_height", "box",
     "difficult", "truncated", "is_crowd", "group_of",
 ]  # fmt: skip

@@ -68,8 +68,8 @@ def compare_samples(database: Database, old: Side, new: Side, exclude: Set[str])
 
 def _totals(summary: Summary, new: Summary) -> Sums:
     totals, names = Sums(Counter(summary.splits)), {one.id: one.name for one in new.classes}
+    totals.objects.update(summary.objects_by_split)
     for one in (one for one in summary.classes if one.objects):
-        totals.objects.update(one.objects)
         totals.classes[names.get(one.id, one.name)] = sum(one.objects.values())
     for source in summary.sources:
         totals.records[f"source {source.name}"] = source.records or 0
@@ -117,6 +117,8 @@ class _ConfigChange:
             if now.get(rule) in ("quarantine", "skip")
             or (before.get(rule) == "keep" and RULES[rule].action is not Action.NOTED)
         }
+        if current.config.get("where") != new.config.get("where"):
+            self.changed_rules.add("filtered-out")
 
 
 class _SourceChange:
@@ -198,7 +200,7 @@ class _SourceChange:
         return (
             case.is_excluded
             or not change.stricter_rules.isdisjoint(old.findings)
-            or ("near-duplicate" in change.changed_rules & findings)
+            or not {"near-duplicate", "filtered-out"}.isdisjoint(change.changed_rules & findings)
             or (self.has_new_split and not _SPLIT_RULES.isdisjoint(findings))
             or self._is_emptied(old)
         )
@@ -220,7 +222,7 @@ class _SourceChange:
             found = [name for name in classes if name and has[name] > had[name]]
             if not found and None not in classes:  # The object is lost, or has another label.
                 found = [next((name for name in classes if name in self.change.classes), classes[0]) or ""]
-            if self.change.task.has_boxes:
+            if self.change.task.has_boxes or not self.change.task.has_classes:
                 had.update(found[:1])
             else:  # A record then has each class once, and a merged class may part into several.
                 had |= Counter(found)

@@ -29,6 +29,7 @@ _KINDS = {
     "count": "the number of objects differs",
     "box": "a box has moved",
     "detail": "a mask, a keypoint or a flag differs",
+    "text": "a caption differs",
     "saved again": "the picture was saved again",
 }
 _EDGES = ("xmin", "ymin", "xmax", "ymax")
@@ -67,7 +68,8 @@ def find_changed(database: Database, old: Side, new: Side) -> None:
                 WHEN has_other_box AND is_mirrored THEN 'mirrored'
                 WHEN has_other_box THEN 'box'
                 WHEN id IN (SELECT id FROM relabelled) THEN 'label'
-                WHEN has_other_details AND old_content IS NOT NULL AND {read_alike} AND image = old_image THEN 'detail'
+                WHEN has_other_details AND old_content IS NOT NULL AND {read_alike} AND image = old_image
+                    THEN '{"detail" if task_named(new.summary.task).has_classes else "text"}'
                 WHEN image != old_image THEN 'saved again'
             END AS kind
             FROM differing LEFT JOIN compared USING (id)

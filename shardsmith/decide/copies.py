@@ -55,6 +55,13 @@ def apply_pair_rules(database: Database, checks: Iterable[PairCheck], pairs: str
         )
 
 
+def apply_sample_rules(database: Database, checks: Iterable[PairCheck], samples: str, settings: RuleSettings) -> None:
+    """For rules on single samples. Their findings wait in `sample_findings` until the splits have been decided."""
+    pairs = f"SELECT *, NULL::TEXT AS twin_id, NULL::TEXT AS twin_source FROM ({samples})"
+    apply_pair_rules(database, checks, pairs, settings)
+    database.run("INSERT INTO sample_findings FROM pair_findings; DELETE FROM pair_findings")
+
+
 def count_leaks(database: Database) -> dict[str, tuple[int, int]]:
     """By split: how many of its samples are also in another split, and how many passed the rules on single samples."""
     found = database.rows("""

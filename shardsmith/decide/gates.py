@@ -95,7 +95,7 @@ def refusal(summary: Summary, overrides: Mapping[str, str]) -> str | None:
     if not summary.splits:
         rules = ", ".join(f"{count:,} {rule}" for rule, count in summary.findings.items()) or "none"
         reasons.insert(0, f"No sample is fit to be written, so there is nothing to publish. Findings: {rules}.")
-    elif not summary.classes:
+    elif not (summary.classes or summary.texts):
         flags = " LabelMe's `flags` are not read as labels." * any(one.format == "labelme" for one in summary.sources)
         reasons.insert(0, "No image has an object, so there are no classes." + flags)
     elif empty := _empty_splits(summary):

@@ -46,6 +46,9 @@ def _on_splits(totals: Totals, summary: Summary, settings: SplitSettings) -> Ite
         yield f"There is no evaluation split: every record is in {' or '.join(splits)}.{advice}"
     if settings.shares and not assigned:
         yield "`splits` had no effect, since a list, a file's name or a folder's name gives each sample its split."
+    if settings.group_field and ungrouped:
+        fact = f"{ungrouped:,} of {assigned:,} samples lack the field {quoted(settings.group_field)}"
+        yield f"{fact} of `split_group`, so each of those gets its split on its own."
     if settings.group and ungrouped:
         names = f"{ungrouped:,} of {assigned:,} names"
         yield f"`split_group` does not match {names}, so each of those samples gets its split on its own."

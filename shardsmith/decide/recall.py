@@ -84,7 +84,8 @@ def _add_versions(database: Database, out: str, versions: Sequence[str]) -> bool
         CREATE OR REPLACE TABLE memory AS
         SELECT source_sha256, sample_id, arg_min(filename, age) AS filename, arg_min(split, age) AS split,
             bool_or(was_trained) AS was_trained, false AS is_alone,
-            coalesce(bool_or(left_frozen_split), false) AS left_frozen_split, any_value(signature) AS signature
+            coalesce(bool_or(left_frozen_split), false) AS left_frozen_split,
+            any_value(field_group) AS field_group, any_value(signature) AS signature
         FROM (
             SELECT *, 0.5 AS age FROM memory
             UNION ALL BY NAME SELECT *, is_training(split) AS was_trained FROM published_rows
@@ -166,11 +167,12 @@ def recall(database: Database, spec: BuildSpec) -> None:
 
 def save_memory(database: Database, spec: BuildSpec) -> int:
     """Writes the memory that this build's version commits. Returns the number of its parts."""
-    rows = database.batches("""
+    rows = database.batches(f"""
         WITH written AS (FROM samples WHERE status = 'written')
         SELECT source_sha256, sample_id, filename, split,
             is_training(split) OR source_sha256 IN (SELECT source_sha256 FROM memory WHERE was_trained) AS was_trained,
-            picture_of(source_sha256) IN (FROM alone) AS is_alone, false AS left_frozen_split, signature
+            picture_of(source_sha256) IN (FROM alone) AS is_alone, false AS left_frozen_split,
+            CASE WHEN {bool(spec.splits.group_field)} THEN split_group END AS field_group, signature
         FROM written
         UNION ALL SELECT * REPLACE (
             false AS is_alone,

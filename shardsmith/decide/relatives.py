@@ -109,11 +109,11 @@ def _find_candidates(database: Database, spec: BuildSpec) -> None:
     former = database.stream("SELECT DISTINCT filename FROM absent_rows") if spec.splits.group else ()
     groups = ((name, spec.splits.group_of(name)) for [name] in former)
     database.load_rows("former_groups", dict.fromkeys(("filename", "split_group"), pa.string()), groups)
-    database.run("""
+    database.run(f"""
         CREATE TABLE gone AS
         SELECT source_sha256, picture_of(source_sha256) AS picture, sample_id, split, was_trained,
             sibling_of(split_part(sample_id, '/', 1), substr(sample_id, strpos(sample_id, '/') + 1)) AS sibling,
-            'group ' || split_group AS split_group
+            'group ' || {"field_group" if spec.splits.group_field else "split_group"} AS split_group
         FROM absent_rows LEFT JOIN former_groups USING (filename)
     """)
 

@@ -17,7 +17,7 @@ def decide_schema(labels: Labels, totals: Totals, spec: BuildSpec) -> tuple[Sche
     task, output = spec.rules.task, spec.rules.output
     if output.keypoints and totals.splits and not totals.keypoints:
         raise ConfigError("output.keypoints is set, but no object has any. Remove it, or name a source that has them.")
-    class_ids = _class_ids(labels, {name for _, name, _ in totals.objects}, spec)
+    class_ids = _class_ids(labels, {name for _, name, _ in totals.objects if name}, spec)
     keypoints, settled = _keypoints(totals, class_ids, spec)
     oriented = task.has_boxes and totals.turned_boxes > 0 if output.oriented is None else output.oriented
     return Schema(task, class_ids, output.masks, keypoints, output.profile == "ssd", oriented), settled

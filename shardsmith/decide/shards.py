@@ -42,8 +42,14 @@ class ShardPlan(NamedTuple):
     changed_bytes: int  # An estimate of what has to be written, besides the shards that can be linked.
 
 
-def plan_shards(database: Database, totals: Totals, current: Current, can_reuse: bool, spec: BuildSpec) -> ShardPlan:
-    """`can_reuse` says whether a sample with the same content would get the same record as in the current version."""
+class Reuse(NamedTuple):
+    """What a sample that has not changed would get just as the current version has it."""
+
+    record: bool
+    rows: bool
+
+
+def plan_shards(database: Database, totals: Totals, current: Current, reuse: Reuse, spec: BuildSpec) -> ShardPlan:
     _find_earlier_rows(database, current, spec.previous)
     groups = _plan_groups(database, totals, spec)
     database.run(f"""
@@ -54,12 +60,12 @@ def plan_shards(database: Database, totals: Totals, current: Current, can_reuse:
                 + ((order_key >> 32) * coalesce(kept.parts, last.parts)::UBIGINT >> 32)::INT AS page,
             order_key, sample_id, annotation, decided.split, split_reason, status, source_id, recipe, pair_findings,
             content_xxh3 AS content_key, has_findings, decided.part, row, source_bytes, old_part, old_row,
-            was_opened,
-            CASE WHEN NOT {can_reuse} THEN 'nothing'
-                WHEN old_recipe = recipe AND NOT is_damaged AND {current.side is not None} THEN 'rows'
+            was_opened, fields_digest, side_fields.fields AS side_fields,
+            CASE WHEN NOT {reuse.record} THEN 'nothing'
+                WHEN old_recipe = recipe AND NOT is_damaged AND {reuse.rows and current.side is not None} THEN 'rows'
                 WHEN old_content = content_xxh3 AND old_source_id = source_id AND old_filename = filename THEN 'record'
                 ELSE 'nothing' END AS reuses
-        FROM decided LEFT JOIN earlier_rows USING (id)
+        FROM decided LEFT JOIN earlier_rows USING (id) LEFT JOIN side_fields USING (id)
         JOIN (FROM planned_groups WHERE old_group IS NULL) AS last
             ON last.split = CASE WHEN is_candidate THEN decided.split ELSE '{WITHHELD}' END
         -- A withheld copy has its row in the first group.

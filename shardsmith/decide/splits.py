@@ -15,7 +15,6 @@ The first three are fixed. The others go by whole groups, and a group only ever 
 
 import itertools
 from collections import Counter
-from collections.abc import Mapping
 
 import pyarrow as pa
 
@@ -183,7 +182,7 @@ def _assign_groups(database: Database, settings: SplitSettings, *, is_trial: boo
         if names.is_evaluation(split) and share < settings.former_shares.get(split, 0) and not settings.redeals:
             _give_up_share(database, split, share, settings.training)
     if settings.stratifies:
-        _stratify(database, settings.open_shares)
+        _stratify(database, settings)
     database.run("UPDATE units SET split = hashed WHERE split IS NULL")
     for split in () if is_trial else settings.open_shares:
         _fill_if_empty(database, split)
@@ -215,13 +214,15 @@ def _give_up_share(database: Database, split: str, share: float, training: str) 
     )
 
 
-def _stratify(database: Database, shares: Mapping[str, float]) -> None:
-    """Only the groups that have no split yet leave the database. A sample with no object has the class ''."""
-    database.run("""
+def _stratify(database: Database, settings: SplitSettings) -> None:
+    """Only the groups that have no split yet leave the database. A sample with no object or value has the class ''."""
+    classes, strata, shares = "list_distinct(labels)", "", settings.open_shares
+    if settings.stratified_field:
+        classes, strata = "[coalesce(value, '')]", "LEFT JOIN strata USING (id)"
+    database.run(f"""
         CREATE VIEW classes AS
-        SELECT units.name, split, hashed,
-            unnest(CASE WHEN labels = [] THEN [''] ELSE list_distinct(labels) END) AS class
-        FROM free JOIN units USING (group_id)
+        SELECT units.name, split, hashed, unnest(coalesce(nullif({classes}, []), [''])) AS class
+        FROM free JOIN units USING (group_id) {strata}
     """)
     counts = database.rows("SELECT class, split, count(*) FROM classes WHERE split IS NOT NULL GROUP BY ALL")
     found = database.stream("SELECT name, min(hashed), list(class) FROM classes WHERE split IS NULL GROUP BY name")

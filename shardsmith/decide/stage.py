@@ -1,10 +1,12 @@
 """Decides all that needs the whole dataset, and gives the verdict of the gates before anything is written."""
 
 import dataclasses
+import functools
 from typing import NamedTuple
 
 from shardsmith.decide.copies import decide_copies
 from shardsmith.decide.counts import Totals, count_samples
+from shardsmith.decide.fields import count_fields, settle_fields, typed_fields, use_for_splits
 from shardsmith.decide.findings import Shown, choose_shown, find_missing_splits, gather_findings, rule_counts
 from shardsmith.decide.gates import GateInputs, refusal, with_gates
 from shardsmith.decide.leaks import decide_parted_groups
@@ -12,7 +14,8 @@ from shardsmith.decide.measuring import Builds, compare_builds, measure_build
 from shardsmith.decide.notes import notes_on, notes_on_history
 from shardsmith.decide.recall import load_memory, recall, save_memory
 from shardsmith.decide.relatives import find_relatives
-from shardsmith.decide.shards import ShardPlan, plan_shards
+from shardsmith.decide.selection import apply_filter
+from shardsmith.decide.shards import Reuse, ShardPlan, plan_shards
 from shardsmith.decide.source_ids import decide_source_ids
 from shardsmith.decide.splits import decide_splits
 from shardsmith.decide.successors import find_successors
@@ -38,6 +41,7 @@ class Plan(NamedTuple):
 
     schema: Schema
     poses: dict[str, Pose]  # By class.
+    field_types: dict[str, dict[str, str]]  # For the `samples` and for the `objects`, by name.
     faults: Pages  # The findings that are about no sample.
     shards: ShardPlan
     shown: Shown
@@ -55,13 +59,16 @@ def decide(examined: Examined, spec: BuildSpec, begun: Summary, gates: GateInput
     with temporary_database(spec.query_memory) as database:
         summary, totals, current = _verdict(database, examined, spec, begun, gates, run)
         can_reuse = bool(spec.previous and spec.previous.has_same_code and _has_same_records(gates.current, summary))
+        field_types = {of: summary.field_types(of) for of in ("samples", "objects")}
+        has_same_fields = all(gates.current and gates.current.field_types(of) == own for of, own in field_types.items())
         if is_accepted := refusal(summary, spec.rules.overrides) is None:
             summary = summary.amended(memory_parts=save_memory(database, spec))
         return summary, Plan(
             schema=dataclasses.replace(summary.record_schema, task=spec.rules.task),
             poses={one.label: Pose(tuple(one.names)) for one in summary.poses},
+            field_types=field_types,
             faults=save_pages(f"{spec.scratch}/faults", enumerate(database.batches("FROM faults ORDER BY ALL"))),
-            shards=plan_shards(database, totals, current, can_reuse, spec),
+            shards=plan_shards(database, totals, current, Reuse(can_reuse, can_reuse and has_same_fields), spec),
             shown=choose_shown(database, summary.gates),
             has_shards=is_accepted,
         )
@@ -84,6 +91,10 @@ def _verdict(
     database: Database, examined: Examined, spec: BuildSpec, begun: Summary, gates: GateInputs, run: RunJob
 ) -> _Verdict:
     cache, current = load_examined(database, examined), load_current(database, gates.current)
+    fields = settle_fields(database, spec, gates.current.fields if gates.current and spec.keeps_field_types else ())
+    if spec.where:
+        apply_filter(database, cache, fields, spec)
+    use_for_splits(database, fields, spec)
     unread = load_memory(database, spec.history)
     find_relatives(database, spec, run)
     recall(database, spec)
@@ -93,10 +104,12 @@ def _verdict(
     find_missing_splits(database, spec)
     decide_copies(database, spec.rules)
     decide_parted_groups(database, spec.rules)
+    database.run("INSERT INTO pair_findings FROM sample_findings")
     decide_source_ids(database, spec)
     gather_findings(database)
     totals = count_samples(database)
     summary = with_counts(begun, spec, examined, totals, rule_counts(database))
+    summary = summary.amended(fields=count_fields(database, fields))
     notes = [*notes_on(examined.labels, totals, summary, spec), *notes_on_history(database, spec, unread)]
     summary = summary.amended(
         notes=[*summary.notes, *notes],
@@ -104,7 +117,8 @@ def _verdict(
     )
     measured = measure_build(database, totals, gates.config.gates, has_whole_memory=not unread.of_memory)
     if gates.current:
-        new = Side("new", summary, lambda part: cache.read("objects", part, manifest.SCHEMAS["objects"].names))
+        objects = functools.partial(cache.read, "objects", columns=manifest.SCHEMAS["objects"].names)
+        new = Side("new", summary, objects, functools.partial(typed_fields, database, summary))
         builds = Builds(gates.current, current.side, new)
         summary, compared = compare_builds(database, builds, examined.labels, spec, gates.config)
         measured |= compared
@@ -120,17 +134,18 @@ def _decide_rows(database: Database, cache: Cache, spec: BuildSpec) -> int:
     database.run(f"""
         CREATE TABLE decided AS
         SELECT *,
-            md5(concat_ws(' ', rows_digest, split, status, source_id, pair_findings::TEXT)) AS recipe
+            md5(concat_ws(' ', rows_digest, split, status, source_id, pair_findings::TEXT, fields_digest)) AS recipe
         FROM (
             SELECT id, part, row, sample_id, source, filename, annotation, split, split_reason, status, is_candidate,
                 order_key,
                 source_sha256, source_bytes, width, height, rows_digest, details_xxh3, pair_findings,
+                fields_digest,
                 was_opened AND list_contains({own}::INT[], delta) AS was_opened,
                 id IN (SELECT id FROM new_findings WHERE id IS NOT NULL) AS has_findings,
                 CASE WHEN status = 'written' THEN repair END AS repair,
                 CASE WHEN status = 'written' THEN content_xxh3 END AS content_xxh3,
                 CASE WHEN status = 'written' THEN coalesce(spare_id, source_id) END AS source_id
-            FROM samples LEFT JOIN spare_ids USING (sample_id) LEFT JOIN (
+            FROM samples LEFT JOIN spare_ids USING (sample_id) LEFT JOIN field_digests USING (id) LEFT JOIN (
                 SELECT id, list([file, rule, action, message, twin_id] ORDER BY rule) AS pair_findings
                 FROM pair_findings GROUP BY id
             ) USING (id)

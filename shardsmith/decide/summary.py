@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 import msgspec
 
 from shardsmith.decide.counts import Totals
+from shardsmith.decide.labelled import labelled_classes
 from shardsmith.decide.schema import decide_schema
 from shardsmith.examine.stage import Examined
 from shardsmith.model.samples import Status
@@ -36,6 +37,7 @@ def with_counts(begun: Summary, spec: BuildSpec, examined: Examined, totals: Tot
                 annotations=annotations[one.name],
                 pixel_range=totals.pixel_ranges.get(one.name),
                 objects=dict(sorted(by_source[one.name].items())),
+                labelled=labelled_classes(one.name, by_source[one.name], schema.class_ids, examined.labels, spec),
             )
             for one in begun.sources
         ],
@@ -46,6 +48,7 @@ def with_counts(begun: Summary, spec: BuildSpec, examined: Examined, totals: Tot
             ClassCount(id=number, name=name, objects=dict(sorted(by_split[name].items())))
             for name, number in sorted(schema.class_ids.items(), key=lambda item: item[1])
         ],
+        texts={} if schema.task.has_classes else dict(sorted(by_split[""].items())),
         masks=schema.masks,
         keypoints=schema.keypoints,
         poses=[

@@ -33,6 +33,7 @@ def load_examined(database: Database, examined: Examined) -> Cache:
         CREATE MACRO precedence(split) AS (split != 'test', split != 'val', is_training(split), split);
         CREATE MACRO picture_of(sha256) AS ('0x' || sha256[:16])::UBIGINT;
         CREATE TABLE pair_findings (id BIGINT, rule TEXT, action TEXT, file TEXT, message TEXT, twin_id TEXT);
+        CREATE TABLE sample_findings AS FROM pair_findings;
     """)
     cache = Cache(database)
     numbers = [at for at in cache.add(examined.deltas) if examined.deltas[at].settings == examined.settings]

@@ -132,6 +132,7 @@ def _check_annotation(
         objects=annotation.objects,
         class_mask=annotation.class_mask,
         units=annotation.units,
+        fields=annotation.fields,
         facts=facts,
         size=facts.stored_size,
         details_key=details_key(annotation),

@@ -54,8 +54,11 @@ def _sample_row(verdict: Verdict, other_rows: object, spec: BuildSpec) -> Row:
     group = spec.splits.group_of(sample.stored_filename)
     needs_split = verdict.needs_image and not sample.splits and not is_skipped
     boxes = [] if is_skipped else [item.far_outside for item in sample.objects if item.box and not item.ignored]
-    labels = b"".join(sorted([msgspec.msgpack.encode((item.label, item.box or item.area)) for item in kept]))
+    labels = b"".join(
+        sorted([msgspec.msgpack.encode((item.text or item.label, item.box or item.area)) for item in kept])
+    )
     poses, keypoints, *shapes = _shapes(kept)
+    fields = _fields(sample)
     own_row = manifest.sample_row(sample, content, None)
     image = sample.image
     is_fresh = isinstance(image, File | Embedded) and not image.cached_facts
@@ -66,12 +69,12 @@ def _sample_row(verdict: Verdict, other_rows: object, spec: BuildSpec) -> Row:
         *(sample.annotation_file or None, facts.sha256 or None, sample.repair and sample.repair.value, content),
         sample.details_key,
         *(image.size if image else None, *sample.size, _usual_id(sample_id, native_id, output), native_id),
-        xxhash.xxh3_64_intdigest(msgspec.msgpack.encode((own_row, other_rows))),
+        xxhash.xxh3_64_intdigest(msgspec.msgpack.encode((own_row, other_rows, fields))),
         order.order_key(sample_id, output.seed) >> 64,
         *(sample.splits, needs_split, group, order.split_point(group or facts.sha256) if needs_split else None),
         bool(facts.sha256) and not (facts.damage or facts.excess or is_skipped),
         paired.list_entry and paired.list_entry.file,
-        *([item.label for item in kept], xxhash.xxh3_64_intdigest(labels), facts.signature or None),
+        *([item.label for item in kept], xxhash.xxh3_64_intdigest(labels), facts.signature or None, fields),
         sorted(exclusions_of(sample, verdict.context)) if is_skipped else [],
         [item.label for item in annotation.objects if item.ignored] if is_written else [],
         *(poses, keypoints, len(boxes), sum(boxes), *shapes),
@@ -80,6 +83,14 @@ def _sample_row(verdict: Verdict, other_rows: object, spec: BuildSpec) -> Row:
         verdict.needs_image and facts.levels is not None,
         *(verdict.levels and list(map(float, astuple(verdict.levels))), sample.pixel_range, encoded(sample)),
     )
+
+
+def _fields(sample: CheckedSample) -> list[Row]:
+    rows: list[Row] = [(None, True, one.name, one.type.value, one.text) for one in sample.fields if one.name]
+    for at, item in enumerate(sample.objects):
+        if item.fields:
+            rows += [(at, not item.dropped, one.name, one.type.value, one.text) for one in item.fields if one.name]
+    return rows
 
 
 def _usual_id(sample_id: str, native_id: str | None, output: Output) -> int | None:

@@ -16,6 +16,8 @@ from shardsmith.records import manifest
 
 _TEXT, _INT, _HASH, _FLAG, _FLOAT, _BYTES = pa.string(), pa.int64(), pa.uint64(), pa.bool_(), pa.float64(), pa.binary()
 _TEXTS = pa.list_(_TEXT)
+# The fields of a sample, and of each `object` by its index. `is_kept` is false for those of a dropped object.
+_FIELDS = pa.list_(pa.struct({"object": pa.int32(), "is_kept": _FLAG, "name": _TEXT, "type": _TEXT, "text": _TEXT}))
 
 CONTENT = "content"
 """The column of an encoded entry or sample. It is large, so it has a file of its own, which queries do not read."""
@@ -78,6 +80,7 @@ SCHEMAS: dict[Table, pa.Schema] = {
             "labels": _TEXTS,  # Of its written objects.
             "labels_digest": _HASH,  # Of their classes and boxes.
             "signature": _BYTES,
+            "fields": _FIELDS,
             "exclusions": _TEXTS,  # The entries of `exclude` that name it.
             "ignored_labels": _TEXTS,  # Of what its format, or its source's `ignore`, leaves out.
             "poses": _TEXTS,  # As JSON: each class with its declared pose, or else with the names of its keypoints.

@@ -14,15 +14,18 @@ from shardsmith.exports import file_names
 from shardsmith.images import pixels
 from shardsmith.io.paths import Shard, shards_of
 from shardsmith.io.storage import Digest
+from shardsmith.model.fields import FieldValue
 from shardsmith.model.samples import FLAGS, Values
 from shardsmith.records import order
 from shardsmith.records.outlines import Outline, Runs
-from shardsmith.strings.text import counted
+from shardsmith.strings.text import counted, quoted, some
 from shardsmith.tasks.base import Kind, Schema
 from shardsmith.versions.summary import ClassPose, Summary
 
 ExportedFile = tuple[str, Iterable[bytes]]
 """A path inside the export, and the file's content."""
+
+Fields = Mapping[str, FieldValue]
 
 _DIGITS = 3  # Decimal places of a pixel. A record's float32 fractions are no more exact than this.
 _SETTINGS = {"corners": "oriented", "masks": "masks", "keypoints": "keypoints"}
@@ -33,10 +36,17 @@ class ExportSpec:
     summary: Summary
     export: Export
     has_jpeg: bool = True  # Whether any of the exported images is a JPEG.
+    passing: Mapping[str, int] | None = None  # By split, how many records pass the export's filter, if it has one.
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """The records to export of each split that is asked for."""
+        asked = (split for split in self.summary.splits if split in (self.export.splits or self.summary.splits))
+        return {split: (self.summary.splits if self.passing is None else self.passing)[split] for split in asked}
 
     @property
     def splits(self) -> list[str]:
-        return [split for split in self.summary.splits if split in (self.export.splits or self.summary.splits)]
+        return [split for split, count in self.counts.items() if count]
 
     @property
     def shards(self) -> list[Shard]:
@@ -75,6 +85,11 @@ class ExportSpec:
         return [kind for kind in kinds if kind in arrays or (kind == "outlines" and has_outlines)]
 
     @cached_property
+    def labelled(self) -> dict[str, list[int]]:
+        """The classes that each source labels. It is empty if every source labels all."""
+        return self.summary.labelled if self.summary.is_partly_labelled else {}
+
+    @cached_property
     def class_folders(self) -> dict[int, str]:
         return file_names.apart({one.id: one.name for one in self.summary.classes})
 
@@ -102,6 +117,7 @@ class ExportedObject(NamedTuple):
     corners: list[float]  # x and y of each.
     keypoints: list[float]  # x, y and visibility of each.
     outline: Outline | None
+    fields: Fields
 
 
 @dataclass(frozen=True)
@@ -112,6 +128,8 @@ class Item:
     schema: Schema
     stem: str  # A name for its files that no other record of its split has.
     outlines: Sequence[Outline | None] = ()  # From the manifest, if the format holds outlines and any object has one.
+    fields: Fields = field(default_factory=dict)  # From the manifest too, without those that have no value.
+    label_fields: Sequence[Fields] = ()  # Those of each object, tag or caption, if the version has such fields.
 
     @property
     def image(self) -> bytes:
@@ -141,11 +159,22 @@ class Item:
 
     @property
     def class_ids(self) -> list[int]:
-        return self.values[self.schema.class_id.key]
+        return [number for number, _ in self.schema.classes_in(self.values)]
 
     @property
     def class_names(self) -> list[str]:
-        return [name.decode() for name in self.values[self.schema.class_name.key]]
+        return [name for _, name in self.schema.classes_in(self.values)]
+
+    @property
+    def texts(self) -> list[str]:
+        return self.schema.texts_in(self.values)
+
+    @property
+    def source(self) -> str:
+        return self.sample_id.partition("/")[0]
+
+    def fields_at(self, index: int) -> Fields:
+        return self.label_fields[index] if self.label_fields else {}
 
     @property
     def class_mask(self) -> bytes:
@@ -170,6 +199,7 @@ class Item:
                 corners,
                 keypoints,
                 outlines[at],
+                self.fields_at(at),
             )
             for at, (number, label, ((left, top, right, bottom), corners, keypoints)) in enumerate(
                 zip(self.class_ids, self.class_names, points, strict=True)
@@ -185,7 +215,10 @@ class Item:
             else self.values[one.key]
             for one in self.schema.arrays.get(array, ())
         ]
-        flat, count = [value for row in zip(*columns, strict=True) for value in row], len(self.class_ids)
+        flat, count = (
+            [value for row in zip(*columns, strict=True) for value in row],
+            len(self.values[self.schema.labels.key]),
+        )
         return [flat[at * len(flat) // count : (at + 1) * len(flat) // count] for at in range(count)]
 
 
@@ -228,6 +261,20 @@ def pose_files(spec: ExportSpec) -> Iterator[ExportedFile]:
 def lost_outlines(spec: ExportSpec) -> Iterator[str]:
     if "outlines" in spec.shape_kinds:
         yield "This format has the objects' outlines only as drawn masks. Build with output.masks to get those."
+
+
+def lost_fields(spec: ExportSpec) -> Iterator[str]:
+    if names := [quoted(one.name) for one in spec.summary.fields]:
+        listed = some(dict.fromkeys(names))
+        yield f"This format cannot hold fields, so it lacks {listed}. `shardsmith query` gives them."
+
+
+def lost_labelled(spec: ExportSpec) -> Iterator[str]:
+    if spec.labelled and not spec.schema.task.has_one_label:
+        yield (
+            "This format cannot hold which classes each source labels, so a trainer takes an unlabelled object for "
+            "background. The formats huggingface and webdataset hold that as `labelled`."
+        )
 
 
 def renumbered(spec: ExportSpec) -> Iterator[str]:

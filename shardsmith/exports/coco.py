@@ -1,4 +1,4 @@
-"""COCO: `annotations/instances_<split>.json`, and the images in `<split>/`."""
+"""COCO: `annotations/instances_<split>.json` or `captions_<split>.json`, and the images in `<split>/`."""
 
 import json
 from collections import Counter
@@ -10,10 +10,12 @@ from shardsmith.exports.base import (
     ExportedFile,
     ExportedObject,
     ExportSpec,
+    Fields,
     Item,
     as_rle,
     as_segmentation,
     lost_flags,
+    lost_labelled,
 )
 from shardsmith.io.paths import Shard
 from shardsmith.records import order
@@ -26,7 +28,7 @@ _compact = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def takes(task: Task) -> bool:
-    return task.has_boxes
+    return task.has_boxes or not task.has_classes
 
 
 def files(shard: Shard, items: Iterable[Item], spec: ExportSpec, context: Context) -> Iterator[ExportedFile]:
@@ -35,19 +37,27 @@ def files(shard: Shard, items: Iterable[Item], spec: ExportSpec, context: Contex
         if not spec.export.labels_only:
             yield f"{shard.split}/{item.file_name}", [item.image]
         image = {"id": item.source_id, "file_name": item.file_name, "width": item.size[0], "height": item.size[1]}
-        annotations = ({"image_id": item.source_id, **_annotation(one)} for one in item.objects)
-        context.labels += map(_compact, (image | {"sample_id": item.sample_id}, *annotations))
+        labels = [(_annotation(one), one.fields) for one in item.objects]
+        labels += [({"caption": text}, item.fields_at(at)) for at, text in enumerate(item.texts)]
+        annotations = ({"image_id": item.source_id} | _with_attributes(*one) for one in labels)
+        image |= {"sample_id": item.sample_id}
+        # A field that has the name of one of COCO's own keys goes among the attributes.
+        clashing = {name: item.fields[name] for name in item.fields if name in (*image, "attributes", "path")}
+        image |= {name: value for name, value in item.fields.items() if name not in clashing}
+        context.labels += map(_compact, (_with_attributes(image, clashing), *annotations))
         if item.source_id >= order.EXACT_IDS:
             context.counts[_LONG_IDS] += 1
 
 
 def index_files(spec: ExportSpec, labels: Mapping[str, list[list[str]]]) -> Iterator[ExportedFile]:
     for split in spec.splits:
-        yield f"annotations/instances_{split}.json", map(str.encode, _document(labels[split], spec))
+        kind = "instances" if spec.schema.task.has_classes else "captions"
+        yield f"annotations/{kind}_{split}.json", map(str.encode, _document(labels[split], spec))
 
 
 def notes(spec: ExportSpec, counts: Counter[str]) -> Iterator[str]:
     yield from lost_flags(counts, "is_crowd")
+    yield from lost_labelled(spec)
     if spec.schema.oriented:
         yield "This format cannot hold corners, so each box is upright."
     if count := counts[_LONG_IDS]:
@@ -55,6 +65,10 @@ def notes(spec: ExportSpec, counts: Counter[str]) -> Iterator[str]:
             f"The source gives {counted(count, 'image')} an id of 2^53 or more, which JavaScript and pandas change. "
             "Set output.source_id to hash for ids that they keep."
         )
+
+
+def _with_attributes(entry: dict[str, Any], fields: Fields) -> dict[str, Any]:
+    return entry | {"attributes": dict(fields)} if fields else entry
 
 
 def _annotation(item: ExportedObject) -> dict[str, Any]:

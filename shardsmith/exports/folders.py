@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
-from shardsmith.exports.base import Context, ExportedFile, ExportSpec, Item
+from shardsmith.exports.base import Context, ExportedFile, ExportSpec, Item, lost_fields, lost_labelled
 from shardsmith.io.paths import Shard
 from shardsmith.strings.text import quoted, some
 from shardsmith.tasks.base import Task
@@ -36,6 +36,7 @@ def index_files(spec: ExportSpec, labels: Mapping[str, list[list[str]]]) -> Iter
 
 
 def notes(spec: ExportSpec, counts: Counter[str]) -> Iterator[str]:
+    yield from (*lost_fields(spec), *lost_labelled(spec))
     if spec.schema.task.has_class_mask:
         return
     folders, classes = spec.class_folders, spec.summary.classes

@@ -24,6 +24,7 @@ class Marker(Stored):
     path: str  # The version's folder.
     splits: dict[str, int]
     labels_only: bool
+    where: str | None = None
     notes: list[str] = []
     complete: bool = True  # False from the first change to the export's files until all of them are flushed.
 
@@ -34,8 +35,9 @@ class Marker(Stored):
             dataset=spec.summary.name or "",
             version=str(spec.summary.version),
             path=normal_path(without_password(spec.summary.folder.uri)),
-            splits={split: spec.summary.splits[split] for split in spec.splits},
+            splits=spec.counts,
             labels_only=spec.export.labels_only,
+            where=spec.export.where,
         )
 
 

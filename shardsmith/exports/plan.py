@@ -8,7 +8,7 @@ from typing import NamedTuple
 import xxhash
 from msgspec import Struct
 
-from shardsmith.errors import DamagedFileError
+from shardsmith.errors import ConfigError, DamagedFileError
 from shardsmith.exports import file_names
 from shardsmith.exports.base import ExportSpec
 from shardsmith.exports.file_list import FileGroup, FileList
@@ -19,6 +19,8 @@ from shardsmith.io.paths import Shard
 from shardsmith.io.storage import Digest
 from shardsmith.prepare.digests import code_digest
 from shardsmith.records import damage, manifest, order
+from shardsmith.strings.text import quoted, some
+from shardsmith.versions.filters import matching_ids
 
 
 class Record(Struct, gc=False, array_like=True):
@@ -34,6 +36,7 @@ class Record(Struct, gc=False, array_like=True):
     length: int
     source_id: int | None
     outlines_xxh3: str | None
+    fields_digest: str | None
     stem: str = ""
 
     @property
@@ -59,12 +62,29 @@ class Plan(NamedTuple):
 
 def index_recipe(spec: ExportSpec) -> str:
     """A digest of everything that a whole export is made from."""
-    return _digest(_settings(spec), spec.summary.version, spec.summary.name, spec.splits)
+    return _digest(_settings(spec), spec.summary.version, spec.summary.name, spec.splits, spec.export.where)
 
 
-def make_plan(spec: ExportSpec, listed: FileList) -> Plan:
-    """`listed` has the export's files as they are now."""
+def filtered(spec: ExportSpec) -> tuple[ExportSpec, set[str] | None]:
+    """The spec with the counts of its filter and, if it has one, the ids of the records that pass."""
+    if (where := spec.export.where) is None:
+        return spec, None
+    splits, counts, passing = {one.name: one.split for one in spec.shards}, dict.fromkeys(spec.splits, 0), set[str]()
+    for part, rows in matching_ids(spec.summary, where, list(splits)):
+        passing.update(written := rows["sample_id"].filter(rows["offset"].is_valid()).to_pylist())
+        counts[splits[part]] += len(written)
+    if not passing:
+        raise ConfigError(
+            f"No record of {some(spec.splits)} passes the filter {quoted(where)}, so nothing was exported."
+        )
+    return replace(spec, passing=counts), passing
+
+
+def make_plan(spec: ExportSpec, listed: FileList, passing: set[str] | None) -> Plan:
+    """`listed` has the export's files as they are now, and `passing` is as `filtered` gives it."""
     shards = named_records(spec)
+    if passing is not None:
+        shards = {shard: [one for one in records if one.sample_id in passing] for shard, records in shards.items()}
     spec = replace(spec, has_jpeg=any(one.format == "jpeg" for records in shards.values() for one in records))
     intact = {group.recipe: group for group in listed.groups if listed.has_intact(group)}
     paths_of: dict[str, list[str]] = defaultdict(list)
@@ -109,17 +129,20 @@ def named_records(spec: ExportSpec) -> dict[Shard, list[Record]]:
 def _groups(shard: Shard, records: list[Record], spec: ExportSpec, settings: str) -> Iterator[tuple[str, list[Record]]]:
     if not exporter(spec.export.format).PACKS_SHARDS:
         yield from (
-            (_digest(settings, shard.split, one.record_xxh3, one.outlines_xxh3, one.stem), [one]) for one in records
+            (_digest(settings, shard.split, one.record_xxh3, one.outlines_xxh3, one.fields_digest, one.stem), [one])
+            for one in records
         )
     elif records:
-        contents = [(one.record_xxh3, one.stem) for one in records]
+        contents = [(one.record_xxh3, one.fields_digest, one.stem) for one in records]
         yield _digest(settings, shard.split, shard.number, spec.has_jpeg, contents), records
 
 
 def _settings(spec: ExportSpec) -> str:
     """A digest of what every file depends on besides its records."""
     classes = [(one.id, one.name) for one in spec.summary.classes]
-    return _digest(code_digest(), spec.export.format, spec.export.labels_only, classes, spec.shape_kinds)
+    fields = [(one.of, one.name, one.type) for one in spec.summary.fields]
+    shared = classes, spec.shape_kinds, fields, spec.labelled
+    return _digest(code_digest(), spec.export.format, spec.export.labels_only, shared)
 
 
 def _digest(*values: object) -> str:

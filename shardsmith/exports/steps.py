@@ -1,5 +1,6 @@
 """The export job's work on one shard, and the files through which the job gets its tasks and returns its results."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ import xxhash
 from msgspec import msgpack
 
 from shardsmith.errors import DamagedFileError
-from shardsmith.exports.base import Context, ExportedFile, ExportSpec, Item
+from shardsmith.exports.base import Context, ExportedFile, ExportSpec, Fields, Item
 from shardsmith.exports.file_list import FileGroup
 from shardsmith.exports.formats import exporter
 from shardsmith.exports.plan import Task
@@ -52,12 +53,14 @@ def export_shard(shard: Shard, job: JobSpec) -> int:
     contexts, paths = [Context(task.earlier) for task in tasks], [list[str]() for _ in tasks]
     digests: dict[str, str] = {}
     stored = {} if exporter(spec.export.format).PACKS_SHARDS else _outlines(shard, tasks, spec)
+    own_fields, label_fields = (_fields(shard, table, spec) for table in ("samples", "objects"))
 
     def items(task: Task, context: Context) -> Iterator[Item]:
         for record, values in zip(task.records, records, strict=False):
             context.counts.update(flag for flag in FLAGS for value in values.get(f"image/object/{flag}", ()) if value)
             own = [outlines.decoded(text) if text else None for text in stored.get(record.sample_id, ())]
-            yield Item(values, spec.schema, record.stem, own)
+            fields = next(iter(own_fields.get(record.sample_id, ())), {})
+            yield Item(values, spec.schema, record.stem, own, fields, label_fields.get(record.sample_id, ()))
 
     def changed_files() -> Iterator[ExportedFile]:
         for task, context, own in zip(tasks, contexts, paths, strict=True):
@@ -83,6 +86,20 @@ def export_shard(shard: Shard, job: JobSpec) -> int:
     ]
     storage.write(f"{job.staging}/results/{shard.name}", [msgpack.encode(groups)])
     return len(places)
+
+
+def _fields(shard: Shard, table: str, spec: ExportSpec) -> dict[str, list[Fields]]:
+    """For each record of a shard, its own fields or those of its objects in their order."""
+    found: dict[str, list[Fields]] = defaultdict(list)
+    if spec.summary.field_types(table):
+        marks = "dropped" if table == "objects" else "offset"
+        rows = manifest.read_part(spec.summary.folder, table, shard.name, ["sample_id", "fields", marks])
+        rows = rows.filter(pc.invert(rows[marks]) if table == "objects" else rows[marks].is_valid())
+        for sample_id, fields, _ in rows_in(rows):
+            found[sample_id].append(
+                {name: one for name, one in fields.items() if one not in (None, math.inf, -math.inf)}
+            )
+    return found
 
 
 def _outlines(shard: Shard, tasks: list[Task], spec: ExportSpec) -> dict[str, list[str | None]]:

@@ -36,7 +36,8 @@ def files(shard: Shard, items: Iterable[Item], spec: ExportSpec, context: Contex
 
 
 def index_files(spec: ExportSpec, labels: Mapping[str, list[list[str]]]) -> Iterator[ExportedFile]:
-    yield "label_map.csv", [label_maps.render(spec.schema.class_ids)["label_map.csv"]]
+    if spec.schema.task.has_classes:
+        yield "label_map.csv", [label_maps.render(spec.schema.class_ids)["label_map.csv"]]
     yield from pose_files(spec)
 
 
@@ -47,7 +48,13 @@ def notes(spec: ExportSpec, counts: Counter[str]) -> Iterator[str]:
 def _members(item: Item, spec: ExportSpec) -> Iterator[tuple[str, bytes]]:
     task = item.schema.task
     labels: dict[str, Any] = {"sample_id": item.sample_id, "width": item.size[0], "height": item.size[1]}
-    labels |= {"labels": item.class_ids, "names": item.class_names}
+    labels |= {"labels": item.class_ids, "names": item.class_names} if task.has_classes else {"captions": item.texts}
+    if spec.labelled:
+        labels["labelled"] = spec.labelled[item.source]
+    if names := spec.summary.field_types("samples"):
+        labels["fields"] = {name: item.fields.get(name) for name in names}
+    if names := spec.summary.field_types("objects"):
+        labels["object_fields"] = {name: [one.get(name) for one in item.label_fields] for name in names}
     if task.has_boxes:
         labels |= {"boxes": [one.box for one in item.objects], "area": [one.area for one in item.objects]}
         labels |= {flag: [one.flags[flag] for one in item.objects] for flag in FLAGS}
@@ -58,6 +65,8 @@ def _members(item: Item, spec: ExportSpec) -> Iterator[tuple[str, bytes]]:
     if not spec.export.labels_only:
         yield "jpg" if spec.has_jpeg else "png", item.image
     yield "json", json.dumps(labels).encode()
+    if not task.has_classes:  # OpenCLIP and others take a sample's one caption from this member.
+        yield "txt", item.texts[0].encode()
     if task.has_one_label:
         yield "cls", b"%d" % item.class_ids[0]
     if task.has_class_mask:

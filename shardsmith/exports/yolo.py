@@ -8,7 +8,17 @@ import numpy as np
 import xxhash
 import yaml
 
-from shardsmith.exports.base import Context, ExportedFile, ExportedObject, ExportSpec, Item, lost_flags, renumbered
+from shardsmith.exports.base import (
+    Context,
+    ExportedFile,
+    ExportedObject,
+    ExportSpec,
+    Item,
+    lost_fields,
+    lost_flags,
+    lost_labelled,
+    renumbered,
+)
 from shardsmith.exports.outlines import joined, outline_of
 from shardsmith.images import pixels, strokes
 from shardsmith.io import storage
@@ -62,6 +72,7 @@ def index_files(spec: ExportSpec, labels: Mapping[str, list[list[str]]]) -> Iter
 
 
 def notes(spec: ExportSpec, counts: Counter[str]) -> Iterator[str]:
+    yield from (*lost_fields(spec), *lost_labelled(spec))
     if crowds := counts["is_crowd"]:
         yield f"This format cannot hold crowds, so it leaves out {counted(crowds, 'object')}."
     yield from lost_flags(counts, "is_crowd")

@@ -84,7 +84,7 @@ class Labels:
         )
         self.splits[key].update(sample.splits)
         self.by_image[key] += (
-            _Label(item.label.casefold(), astuple(item.box.ordered()) if item.box else (), image)
+            _Label(item.text or item.label.casefold(), astuple(item.box.ordered()) if item.box else (), image)
             for item in annotation.objects
         )
         self.details += sum(

@@ -32,6 +32,7 @@ _ABOUT_THE_IMAGE = re.compile(
     r"|annotator|author|photographer|date.*|time(stamp)?|score|conf(idence)?|prob(ability)?|.*filename"
 )
 _CAPTIONS = re.compile(r".*(caption|prompt|sentence|description|transcript).*|(alt|raw|additional)?texts?\d*")
+_JUST_CAPTIONS = re.compile(r"(caption|prompt|text)s?\d*")
 _MARKS = {
     **dict.fromkeys(("true", "yes", "y", "x", "\N{CHECK MARK}"), True),
     **dict.fromkeys(("false", "no", "n", "-", ""), False),
@@ -50,6 +51,7 @@ class ClassColumns(NamedTuple):
     marked: tuple[str, ...] = ()  # Columns that are each a class, marked with 1.
     doubt: str = ""  # Why the table cannot be read as it is.
     options: tuple[str, ...] = ()  # The values of `columns.label` that would settle the doubt.
+    captions: tuple[str, ...] = ()  # The columns that hold captions, if no other is clearly the class.
 
     def choices(self, cells: Cells, chosen: Mapping[Column, str]) -> tuple[Choice, ...]:
         def remark(heading: str) -> str:
@@ -57,7 +59,30 @@ class ClassColumns(NamedTuple):
                 return f"a class for each of {some(self.marked)}" if self.marked else f"one class, {ONLY_CLASS}"
             return f"the column {quoted(heading)}: {some(map(quoted, dict.fromkeys(_filled(cells[heading]))), 3)}"
 
-        return tuple(Choice({"columns": {**chosen, "label": one}}, remark(one)) for one in self.options)
+        choices = [Choice({"columns": {**chosen, "label": one}}, remark(one)) for one in self.options]
+        return (*choices, *caption_choices(self.captions, chosen)) if self.doubt else tuple(choices)
+
+
+def caption_choices(headings: Sequence[str], chosen: Mapping[Column, str]) -> list[Choice]:
+    return [
+        Choice({"task": "captions", "columns": {**chosen, "caption": one}}, f"the captions in the column {quoted(one)}")
+        for one in headings
+    ]
+
+
+def caption_columns(cells: Cells, chosen: str) -> ClassColumns:
+    """The columns to read for captions. Several are read together only if they are numbered, as `caption_1` is."""
+    if chosen:
+        named = tuple(one for one in cells if key_of(one) == key_of(chosen))
+        return ClassColumns(captions=named, doubt="" if named else f"it has no column {quoted(chosen)}")
+    keys = {one: key_of(one) for one in cells if not (is_numbering(one) or _are_images(cells[one]))}
+    found = [one for one, key in keys.items() if _JUST_CAPTIONS.fullmatch(key)]
+    found = found or [one for one in keys if is_prose(cells[one], "", is_separated=False)]
+    found = found or [one for one, key in keys.items() if _CAPTIONS.fullmatch(key)] or list(keys)
+    if len({keys[one].rstrip("0123456789") for one in found}) > 1:
+        doubt = f"it is not clear which of {some(map(quoted, found), 12)} holds the captions"
+        return ClassColumns(doubt=doubt, captions=tuple(found))
+    return ClassColumns(captions=tuple(found), doubt="" if found else "it has no column of captions")
 
 
 def key_of(heading: str) -> str:
@@ -136,10 +161,19 @@ def find_classes(cells: Cells, chosen: str, boxes_of: Sequence[str] | None, *, i
     ):
         return ClassColumns(likely[0], is_guessed=True)
     if boxes_of is None and not likely:
-        captions = captions or [one for one in keys if is_prose(cells[one], "", is_separated)]
+        if captions:
+            found = caption_columns({one: cells[one] for one in captions}, "")
+            first = found.captions[0]
+            has_sentences = is_prose(cells[first], "", is_separated) and not is_usual(keys[first])
+            if found.doubt or has_sentences or _JUST_CAPTIONS.fullmatch(keys[first]):
+                return found
+            doubt = f"it is not clear whether the column {quoted(first)} holds captions or classes"
+            return found._replace(doubt=doubt, options=(first,))
+        if remarks := [one for one in keys if is_prose(cells[one], "", is_separated)]:
+            return ClassColumns(doubt=f"the column {quoted(remarks[0])} holds remarks, or captions for --task captions")
     if captions:
-        doubt = f"the column {quoted(captions[0])} holds captions, and captions are not read"
-        return ClassColumns(doubt=doubt, options=(*likely, *no_class))
+        doubt = f"the column {quoted(captions[0])} holds captions, and it is not clear whether another is the class"
+        return ClassColumns(doubt=doubt, options=(*likely, *no_class), captions=tuple(captions * (boxes_of is None)))
     options = likely or ([] if no_class else possible)
     return _unclear([*options, *no_class]) if options else ClassColumns()
 

@@ -1,4 +1,4 @@
-"""COCO JSON: boxes, polygons, both forms of RLE, crowds and keypoints."""
+"""COCO JSON: boxes, polygons, both forms of RLE, crowds, keypoints and captions."""
 
 import functools
 import re
@@ -7,10 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from msgspec.structs import replace
+
 from shardsmith.config.model import Source
 from shardsmith.errors import DataError
 from shardsmith.formats import coco_objects, coco_panoptic, values
-from shardsmith.formats.coco_sections import Sections, class_table, classes_in, id_of, images_in
+from shardsmith.formats.coco_sections import Sections, class_table, classes_in, fields_in, id_of, images_in
 from shardsmith.formats.layout import Layout, ReaderContext, UnusableError
 from shardsmith.formats.named_images import NamedImages, survey
 from shardsmith.formats.whole_files import (
@@ -23,7 +25,6 @@ from shardsmith.formats.whole_files import (
 )
 from shardsmith.io.files import read_range
 from shardsmith.model.samples import (
-    Annotation,
     ClassTable,
     Entry,
     File,
@@ -62,12 +63,14 @@ class CocoLayout(WholeFileLayout):
             return values.pose(fields.get("keypoints"), fields.get("skeleton"), fields.get("flip_idx"), count)
 
         def object_of(annotation: dict[str, Any], location: str) -> Object:
+            if self.label_kind is LabelKind.TEXTS:
+                fields = fields_in(annotation, (*coco_objects.USED, "caption"))
+                return values.caption(annotation.get("caption"), location, fields=fields)
             used.add(category := id_of(annotation.get("category_id")))
             label, undeclared = classes.get(category, category), bool(category) and category not in classes
             if self.label_kind is LabelKind.TAGS:
-                return values.boxed(
-                    label, location, None, undeclared=undeclared, score=coco_objects.score_of(annotation)
-                )
+                score, fields = coco_objects.score_of(annotation), fields_in(annotation, coco_objects.USED)
+                return values.boxed(label, location, None, undeclared=undeclared, score=score, fields=fields)
             return coco_objects.shape(annotation, label, location, undeclared, functools.partial(pose_of, category))
 
         def objects_of(image_id: str) -> list[Object]:
@@ -78,30 +81,28 @@ class CocoLayout(WholeFileLayout):
             return [
                 object_of(annotation, location)
                 for location, annotation in zip(locations, sections.annotations_of(image_id), strict=True)
-                if "caption" not in annotation or any(map(annotation.get, self._label_keys))
+                if self._is_label(annotation)
             ]
 
         self._refuse_fractions((item for one in sections.labelled_images for item in objects_of(one)), file)
         unclaimed = dict.fromkeys(sections.labelled_images)
-        for number, name, size in images_in(sections.images, file):
+        for number, name, own in images_in(sections.images, file):
             unclaimed.pop(number, None)
-            annotation = Annotation(
-                file.path,
-                tuple(objects_of(number)),
-                declared_size=size,
-                must_declare_size=True,
-                is_on_displayed=is_on_displayed,
-                native_id=number,
-            )
+            objects = tuple(objects_of(number))
+            annotation = replace(own, objects=objects, must_declare_size=True, is_on_displayed=is_on_displayed)
             yield self.sample_for(name, annotation)
         for number in unclaimed:
             for item in objects_of(number):
                 yield OrphanAnnotation(f"no image has the id {quoted(number)}", file.path, item.location)
-        yield ClassTable(file.path, class_table(classes, sections.categories, used))
+        if self.label_kind is not LabelKind.TEXTS:
+            yield ClassTable(file.path, class_table(classes, sections.categories, used))
 
-    @property
-    def _label_keys(self) -> tuple[str, ...]:
-        return ("category_id",) if self.label_kind is LabelKind.TAGS else ("bbox", "segmentation")
+    def _is_label(self, annotation: dict[str, Any]) -> bool:
+        """One file may hold both captions and other labels."""
+        if self.label_kind is LabelKind.TEXTS:
+            return "caption" in annotation
+        keys = ("category_id",) if self.label_kind is LabelKind.TAGS else ("bbox", "segmentation")
+        return "caption" not in annotation or any(map(annotation.get, keys))
 
     def _refuse_fractions(self, objects: Iterable[Object], file: File) -> None:
         boxes = (item.box for item in objects if item.box and item.box.area)
@@ -122,6 +123,7 @@ def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
         required += [file for file in candidates if file not in known and names.name_of(file.path) in named]
     files += required
     wanted = ["person_keypoints_", "instances_"][:: 1 if context.output.keypoints else -1]
+    wanted = ["captions_"] if (wants_captions := context.wants(LabelKind.TEXTS)) else wanted
     by_start = ({file for file in files if names.name_of(file.path).startswith(start)} for start in wanted)
     official, must_read = next(filter(None, by_start), set[File]()), set(required)
     folders = {names.folder_of(file.path) for file in official}
@@ -138,8 +140,9 @@ def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
     wants_masks = context.task is not None and context.task.has_class_mask
     for file in (file for file in files if file.path not in others):
         found, keys = _survey(file, source)
-        if "caption" in keys and not keys & {"bbox", "segmentation"}:
-            unsupported.append(f"{file.path} (captions)")
+        if "caption" in keys and (wants_captions or not keys & {"bbox", "segmentation", "category_id"}):
+            surveys.append(found)
+            label_kinds[file.path] = LabelKind.TEXTS
         elif "segments_info" in keys:
             panoptic.append(file)
         elif names.name_of(file.path).startswith("stuff_") and not wants_masks:
@@ -155,9 +158,9 @@ def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
             if "category_id" in keys:
                 has_shapes = keys & {"bbox", "segmentation", "num_keypoints"}
                 label_kinds[file.path] = LabelKind.SHAPES if has_shapes else LabelKind.TAGS
-    if panoptic and (wants_masks or not label_kinds):
+    if panoptic and not wants_captions and (wants_masks or set(label_kinds.values()) <= {LabelKind.TEXTS}):
         return coco_panoptic.layout_of(panoptic, tree, source, context)
-    refusal = f"{some(unsupported)}: these are not boxes, instance masks, keypoints or image labels."
+    refusal = f"{some(unsupported)}: these are not boxes, instance masks, keypoints, image labels or captions."
     if unsupported and not label_kinds:
         raise UnusableError(refusal)
     if not surveys:
@@ -171,8 +174,14 @@ def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
     if poses := sorted(path for path in others if names.name_of(path).startswith("person_keypoints_")):
         notes.append(f"Left unused: the keypoints in {some(poses)}. To build from those, set `output.keypoints: true`.")
         others -= set(poses)
+    of_captions = [path for path in others if names.name_of(path).startswith("captions_")]
+    captioned += (
+        [] if wants_captions else [*of_captions, *(one for one in others if label_kinds.get(one) is LabelKind.TEXTS)]
+    )
+    others -= set(captioned)
     notes += [f"Left unused: {some(sorted(others))}. To read one, name it with --annotations."] if others else []
-    notes += [f"Left unused: the captions in {some(captioned)}."] if captioned else []
+    if captioned:
+        notes.append(f"Left unused: the captions in {some(sorted(set(captioned)))}. They are for --task captions.")
     return CocoLayout(**shared_fields("COCO", label_kind, surveys, tree, source, context, notes))
 
 

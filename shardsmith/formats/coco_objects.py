@@ -4,11 +4,14 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from shardsmith.formats import values
-from shardsmith.formats.coco_sections import PlainBox
+from shardsmith.formats.coco_sections import PlainBox, fields_in
 from shardsmith.images import masks
 from shardsmith.model import geometry
 from shardsmith.model.samples import Box, Object, Polygon, Pose, RleMask
 from shardsmith.strings.text import quoted
+
+USED = ("category_id", "bbox", "segmentation", "area", "iscrowd", "keypoints", "num_keypoints", "score")
+"""The keys of an annotation that are no further fields."""
 
 
 def shape(
@@ -50,6 +53,7 @@ def shape(
         score=score_of(annotation),
         area=values.number(annotation.get("area")),
         is_crowd=values.flag(annotation.get("iscrowd")),
+        fields=fields_in(annotation, USED),
     )
 
 

@@ -72,9 +72,9 @@ class PanopticLayout(WholeFileLayout):
                 raise DataError(f"{file.path}: annotations[{index}] is the second one for its image. Remove one.")
             by_image[number] = self._annotation(annotation, f"annotations[{index}]", classes, file)
         yield ClassTable(file.path, class_table(classes, categories, {"0"}))
-        for number, name, _ in images_in(images, file):
+        for number, name, own in images_in(images, file):
             if found := by_image.pop(number, None):
-                yield self.sample_for(name, replace(found, native_id=number))
+                yield self.sample_for(name, replace(found, native_id=number, fields=own.fields))
         yield from (OrphanAnnotation(f"no image has the id {quoted(number)}", file.path) for number in by_image)
 
     def _annotation(self, given: dict[str, Any], location: str, classes: dict[str, str], file: File) -> Annotation:

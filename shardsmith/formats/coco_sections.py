@@ -3,7 +3,7 @@
 import re
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, KeysView, Sequence
+from collections.abc import Collection, Iterable, Iterator, KeysView, Sequence
 from operator import attrgetter
 from typing import Annotated, Any
 
@@ -11,14 +11,23 @@ import msgspec
 
 from shardsmith.errors import DataError
 from shardsmith.formats import values
+from shardsmith.formats.fields import fields_of
 from shardsmith.io.files import read_file
-from shardsmith.model.samples import File, Size
+from shardsmith.model.fields import Fields
+from shardsmith.model.samples import Annotation, File
 from shardsmith.model.vocabulary import is_background
 from shardsmith.strings.parsing import json_in_utf8, parse_json
 from shardsmith.strings.text import decode, quoted
 
 Section = dict[int | str, dict[str, Any]]
 """The items of `images`, `annotations` or `categories`, by their index or their quoted key."""
+
+_OF_AN_IMAGE = ("file_name", "width", "height", "sample_id")
+# Mostly of COCO Annotator, which saves its own state with every image and object.
+_BOOKKEEPING = {
+    *("id", "image_id", "dataset_id", "category_ids", "path", "annotated", "annotating", "num_annotations", "deleted"),
+    *("milliseconds", "events", "regenerate_thumbnail", "isbbox"),
+}
 
 
 def section(document: Any, key: str, file: File) -> Section:
@@ -45,7 +54,7 @@ class _Owner(msgspec.Struct, gc=False):
     image_id: Any = None
 
 
-class PlainBox(msgspec.Struct, gc=False):
+class PlainBox(msgspec.Struct, gc=False, forbid_unknown_fields=True):
     """An annotation as most are. Decoding it into this takes a fraction of the time."""
 
     category_id: int
@@ -55,7 +64,8 @@ class PlainBox(msgspec.Struct, gc=False):
     segmentation: tuple[tuple[float, ...], ...] | None = None
     score: float | None = None
     keypoints: None = None
-    attributes: None = None
+    id: Any = None
+    image_id: Any = None
 
     def __post_init__(self) -> None:
         for polygon in self.segmentation or ():
@@ -119,6 +129,17 @@ def _indexes(image_ids: Iterable[object]) -> dict[str, "array[int]"]:
     return indexes
 
 
+def fields_in(item: dict[str, Any], used: Collection[str]) -> Fields:
+    """The further keys of an image or an annotation, and its `attributes`."""
+    attributes = item.get("attributes")
+    further = {key: value for key, value in item.items() if key not in used and key not in _BOOKKEEPING}
+    if isinstance(attributes, dict):
+        del further["attributes"]
+        further |= {key: value for key, value in attributes.items() if key not in ("rotation", "keyframe")}
+    # CVAT and others fill these with 0.
+    return fields_of(further, [key for key in ("license", "date_captured") if further.get(key) == 0]) if further else ()
+
+
 def id_of(value: object) -> str:
     return str(value) if type(value) is int else values.name(value)
 
@@ -143,8 +164,8 @@ def class_table(classes: dict[str, str], categories: Section, used: set[str]) ->
     return dict(enumerate(classes.values()))
 
 
-def images_in(images: Section, file: File) -> Iterator[tuple[str, str, Size | None]]:
-    """Each image's id, name and declared size. An entry that is repeated counts once."""
+def images_in(images: Section, file: File) -> Iterator[tuple[str, str, Annotation]]:
+    """Each image's id and name, and an annotation with its size and its fields. A repeated entry counts once."""
     seen: dict[str, str] = {}
     for index, image in images.items():
         number, name = id_of(image.get("id")), values.name(image.get("file_name"))
@@ -157,5 +178,6 @@ def images_in(images: Section, file: File) -> Iterator[tuple[str, str, Size | No
             )
         if number not in seen:
             spelled = image["file_name"] if isinstance(image["file_name"], str) else name
-            yield number, spelled, values.size(image.get("width"), image.get("height"))
+            size, fields = values.size(image.get("width"), image.get("height")), fields_in(image, _OF_AN_IMAGE)
+            yield number, spelled, Annotation(file.path, declared_size=size, native_id=number, fields=fields)
         seen[number] = name

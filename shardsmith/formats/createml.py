@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from shardsmith.config.model import Source
 from shardsmith.errors import DataError
 from shardsmith.formats import per_image, values, whole_files
+from shardsmith.formats.fields import fields_of
 from shardsmith.formats.folder_pairs import FileKind, find_pairs
 from shardsmith.formats.json_exports import find_exports, items_of, load
 from shardsmith.formats.layout import Layout, ReaderContext, UnusableError
@@ -69,11 +70,13 @@ def _images(document: Any, file: File) -> Iterator[tuple[str, Annotation]]:
             yield name, Annotation(file.path, fault=f"{location} has no list of `annotations`")
             continue
         objects = (_object(mapping(one), f"{location}.annotations[{at}]") for at, one in enumerate(listed))
-        yield name, Annotation(file.path, tuple(objects))
+        further = fields_of(fields, ("image", "imagefilename", "annotations", "annotation", "verified"))
+        yield name, Annotation(file.path, tuple(objects), fields=further)
 
 
 def _object(given: dict[str, Any], location: str) -> Object:
     coordinates = mapping(given.get("coordinates"))
     found, fault = values.read_numbers({key: coordinates.get(key) for key in ("x", "y", "width", "height")})
     box, score = geometry.centred(*found) if found else None, values.number(given.get("confidence"))
-    return values.boxed(values.name(given.get("label")), location, box, fault, score=score)
+    fields = fields_of(given, ("label", "coordinates", "confidence"))
+    return values.boxed(values.name(given.get("label")), location, box, fault, score=score, fields=fields)

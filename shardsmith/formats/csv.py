@@ -1,4 +1,4 @@
-"""CSV and TSV, with one row for each box or for each image label."""
+"""CSV and TSV, with one row for each box, image label or caption."""
 
 import io
 import itertools
@@ -29,6 +29,7 @@ from shardsmith.formats.csv_tables import (
 from shardsmith.formats.layout import AmbiguousError, Layout, ReaderContext, UnusableError
 from shardsmith.formats.limits import name_fault
 from shardsmith.formats.named_images import NamedImages, clean_path, survey
+from shardsmith.formats.row_fields import object_columns, with_row_fields
 from shardsmith.formats.split_columns import split_in
 from shardsmith.formats.whole_files import WholeFileLayout, locate, other_splits_files, shared_fields, text_lines
 from shardsmith.io.files import read_file
@@ -49,6 +50,7 @@ from shardsmith.strings.text import decode, normal_name, some
 
 _ROWS_JUDGED = 20_000
 _SIDES: tuple[Column, ...] = ("width", "height")
+_NOUNS = {LabelKind.SHAPES: "boxes", LabelKind.TAGS: "image labels", LabelKind.TEXTS: "captions"}
 _NAME_THE_COLUMNS = (
     "Name the columns with the source's `columns:`, as in {label: species}. They are filename and label, with "
     "box; or xmin, ymin, xmax and ymax; or xmin and ymin, or x_center and y_center, with box_width and box_height."
@@ -70,6 +72,7 @@ class CsvLayout(WholeFileLayout):
         first_rows: dict[tuple[str, str | None], str] = {}  # The image's name, as its first row spells it.
         sizes: dict[tuple[str, str | None], Size | None] = {}
         first_split: dict[str, str | None] = {}  # People fill in a split on an image's first row only.
+        further: dict[tuple[str, str | None], list[tuple[int, dict[str, str]]]] = defaultdict(list)
         faults: dict[str, str] = {}  # By the image's name.
         for line, cells in data_rows(io.StringIO(text, newline=None), table, file):
             row = {role: cells[index].strip() for role, index in table.columns.items()}
@@ -87,20 +90,26 @@ class CsvLayout(WholeFileLayout):
             if (found := csv_rows.objects_of(row, cells, str(line), table, mark)) is None:
                 continue
             objects[key] += found
+            if others := csv_rows.further_cells(cells, table):
+                further[key].append((len(found), others))
             first_rows.setdefault(key, row["filename"])
             sizes[key] = sizes.get(key) or values.size(*(csv_rows.plain(row.get(side, ""), mark) for side in _SIDES))
         labels = {item.label for items in objects.values() for item in items}
-        if not table.box and (labels == {"-1"} or (not labels and self.splits[file.path] == "test")):
+        if not (table.box or table.captions) and (
+            labels == {"-1"} or (not labels and self.splits[file.path] == "test")
+        ):
             return  # The labels of a test set are often kept back.
         boxes = (item.box for items in objects.values() for item in items if item.box)
         in_fractions = table.box and (table.is_open_images or values.are_fractions(boxes))
         units = Units.FRACTIONS if in_fractions else Units.PIXELS
         if table.one_hot and self.context.task and not self.context.task.has_one_label:
             yield ClassTable(file.path, dict(enumerate(normal_name(table.header[at]) for at in table.one_hot)))
+        of_objects = object_columns(further.values(), has_shapes=bool(table.box))
         for key, name in first_rows.items():
             if is_metadata(file.path, table) and [item.label for item in objects[key]] == ["-1"]:
                 continue
             annotation = Annotation(file.path, tuple(objects[key]), units, sizes[key], fault=faults.get(name, ""))
+            annotation = with_row_fields(annotation, further[key], of_objects, is_untyped=True)
             yield self.sample_for(name, annotation, key[1])
 
     def annotation_key_parts(self, path: str) -> object:
@@ -119,8 +128,11 @@ class CsvLayout(WholeFileLayout):
 
 def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
     extensions = ("csv", "tsv", "txt") if source.annotations and source.format == "csv" else ("csv", "tsv")
-    files = sorted(tree.files_of(*extensions), key=lambda file: file.path)
-    tables = tables_in(files, source)
+    files = list(tree.files_of(*extensions))
+    if "txt" not in extensions:  # Flickr8k's table has this name.
+        files += (file for file in tree.files_of("txt") if names.name_of(file.path) == "captions.txt")
+    files.sort(key=lambda file: file.path)
+    tables = tables_in(files, source, context)
     theirs = hugging_face_tables(tables, source)
     files = [file for file in files if file.path not in theirs]
     tables = {path: one for path, one in tables.items() if path not in theirs and not is_imagenet_solution(path, one)}
@@ -168,9 +180,9 @@ def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
                 raise DataError(f"{file.path}{cause}. Mend it, or remove it.")
             faults.setdefault(file.path, "it has no labels")
     notes = [f"Left unused: {path}, since {fault}." for path, fault in faults.items()]
-    other = "image labels" if label_kind is LabelKind.SHAPES else "boxes"
-    if labels := [one.file.path for one in readable if one.file.path not in paths]:
-        notes.append(f"Left unused: the {other} in {some(labels)}. To build those, name them with --annotations.")
+    for kind, noun in _NOUNS.items():
+        if labels := [one.file.path for one in readable if kinds[one.file.path] is kind is not label_kind]:
+            notes.append(f"Left unused: the {noun} in {some(labels)}. To build those, name them with --annotations.")
     notes += dict.fromkeys(note for path in sorted(paths) for note in notes_on(tables[path]))
     described = [file for file in files if "class-descriptions" in file.path.lower()]
     descriptions = max(described, key=lambda file: names.nearness(file.path, used[0].file.path), default=None)

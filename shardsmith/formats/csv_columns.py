@@ -60,6 +60,7 @@ class Table(NamedTuple):
     box: tuple[Column, ...] = ()  # The columns that give the box. If empty, the table labels whole images.
     layouts: tuple[BoxLayout, ...] = ()  # Those that the boxes may have. One is left for reading.
     one_hot: tuple[int, ...] = ()  # Columns that are each a class, marked with 1.
+    captions: tuple[int, ...] = ()  # The columns of captions, if those are the labels.
     absent: str = ""  # How those say that a class is absent.
     is_class_guessed: bool = False  # The only column that was left over is taken for the class.
     fault: str = ""  # Why the table cannot be read, although it names images.
@@ -74,13 +75,14 @@ class Table(NamedTuple):
 def find_table(head: str, chosen: Mapping[Column, str], *, is_separated: bool = False) -> Table | None:
     """Finds the table in a file's first lines, with the delimiter that gives the most known columns.
 
-    Spaces part the cells only of a table with no header, and no other delimiter.
+    Spaces part the cells only of a table with no header, and no other delimiter. If `chosen` has the role `caption`,
+    even with no heading, the labels are captions.
     """
     found: list[tuple[Table, bool]] = []  # Each with whether it has a header.
-    for delimiter in ",;\t ":
+    for delimiter in ",;\t| " if "caption" in chosen else ",;\t ":
         if delimiter == " " and found:
             break
-        rows, before = _first_rows(head, delimiter, _ROWS_SEARCHED), len(found)
+        rows, before = first_rows(head, delimiter, _ROWS_SEARCHED), len(found)
         # A title row may have a word such as "File" in it, so every row above the data is tried as the header.
         for at in (at for at in range(len(rows)) if len(rows[at]) > 1 and any(rows[at][1:])):
             if names.kind_of(rows[at][0]) == names.IMAGE and len(found) == before:
@@ -94,7 +96,7 @@ def find_table(head: str, chosen: Mapping[Column, str], *, is_separated: bool = 
     table, has_header = max(found, key=lambda one: _weight(one[0]))
     if not has_header:
         return table
-    rows = _first_rows(head, table.delimiter, _ROWS_JUDGED)
+    rows = first_rows(head, table.delimiter, _ROWS_JUDGED)
     return _table_at(rows, table.skipped - 1, table.delimiter, chosen, is_separated)
 
 
@@ -128,7 +130,7 @@ def box_headings(headings: Sequence[str], chosen: Mapping[Column, str]) -> tuple
     return [headings[columns[role]] for role in box if box != ONE_CELL], layouts
 
 
-def _first_rows(head: str, delimiter: str, count: int) -> list[list[str]]:
+def first_rows(head: str, delimiter: str, count: int) -> list[list[str]]:
     rows: list[list[str]] = []
     with suppress(csv.Error):
         for row in itertools.islice(reader(io.StringIO(head, newline=None), delimiter), count):
@@ -137,7 +139,7 @@ def _first_rows(head: str, delimiter: str, count: int) -> list[list[str]]:
 
 
 def _weight(table: Table) -> tuple[int, bool]:
-    return len(table.columns) + len(table.one_hot) + bool(table.choices), not table.fault
+    return len(table.columns) + len(table.one_hot) + len(table.captions) + bool(table.choices), not table.fault
 
 
 def _table_at(
@@ -147,6 +149,8 @@ def _table_at(
     data = [cells + [""] * (len(header) - len(cells)) for cells in rows[at + 1 :] if any(cells) and cells != rows[at]]
     if "filename" not in (columns := _columns(keys, data, chosen)):
         return None
+    if "caption" in chosen:
+        return _with_captions(Table(delimiter, at + 1, header, columns), data, chosen)
     box, layouts = _box(columns, keys, chosen)
     table = Table(delimiter, at + 1, header, columns, box, layouts)
     if lacking := [name for name in chosen.values() if key_of(name) not in keys and name != NO_COLUMN]:
@@ -166,6 +170,8 @@ def _table_at(
     classes = class_columns.find_classes(cells, label, images, is_separated=is_separated)
     if classes.label and "label" not in columns:
         columns["label"] = max(index for index in others if header[index] == classes.label)
+    if classes.captions and not classes.doubt:
+        return _with_captions(table, data, {**chosen, "caption": ""}, classes.captions)
     if not box and (unclear := _unclear_box(table, by_index, classes, chosen)):
         return unclear
     marked = set(classes.marked)
@@ -175,6 +181,26 @@ def _table_at(
         is_class_guessed=classes.is_guessed,
         fault=classes.doubt or ("" if box or classes.label or classes.marked else NO_CLASSES),
         choices=classes.choices(cells, chosen),
+    )
+
+
+def _with_captions(
+    table: Table, data: list[list[str]], chosen: Mapping[Column, str], candidates: Sequence[str] = ()
+) -> Table:
+    """Beside captions, only the image, the split and the size have a role. All other columns are fields."""
+    columns: dict[Column, int] = {
+        role: at for role, at in table.columns.items() if role in ("filename", "split", "width", "height")
+    }
+    cells = {one: [row[at] for row in data] for at, one in enumerate(table.header) if at not in columns.values()}
+    if "split" not in columns and (heading := split_column(cells)):
+        columns["split"] = table.header.index(heading)
+        del cells[heading]
+    found = class_columns.caption_columns({one: cells[one] for one in candidates or cells}, chosen["caption"])
+    return table._replace(
+        columns=columns,
+        captions=tuple(map(table.header.index, found.captions)),
+        fault=found.doubt,
+        choices=found.choices(cells, chosen),
     )
 
 
@@ -240,7 +266,7 @@ def _holds(role: Column, cells: Sequence[str]) -> bool:
 
 def _columns(keys: list[str], data: list[list[str]], chosen: Mapping[Column, str]) -> dict[Column, int]:
     columns: dict[Column, int] = {
-        role: keys.index(key_of(name)) for role, name in chosen.items() if key_of(name) in keys
+        role: keys.index(key_of(name)) for role, name in chosen.items() if key_of(name) in keys and role != "caption"
     }
     from_zero: dict[Column, str] = dict(zip(CORNERS, ("x0", "y0", "x1", "y1"), strict=True)) if "x0" in keys else {}
     for role, aliases in (_NAMES | from_zero).items():
@@ -293,6 +319,9 @@ def _headerless(
             fault="it has no header, and its rows are not path,x1,y1,x2,y2,class. If they label whole images, give "
             f"the number of the column of classes, as in --set columns.label=2 for {quoted(row[1])}"
         )
-    elif class_columns.is_prose([cells[1] for cells in rows if len(cells) > 1], "label", is_separated):
-        return table._replace(fault="its second column holds captions, and captions are not read")
+    elif "caption" in chosen:
+        return table._replace(captions=(1,))
+    elif class_columns.is_prose(texts := [cells[1] for cells in rows if cells[1:]], "label", is_separated):
+        doubt = "its second column may hold captions, for --task captions, or classes, for --set columns.label=2"
+        return table._replace(captions=(1,)) if len(set(texts)) == len(texts) else table._replace(fault=doubt)
     return table if width == 5 else table._replace(columns=table.columns | {"label": width - 1})

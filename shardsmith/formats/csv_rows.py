@@ -11,6 +11,7 @@ from shardsmith.formats import box_layouts, values
 from shardsmith.formats.class_columns import BLANK, ONLY_CLASS, key_of, literal, mark
 from shardsmith.formats.csv_columns import ONE_CELL, Table, reader
 from shardsmith.model.samples import File, Object
+from shardsmith.strings import names
 from shardsmith.strings.text import normal_name, quoted
 
 ABSENT = " "  # Pads a short row. No real cell equals it, since cells are trimmed.
@@ -47,6 +48,8 @@ def objects_of(row: dict[Column, str], cells: list[str], line: str, table: Table
     label = normal_name(row.get("label", ONLY_CLASS))
     if fault := excess_cells(cells, table):
         return [values.boxed(label, line, None, fault)]
+    if table.captions:
+        return captions_in([cells[at] for at in table.captions], line)
     if table.one_hot:
         return marked_classes({table.header[at]: cells[at].strip() for at in table.one_hot}, table.absent, line)
     score, score_fault = None, ""
@@ -74,6 +77,20 @@ def objects_of(row: dict[Column, str], cells: list[str], line: str, table: Table
         )
         for one, (four, fault) in zip(labels, boxes, strict=True)
     ]
+
+
+def captions_in(cells: Iterable[object], location: str) -> list[Object]:
+    """A cell may hold a list. Among several columns, a blank one is no fault."""
+    listed = [literal(cell) if isinstance(cell, str) and cell.startswith(("['", '["')) else cell for cell in cells]
+    texts = [text for cell in listed for text in (cell if isinstance(cell, list) else [cell])]
+    captions = [values.caption(text, location) for text in texts]
+    return [one for one in captions if one.text or one.fault] or captions[:1]
+
+
+def further_cells(cells: list[str], table: Table) -> dict[str, str]:
+    """The cells of the columns that have no role, by their headings."""
+    used = {*table.columns.values(), *table.one_hot, *table.captions}
+    return {heading: cells[at].strip() for at, heading in enumerate(table.header) if heading and at not in used}
 
 
 def excess_cells(cells: list[str], table: Table) -> str:
@@ -125,6 +142,13 @@ def _says_no_object(label: str, table: Table) -> bool:
     return label.lower() in BLANK or key_of(label) in _NO_OBJECT or (is_target and label == "0")
 
 
+def _has_rows(text: str, table: Table) -> bool:
+    """Whether the further lines of a cell look like rows of the table. A caption may well have a comma in them."""
+    if not table.captions:
+        return table.delimiter in text
+    return any(names.kind_of(cell.strip('" ')) == names.IMAGE for cell in re.split(f"[\n{table.delimiter}]", text))
+
+
 def data_rows(
     lines: Iterable[str], table: Table, file: File, *, strict: bool = True
 ) -> Iterator[tuple[int, list[str]]]:
@@ -133,7 +157,7 @@ def data_rows(
     try:
         for number, row in enumerate(rows):
             cells = [cell.strip() for cell in row]
-            if strict and any("\n" in cell and table.delimiter in cell.partition("\n")[2] for cell in cells):
+            if strict and any("\n" in cell and _has_rows(cell.partition("\n")[2], table) for cell in cells):
                 raise csv.Error("a quote is not closed, and swallows the rows below")
             if number >= table.skipped and any(cells) and tuple(cells) != table.header:
                 yield line, cells + [ABSENT] * (width - len(cells))

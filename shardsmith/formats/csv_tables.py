@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 
 from shardsmith.config.model import Source
+from shardsmith.config.values import Column
 from shardsmith.formats.class_columns import ONLY_CLASS
 from shardsmith.formats.csv_columns import (
     NO_CLASSES,
@@ -26,16 +27,21 @@ _PREDICTIONS = re.compile("submission|prediction", re.IGNORECASE)
 NOT_LABELS = "its name says that it holds predictions or placeholders"
 
 
-def tables_in(files: Iterable[File], source: Source) -> dict[str, Table]:
-    """The files that hold a table about images, by path."""
-    found = {}
+def tables_in(files: Iterable[File], source: Source, context: ReaderContext | None = None) -> dict[str, Table]:
+    """The files that hold a table about images, by path. With a `context`, its task may ask for captions."""
+    found, chosen = {}, chosen_columns(source, context) if context else source.columns
     for file in files:
         head = decode_head(read_range(file, 0, _HEAD_BYTES), source.encoding)
         if file.size > _HEAD_BYTES:  # The last row is cut short.
             head = head.rpartition("\n")[0] or head
-        if table := find_table(head, source.columns, is_separated=bool(source.label_separator)):
+        if table := find_table(head, chosen, is_separated=bool(source.label_separator)):
             found[file.path] = table
     return found
+
+
+def chosen_columns(source: Source, context: ReaderContext) -> dict[Column, str]:
+    """The source's `columns`. They have the role `caption` whenever the task needs captions."""
+    return {"caption": "", **source.columns} if context.wants(LabelKind.TEXTS) else source.columns
 
 
 def hugging_face_tables(tables: Mapping[str, Table], source: Source) -> set[str]:
@@ -50,6 +56,8 @@ def is_metadata(path: str, table: Table) -> bool:
 
 
 def kind_of_labels(table: Table) -> LabelKind:
+    if table.captions:
+        return LabelKind.TEXTS
     return LabelKind.SHAPES if table.box or table.may_have_boxes else LabelKind.TAGS
 
 
@@ -65,7 +73,7 @@ def with_faults(tables: dict[str, Table], source: Source, context: ReaderContext
         return is_sample_submission(path) or bool(_PREDICTIONS.search(name) and not source.annotations)
 
     others = [table for path, table in tables.items() if not is_not_labels(path)]
-    has_named_class = any(not (table.is_class_guessed or table.fault) for table in others)
+    has_named_class = any(not (table.is_class_guessed or table.fault) for table in others if not table.captions)
     headers = {frozenset(table.header) for table in others}
     has_box_classes = any(table.box and "label" in table.columns for table in others)
     found = dict(tables)
@@ -74,6 +82,8 @@ def with_faults(tables: dict[str, Table], source: Source, context: ReaderContext
         lacks_columns = not is_named and any(set(table.header) < header for header in headers)
         if is_not_labels(path):
             found[path] = table._replace(fault=NOT_LABELS, choices=())
+        elif table.captions:
+            continue
         elif table.box:
             if has_box_classes and "label" not in table.columns and not table.fault:
                 found[path] = table._replace(fault=NO_CLASSES)
@@ -94,9 +104,9 @@ def notes_on(table: Table) -> Iterator[str]:
     if table.is_class_guessed:
         heading = table.header[table.columns["label"]]
         yield f"The column {quoted(heading)} is taken for the class. `columns:` can name another."
-    if "label" not in table.columns:
+    if "label" not in table.columns and not table.captions:
         taken = {*table.columns.values(), *table.one_hot}
         if table.box:
             yield f"The table has no column of classes, so every box has the class {quoted(ONLY_CLASS)}."
         if unused := [quoted(one) for at, one in enumerate(table.header) if one and at not in taken]:
-            yield f"Left unused: the columns {some(unused, 8)}. If one is the class, `columns:` can name it."
+            yield f"The columns {some(unused, 8)} are fields. If one is the class, `columns:` can name it."

@@ -4,13 +4,14 @@ import html
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from shardsmith.config.model import Source
 from shardsmith.errors import DataError
 from shardsmith.formats import cvat_skeletons, groups, values, xml
-from shardsmith.formats.json_exports import left_unused
+from shardsmith.formats.fields import fields_of
 from shardsmith.formats.layout import Layout, ReaderContext, UnusableError
 from shardsmith.formats.limits import name_fault
 from shardsmith.formats.named_images import survey
@@ -18,14 +19,14 @@ from shardsmith.formats.whole_files import WholeFileLayout, other_splits_files, 
 from shardsmith.images import masks
 from shardsmith.io.files import read_file, read_range
 from shardsmith.model import geometry
+from shardsmith.model.fields import Fields
 from shardsmith.model.samples import Annotation, Box, ClassTable, Entry, File, LabelKind, Object, Polygon, Pose, RleMask
 from shardsmith.sources.tree import Tree
 from shardsmith.strings import names
 from shardsmith.strings.text import decode_head, normal_name, some
 
 _TAGS = re.compile(
-    r"<(?:image\s([^<]{0,4000}?)/?>|(track|tag|box|polygon|ellipse|mask|cuboid|points|polyline|skeleton)\s"
-    r"""|attribute\s+name\s*=\s*["']([^<"']{1,200})["'])"""
+    r"<(?:image\s([^<]{0,4000}?)/?>|(track|tag|box|polygon|ellipse|mask|cuboid|points|polyline|skeleton)\s)"
 )
 _ATTRIBUTE = re.compile(r"""(\w+)\s*=\s*(?:"([^"]*)"|'([^']*)')""")
 
@@ -70,18 +71,28 @@ class CvatLayout(WholeFileLayout):
             size = values.size(image.get("width"), image.get("height"))
             fault = name_fault("split name", title := subset or task_subset.strip(), self.context.limits)
             split = None if fault else names.split_called(title)
-            yield self.sample_for(path, Annotation(file.path, objects, declared_size=size, fault=fault), split)
+            annotation = Annotation(file.path, objects, declared_size=size, fault=fault, fields=self._tags(image))
+            yield self.sample_for(path, annotation, split)
         # A label that only ever gives other objects their keypoints is no class.
         yield ClassTable(file.path, dict(enumerate(name for name in classes if name in used or name not in drawn)))
 
     def annotation_key_parts(self, path: str) -> object:
         return super().annotation_key_parts(path), sorted(self.subset_folders)
 
+    def _tags(self, image: xml.Element) -> Fields:
+        """Beside shapes, an image's tags and their attributes are its fields."""
+        given: dict[str, object] = {}
+        for tag in image.iterfind("tag") if self.label_kind is LabelKind.SHAPES else ():
+            given |= {tag.get("label", ""): True, **_attributes(tag)}
+        return fields_of(given, is_untyped=True)
+
     def _object(self, shape: xml.Element, known: set[str], poses: Mapping[str, Pose]) -> Object:
         label, line = normal_name(shape.get("label", "")), str(shape.sourceline)
-        attributes = {one.get("name", ""): one.text for one in shape.iterfind("attribute")}
+        attributes = _attributes(shape)
         fields = groups.flags_of({"score": shape.get("score")} | attributes)
         fields |= {"undeclared": bool(known and label) and label not in known}
+        occluded = {"occluded": values.flag(shape.get("occluded"))} if shape.get("occluded") else {}
+        fields["fields"] = fields_of(occluded | attributes, is_untyped=True)
         if "\ufffd" in label + "".join(one.get("label", "") for one in shape):
             fault = "its label is not in the expected encoding; name the source's `encoding:`"
             return values.boxed(label, line, None, fault, **fields)
@@ -143,15 +154,12 @@ def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
     if not files:
         return None
     folders = {names.name_of(above) for folder in tree.having(names.IMAGE) for above in names.lineage(folder)}
-    subsets, attributes = set[str](), set[str]()
+    subsets = set[str]()
 
     def image_names(file: File, kinds: set[str]) -> Iterator[str]:
         for match in scan(file, source.encoding, _TAGS):
             if match[2]:
                 kinds.add(match[2])
-                continue
-            if match[3]:
-                attributes.add(html.unescape(match[3]))
                 continue
             fields = {key: html.unescape(one or other) for key, one, other in _ATTRIBUTE.findall(match[1])}
             subsets.add(subset := fields.get("subset", "") if fields.get("subset") in folders else "")
@@ -175,10 +183,9 @@ def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
     notes = [f"Left unused: the tags in {some(tags)}. To build those, name them with --annotations."] if tags else []
     unused = set(tags)
     if label_kind is LabelKind.SHAPES and any("tag" in kinds[path] for path in kinds.keys() - unused):
-        notes.append("Left unused: the tags of whole images. They are for --task multilabel.")
+        notes.append("The tags of whole images are fields. For --task multilabel, they are the classes.")
     elif label_kind is LabelKind.TAGS and seen - {"tag"}:
         notes.append("Left unused: the shapes. They are for --task detection.")
-    notes += left_unused("the attributes", [name for name in attributes if not groups.is_read(name)])
     used = [one for one in surveys if one.file.path not in unused]
     return CvatLayout(
         **shared_fields("CVAT", label_kind, used, tree, source, context, notes), subset_folders=frozenset(subsets)
@@ -189,6 +196,10 @@ def _points(shape: xml.Element) -> Polygon:
     """It is empty unless the shape's `points` are pairs of numbers."""
     found = values.numbers(re.split("[;,]", shape.get("points", "").strip().rstrip(";"))) or ()
     return () if len(found) % 2 else tuple(found)
+
+
+def _attributes(shape: xml.Element) -> dict[str, Any]:
+    return {one.get("name", ""): one.text for one in shape.iterfind("attribute")}
 
 
 def _visibility(shape: xml.Element) -> int:

@@ -24,6 +24,7 @@ from shardsmith.strings.text import counted, some
 from shardsmith.tasks.registry import task_for
 
 _OUTWEIGHS = 3  # A reading that labels this many times as many images as another is taken without a comparison.
+_USUAL_KINDS = (LabelKind.SHAPES, LabelKind.TAGS, LabelKind.MASKS)  # A format alone chooses these.
 
 
 class _UndecidedError(Exception):
@@ -90,7 +91,10 @@ class _Detection:
     def _for_the_task(self) -> list[Reading]:
         """The readings whose labels suit the task best, and the broken ones whose labels are unknown."""
         if (task := self.context.task) is None:
-            return self.readings
+            # Captions often come with other labels, which are then the default.
+            others = [one for one in self.readings if one.label_kind is not LabelKind.TEXTS]
+            has_others = any(one.format != "folders" and (one.label_kind or one.count_labelled()) for one in others)
+            return others if has_others else self.readings
         kinds = {one.label_kind for one in self.readings}
         best = next((kind for kind in task.label_kinds if kind in kinds), None)
         if fitting := [one for one in self.readings if one.label_kind in (best, None)]:
@@ -152,7 +156,8 @@ class _Detection:
 
     def _choices(self, reading: Reading, remark: str) -> Iterator[Choice]:
         settings: dict[str, object] = {} if self.source.format else {"format": reading.format}
-        if (task := self.context.task) and reading.label_kind and reading.label_kind not in task.label_kinds:
+        task = self.context.task
+        if reading.label_kind and reading.label_kind not in (task.label_kinds if task else _USUAL_KINDS):
             settings["task"] = task_for(reading.label_kind).name
         if isinstance(reading.found, AmbiguousError):
             yield from (Choice({**settings, **one.settings}, one.remark) for one in reading.found.choices)
@@ -191,6 +196,8 @@ class _Detection:
 
     def _leaves_doubt(self, table: Reading) -> bool:
         """Whether a table may be about something other than the classes, or lacks a split that the folders have."""
+        if table.label_kind is LabelKind.TEXTS:
+            return True
         if table.label_kind is not LabelKind.TAGS or table.format not in ("csv", "huggingface"):
             return False
         if table.layout is None:
@@ -218,7 +225,7 @@ class _Detection:
                 yield f"Left unused: {other.description}."
                 continue
             kind, task = other.layout.label_kind, self.context.task
-            is_other_task = kind not in task.label_kinds if task else kind is LabelKind.MASKS
+            is_other_task = kind not in task.label_kinds if task else kind in (LabelKind.MASKS, LabelKind.TEXTS)
             flags = [f"--task {task_for(kind).name}" if is_other_task else f"--format {other.format}"]
             flags += (f"--annotations {shlex.quote(path)}" for path in other.settings.get("annotations", ()))
             yield f"Left unused: {other.description}. To build that instead, use {' '.join(flags)}."

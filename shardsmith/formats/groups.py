@@ -55,11 +55,6 @@ def flags_of(attributes: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def is_read(attribute: str) -> bool:
-    """Whether `flags_of` uses an attribute."""
-    return any(flags_of({attribute: 1}).values())
-
-
 def objects_of(shapes: Iterable[tuple[str, Object]], context: ReaderContext) -> tuple[Object, ...]:
     """The objects of an image, in their order. Each shape comes with its group, which is "" if it has none."""
     listed = list(shapes)

@@ -4,6 +4,7 @@ import io
 import itertools
 import posixpath
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -25,10 +26,11 @@ from shardsmith.formats.huggingface_columns import (
     with_multi_hot,
 )
 from shardsmith.formats.huggingface_parquet import class_names, find_parquet, metadata_schema, parquet_rows
-from shardsmith.formats.huggingface_rows import Columns, Row, annotation_of, numbered_classes
+from shardsmith.formats.huggingface_rows import Columns, Row, annotation_of, further_cells, numbered_classes
 from shardsmith.formats.layout import AmbiguousError, Choice, Layout, ReaderContext
 from shardsmith.formats.limits import name_fault
 from shardsmith.formats.named_images import clean_path, survey
+from shardsmith.formats.row_fields import object_columns, with_row_fields
 from shardsmith.formats.split_columns import split_in
 from shardsmith.formats.whole_files import WholeFileLayout, other_splits_files, shared_fields
 from shardsmith.io.files import read_file, read_range
@@ -51,6 +53,7 @@ class MetadataLayout(WholeFileLayout):
 
     def entries(self, file: File) -> Iterator[Entry]:
         found: dict[tuple[str, str | None], list[Annotation]] = {}  # An image may have several rows.
+        further: dict[tuple[str, str | None], list[tuple[int, Row]]] = defaultdict(list)
         for line, row in _rows(file, self.headers.get(file.path), self.source, self.context):
             if not (name := values.name(row.get(self.image_column))):
                 yield OrphanAnnotation(f"the row has no `{self.image_column}`", file.path, line)
@@ -60,13 +63,16 @@ class MetadataLayout(WholeFileLayout):
                 title = values.name(row.get(self.columns.split))
                 if fault := name_fault("split name", title, self.context.limits):
                     annotation, title = msgspec.structs.replace(annotation, fault=fault), ""
-                found.setdefault((name, split_in(self.columns.split, title)), []).append(annotation)
+                found.setdefault(key := (name, split_in(self.columns.split, title)), []).append(annotation)
+                further[key].append((len(annotation.objects), further_cells(row, self.columns, self.image_column)))
         by_folder = huggingface_files.splits_by_names({_in_folder(name) for name, _ in found})
-        labels: set[str] = set()
+        labels, is_csv = set[str](), file.path in self.headers
+        of_objects = object_columns(further.values(), has_shapes=self.columns.is_loose)
         for (name, split), annotations in found.items():
             objects = tuple(item for one in annotations for item in one.objects)
             labels.update(item.label for item in objects)
             annotation = msgspec.structs.replace(max(annotations, key=lambda one: one.fault), objects=objects)
+            annotation = with_row_fields(annotation, further[name, split], of_objects, is_untyped=is_csv)
             sample = self.sample_for(name, annotation, split)
             if not sample.splits:  # One file describes the images of several splits.
                 own = huggingface_files.split_by_patterns(sample.filename, self.patterns) or by_folder[_in_folder(name)]
@@ -85,7 +91,7 @@ class MetadataLayout(WholeFileLayout):
 
 
 def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
-    files, headers = _metadata_files(tree, source)
+    files, headers = _metadata_files(tree, source, context)
     if not files:
         return find_parquet(tree, source, context)
     subsets = huggingface_files.subsets_of([file.path for file in files], tree, source, context)
@@ -119,6 +125,15 @@ def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
         yield from box_layouts.with_sizes(images, tree, fields["scope"])
 
     columns = with_box_layout(columns, rows, evidence(), source, fields["labelled"])
+    if columns.captions:
+        return MetadataLayout(
+            **fields,
+            side_files=frozenset(filter(None, [subset.card])),
+            image_column=image,
+            columns=columns,
+            headers=headers,
+            patterns=subset.patterns,
+        )
     known = next(filter(None, (class_names(file, columns, context) for file in files if _is_parquet(file))), {})
     known = known or huggingface_files.names_on_card(subset.features, columns.labels, columns.category)
     columns = with_multi_hot(columns, rows, is_class_label=bool(known))
@@ -136,11 +151,11 @@ def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
     return replace(layout, tables=(ClassTable("", known),)) if known else layout
 
 
-def _metadata_files(tree: Tree, source: Source) -> tuple[list[File], dict[str, Table]]:
+def _metadata_files(tree: Tree, source: Source, context: ReaderContext) -> tuple[list[File], dict[str, Table]]:
     """The files of metadata, and the headers of those that are CSV."""
     files = sorted(tree.files_of("jsonl", "csv", "parquet"), key=lambda file: file.path)
     files = [file for file in files if names.name_of(file.path).lower().startswith("metadata.")]
-    tables = tables_in([file for file in files if names.kind_of(file.path) == "csv"], source)
+    tables = tables_in([file for file in files if names.kind_of(file.path) == "csv"], source, context)
     headers = {path: tables[path] for path in hugging_face_tables(tables, source)}
 
     def names_images(file: File) -> bool:

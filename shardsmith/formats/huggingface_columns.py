@@ -9,6 +9,7 @@ from shardsmith.formats import box_layouts, class_columns, values
 from shardsmith.formats.box_layouts import Evidence, Numbers
 from shardsmith.formats.class_columns import NO_COLUMN, ClassColumns
 from shardsmith.formats.csv_columns import box_headings
+from shardsmith.formats.csv_tables import chosen_columns
 from shardsmith.formats.huggingface_rows import BOX_KEYS, SCORE_KEYS, Columns, Row, objects_in
 from shardsmith.formats.json_exports import only_field
 from shardsmith.formats.layout import AmbiguousError, Choice, ReaderContext, UnusableError
@@ -21,7 +22,18 @@ SAMPLE_ROWS = 1000
 """How many rows of a file are looked at."""
 
 _NOT_CLASSES = {
-    *("image", "img", "file_name", "iscrowd", "masks", "segmentation", "corners", "keypoints"),
+    *(
+        "image",
+        "img",
+        "file_name",
+        "iscrowd",
+        "masks",
+        "segmentation",
+        "corners",
+        "keypoints",
+        "labelled",
+        "label_fields",
+    ),
     *BOX_KEYS,
     *SCORE_KEYS,
     *FLAGS,
@@ -47,6 +59,11 @@ def _label_columns(
     context: ReaderContext,
     labelled: int,
 ) -> Columns:
+    if "caption" in (named_columns := chosen_columns(source, context)):
+        texts = _cells(rows, [one for one in headings if one not in (*_NOT_CLASSES, *masks, "width", "height")])
+        return _captions(class_columns.caption_columns(texts, named_columns["caption"]), source, labelled)
+    if not context.task and {"sample_id", "image_id", "captions"} <= set(headings):  # Shardsmith has exported it.
+        return Columns(LabelKind.TEXTS, "captions", captions=("captions",))
     sides, layouts = box_headings(headings, source.columns)
     shapes = [one for one in headings if one == "objects" or any(_has_boxes(row.get(one)) for row in rows)]
     loose = [one for one in headings if one in (*BOX_KEYS, source.columns.get("box")) and one not in shapes]
@@ -60,6 +77,8 @@ def _label_columns(
         LabelKind.MASKS: bool(masks) and chosen in ("", *masks),
         LabelKind.TAGS: bool(tags.label or tags.marked or tags.options) and chosen not in (*shapes, *masks),
     }
+    if tags.captions and not any(found.values()):
+        return _captions(tags, source, labelled)
     if not (kinds := [kind for kind, is_there in found.items() if is_there]):
         raise UnusableError(
             f"its Hugging Face rows have no labels: {tags.doubt or 'no column holds classes, boxes or masks'}. Their "
@@ -82,6 +101,15 @@ def _label_columns(
     if column in sides:
         columns = columns._replace(sides=tuple(sides), layouts=layouts)
     return _with_category(columns, rows, "" if chosen in shapes else chosen, source, labelled)
+
+
+def _captions(found: ClassColumns, source: Source, labelled: int) -> Columns:
+    if found.doubt and not found.captions:
+        raise UnusableError(f"in its Hugging Face rows, {found.doubt}. Name one with `columns.caption`.")
+    if found.doubt:
+        choices = class_columns.caption_choices(found.captions, source.columns)
+        raise AmbiguousError(f"in its Hugging Face rows, {found.doubt}.", choices, labelled, LabelKind.TEXTS)
+    return Columns(LabelKind.TEXTS, found.captions[0], captions=found.captions)
 
 
 def with_multi_hot(columns: Columns, rows: Sequence[Row], *, is_class_label: bool) -> Columns:

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from shardsmith.config.model import Source
 from shardsmith.errors import DataError
 from shardsmith.formats import box_layouts, huggingface_files, mask_values, values
+from shardsmith.formats.fields import fields_of
 from shardsmith.formats.huggingface_columns import (
     SAMPLE_ROWS,
     choose_columns,
@@ -21,7 +22,7 @@ from shardsmith.formats.huggingface_columns import (
     with_box_layout,
     with_multi_hot,
 )
-from shardsmith.formats.huggingface_rows import Columns, annotation_of, class_names_in, numbered_classes
+from shardsmith.formats.huggingface_rows import Columns, annotation_of, class_names_in, further_cells, numbered_classes
 from shardsmith.formats.layout import GET_AGAIN, Layout, ReaderContext, Role, UnusableError
 from shardsmith.formats.mask_sizes import Size, embedded_sizes, size_of, wrong_size
 from shardsmith.formats.mask_tables import MaskTable
@@ -79,7 +80,9 @@ class ParquetLayout(Layout):
             if self.mask_values:
                 yield from mask_values.numbered_classes(annotation, self.mask_values)
             name = normal_path(str(mapping(row.get(self.image_column)).get("path") or ""))
-            annotation = replace(annotation or NO_ANNOTATION, record_filename=name)
+            further = further_cells(row, self.columns, self.image_column)
+            fields = fields_of(further, [key for key, cell in further.items() if "path" in mapping(cell)])
+            annotation = replace(annotation or NO_ANNOTATION, record_filename=name, fields=fields)
             labels.update(item.label for item in annotation.objects)
             # Where the files do not part the splits, a column may.
             title = values.name(row.get(self.columns.split)) if is_one_split else ""

@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from shardsmith.config.values import BoxLayout
 from shardsmith.formats import box_layouts, values
 from shardsmith.formats.class_columns import ONLY_CLASS
-from shardsmith.formats.csv_rows import marked_classes, score_in
+from shardsmith.formats.csv_rows import captions_in, marked_classes, score_in
+from shardsmith.formats.fields import fields_of
 from shardsmith.formats.layout import ReaderContext
 from shardsmith.formats.values import mapping
 from shardsmith.images.masks import rle_from_png
@@ -19,6 +20,19 @@ from shardsmith.strings.text import quoted, some
 BOX_KEYS = ("bbox", "bboxes", "box", "boxes", "bounding_box", "bounding_boxes")
 SCORE_KEYS = ("score", "scores", "confidence", "confidences")
 _CLASS_KEYS = ("category", "categories", "label", "labels", "category_id", "class", "classes", "class_id")
+_OF_AN_IMAGE = ("width", "height", "sample_id", "image_id", "labelled", "label_fields")
+_OF_AN_OBJECT = (
+    *BOX_KEYS,
+    *SCORE_KEYS,
+    *FLAGS,
+    "id",
+    "iscrowd",
+    "area",
+    "masks",
+    "segmentation",
+    "corners",
+    "keypoints",
+)
 _UNLABELLED = (None, -1, "-1", "")
 
 Row = dict[str, Any]
@@ -40,14 +54,30 @@ class Columns(NamedTuple):
     absent: str = ""  # How those say that a class is absent.
     is_guessed: bool = False  # The heading of the tags is not a usual one.
     split: str = ""  # The column that gives each row's split.
+    captions: tuple[str, ...] = ()  # The columns of captions, if those are the labels.
 
     def __str__(self) -> str:
-        headings = self.marked or self.sides
+        headings = self.marked or self.sides or (self.captions[1:] and self.captions)
         return f"the columns {some(map(quoted, headings))}" if headings else f"the column {quoted(self.labels)}"
 
 
 def annotation_of(row: Row, location: str, columns: Columns, file: File, context: ReaderContext) -> Annotation | None:
     """None if the row is not labelled, as those of a test split often are."""
+    annotation = _annotation(row, location, columns, file, context)
+    # An export has a list for each field of its tags or captions.
+    lists = {name: one for name, one in mapping(row.get("label_fields")).items() if isinstance(one, list)}
+    if not annotation or {len(one) for one in lists.values()} != {len(annotation.objects)}:
+        return annotation
+    fields = (fields_of(dict(zip(lists, own, strict=True))) for own in zip(*lists.values(), strict=True))
+    objects = (replace(item, fields=own) for item, own in zip(annotation.objects, fields, strict=True))
+    return replace(annotation, objects=tuple(objects))
+
+
+def _annotation(row: Row, location: str, columns: Columns, file: File, context: ReaderContext) -> Annotation | None:
+    if columns.captions:
+        cells = [row.get(heading) for heading in columns.captions]
+        is_labelled = any(cell is not None for cell in cells)
+        return Annotation(file.path, tuple(captions_in(cells, location))) if is_labelled else None
     if columns.marked:
         marks = {heading: values.name(row.get(heading)) for heading in columns.marked}
         found = marked_classes(marks, columns.absent, location)
@@ -60,7 +90,21 @@ def annotation_of(row: Row, location: str, columns: Columns, file: File, context
     if (listed := objects_in(row, columns)) is None:
         return Annotation(file.path, fault=f"{location}: its `{columns.labels}` is not a list of boxes and classes")
     size = None if columns.sides else values.size(row.get("width"), row.get("height"))
-    return Annotation(file.path, tuple(_object(one, location, columns, context) for one in listed), columns.units, size)
+    of_image = [key for key, cell in row.items() if columns.is_loose and not isinstance(cell, list)]
+    used = {*_OF_AN_OBJECT, columns.category, *of_image}
+    objects = (replace(_object(one, location, columns, context), fields=fields_of(one, used)) for one in listed)
+    return Annotation(file.path, tuple(objects), columns.units, size)
+
+
+def further_cells(row: Row, columns: Columns, image_column: str) -> Row:
+    """The cells of a row that are fields. Beside loose boxes, a list has a value for each box, and belongs to those."""
+    used = {image_column, columns.labels, columns.split, *columns.sides, *columns.marked, *columns.captions}
+    used.update(_OF_AN_IMAGE, SCORE_KEYS, (*_OF_AN_OBJECT, columns.category) if columns.is_loose else ())
+    return {
+        key: cell
+        for key, cell in row.items()
+        if key not in used and not (columns.is_loose and isinstance(cell, list)) and "bytes" not in mapping(cell)
+    }
 
 
 def objects_in(row: Row, columns: Columns) -> list[Row] | None:

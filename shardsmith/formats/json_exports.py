@@ -82,8 +82,3 @@ def only_field(
             label_kind,
         )
     return chosen or min(fields, default="")
-
-
-def left_unused(noun: str, fields: Collection[str], advice: str = "") -> list[str]:
-    """A note that names the fields that a build does not use, if there are any."""
-    return [f"Left unused: {noun} {some(map(quoted, sorted(fields)), 12)}. {advice}".strip()] if fields else []

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from shardsmith.config.model import Source
 from shardsmith.formats import values
+from shardsmith.formats.fields import fields_of
 from shardsmith.formats.folder_pairs import FileKind, find_pairs
 from shardsmith.formats.layout import Layout, ReaderContext
 from shardsmith.formats.per_image import PerImageLayout, shared_fields
@@ -14,6 +15,7 @@ from shardsmith.strings import names
 from shardsmith.strings.text import decode, decode_head, normal_name
 
 _FIELDS = 15  # A 16th is a score.
+_FURTHER = ("truncation", "occluded", "alpha", "height_3d", "width_3d", "length_3d", "x", "y", "z", "rotation_y")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,4 +58,5 @@ def _object(fields: list[str], line: str) -> Object:
     given = dict(zip(("left", "top", "right", "bottom", "the score"), (*fields[4:8], *fields[_FIELDS:]), strict=False))
     found, fault = values.read_numbers(given)
     box, score = Box(*found[:4]) if found else None, found[4] if found[4:] else None
-    return values.boxed(label, line, box, fault, truncated=values.flag(fields[1]), score=score)
+    further = fields_of(dict(zip(_FURTHER, (*fields[1:4], *fields[8:_FIELDS]), strict=True)), is_untyped=True)
+    return values.boxed(label, line, box, fault, truncated=values.flag(fields[1]), score=score, fields=further)

@@ -10,14 +10,16 @@ from msgspec.structs import replace
 
 from shardsmith.config.model import Source
 from shardsmith.formats import groups, values
-from shardsmith.formats.json_exports import find_exports, left_unused, load
+from shardsmith.formats.fields import fields_of
+from shardsmith.formats.json_exports import find_exports, load
 from shardsmith.formats.label_studio_controls import Controls, image_fields
 from shardsmith.formats.label_studio_names import Naming
 from shardsmith.formats.label_studio_regions import is_point, region_object
-from shardsmith.formats.label_studio_tasks import Result, Task, tasks_of
+from shardsmith.formats.label_studio_tasks import Path, Result, Task, tasks_of
 from shardsmith.formats.layout import Layout, ReaderContext, digest_of
 from shardsmith.formats.named_images import survey
 from shardsmith.formats.whole_files import WholeFileLayout, shared_fields
+from shardsmith.model.fields import Fields
 from shardsmith.model.samples import Annotation, Entry, File, LabelKind, Object, Units
 from shardsmith.sources.tree import Tree
 from shardsmith.strings.text import counted, quoted, some
@@ -40,6 +42,7 @@ class LabelStudioLayout(WholeFileLayout):
         file_names = dict(zip(paths, self.naming.file_names(paths), strict=True))
         for task in (task for task in tasks if task.annotations):
             for path, annotation in self._annotations(task, file):
+                annotation = replace(annotation, fields=self._task_fields(task))
                 yield replace(self.sample_for(file_names[path], annotation), has_bare_name=True)
 
     def annotation_key_parts(self, path: str) -> object:
@@ -76,13 +79,27 @@ class LabelStudioLayout(WholeFileLayout):
                 labels = (label for result in on[path] for label in self.controls.classes_of(result))
                 yield path, Annotation(file.path, tuple(Object(label, task.location) for label in labels))
 
+    def _task_fields(self, task: Task) -> Fields:
+        """A task's data, and its choices that are not the classes. In JSON-MIN, the data has those choices already."""
+        is_all_unused = self.label_kind is LabelKind.SHAPES
+        labels = {control: paths for result in task.choices for control, paths in result.labels.items()}
+        unused = {key: _chosen(paths) for key, paths in labels.items() if is_all_unused or key in self.controls.unused}
+        return fields_of(task.data if task.is_flat else task.data | unused, labels.keys() - unused.keys())
+
+    def _region_fields(self, region: Result) -> Fields:
+        unused = {key: _chosen(paths) for key, paths in region.labels.items() if key in self.controls.unused}
+        return fields_of(region.answers | unused)
+
     def _regions(self, regions: list[Result], file: File) -> Annotation:
         sizes = (values.size(one.value.get("original_width"), one.value.get("original_height")) for one in regions)
         size = next((one for one in sizes if one and min(one) >= 1), None)
         shapes = [
             (
                 region.parent if is_point(region.value) else region.id,
-                region_object(label, region.location, region.value, size, self.context),
+                replace(
+                    region_object(label, region.location, region.value, size, self.context),
+                    fields=self._region_fields(region),
+                ),
             )
             for region in regions
             for label in self.controls.classes_of(region) or [""]
@@ -104,6 +121,11 @@ def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
     return LabelStudioLayout(**shared, naming=naming, controls=controls, fields=fields)
 
 
+def _chosen(paths: Sequence[Path]) -> str | list[str]:
+    names = ["/".join(path) for path in paths]
+    return names if names[1:] else names[0]
+
+
 def _tasks(file: File, source: Source, context: ReaderContext) -> list[Task]:
     is_multilabel = bool(context.task and not context.task.has_one_label)
     return tasks_of(load(file, source, context), file, is_multilabel=is_multilabel)
@@ -122,11 +144,10 @@ def _paths(tasks: Sequence[Task], fields: dict[str, str]) -> list[str]:
 
 def _notes(tasks: Sequence[Task], controls: Controls) -> Iterator[str]:
     """Names all that the export says and the build does not use."""
-    yield from left_unused("the fields", controls.unused, "To take the classes from one, name it in `columns`.")
-    yield from left_unused("the controls", {name for task in tasks for name in task.others if name})
     if controls.label_kind is LabelKind.SHAPES:
-        choices = {name for task in tasks for result in task.choices for name in result.labels}
-        yield from left_unused("the choices", choices, "They are for --task multilabel.")
+        if choices := {name for task in tasks for result in task.choices for name in result.labels}:
+            listed = some(map(quoted, sorted(choices)), 12)
+            yield f"The choices {listed} are fields. For --task multilabel, they are the classes."
         if any(task.is_flat and is_point(region.value) for task in tasks for region in task.regions):
             yield "JSON-MIN does not say which box a keypoint belongs to. To keep keypoints, export as JSON."
     elif count := sum(len(task.regions) for task in tasks):

@@ -35,6 +35,7 @@ class Result:
     value: dict[str, Any] = field(default_factory=dict)  # A region's shape, and the size of its image.
     labels: dict[str, list[Path]] = field(default_factory=dict)  # By the name of the control.
     choices: set[str] = field(default_factory=set)  # The controls among those that are <Choices>.
+    answers: dict[str, Any] = field(default_factory=dict)  # The texts, numbers and ratings, by the control's name.
     id: str = ""
     parent: str = ""
 
@@ -58,7 +59,7 @@ class Task:
     is_ground_truth: bool = False
     regions: list[Result] = field(default_factory=list)
     choices: list[Result] = field(default_factory=list)
-    others: set[str] = field(default_factory=set)  # The controls that give no label, such as a text or a rating.
+    data: dict[str, Any] = field(default_factory=dict)  # Its other data, and the answers that are about no region.
 
 
 class _Rank(NamedTuple):
@@ -97,6 +98,7 @@ def _full_task(item: dict[str, Any], location: str) -> tuple[_Rank, Task]:
     task, results = Task(f"{location}.{key}[{at}]", {}, False, len(done)), annotation.get("result")
     _add_results(task, list(map(mapping, results if isinstance(results, list) else [None])))
     task.images = _images(data, {region.target for region in task.regions})
+    task.data = {key: value for key, value in data.items() if key not in task.images} | task.data
     return rank, task
 
 
@@ -115,8 +117,8 @@ def _add_results(task: Task, results: list[dict[str, Any]]) -> None:
             result.parent = values.name(given.get("parentID")) or result.parent
         elif "choices" in value or "taxonomy" in value:
             task.choices.append(result)
-        if not result.add(control, value) and (not _is_shape(value) or value.keys() & {"text", "number", "rating"}):
-            task.others.add(control)
+        if not result.add(control, value):
+            (result.answers if _is_shape(value) else task.data).update(_answers(control, value))
     task.regions = list(regions.values())
     by_id = {region.id: region for region in task.regions}
     for relation in (given for given in results if given.get("type") == "relation"):
@@ -136,6 +138,7 @@ def _flat_task(item: dict[str, Any], location: str, is_multilabel: bool) -> tupl
             _add_flat_regions(task, key, list(map(mapping, listed)))
             continue
         result = Result(location, key)
+        task.data[key] = value
         for one in filter(None, map(mapping, listed)):
             result.add(key, one)
         # One nested choice is written as a bare list, with its parents first.
@@ -153,7 +156,13 @@ def _add_flat_regions(task: Task, control: str, listed: list[dict[str, Any]]) ->
         if not (region := earlier.pop(_geometry(value), None)):
             task.regions.append(region := Result(f"{task.location}.{control}[{at}]", control))
         region.value |= value
-        region.add(control, value)
+        if not region.add(control, value):
+            region.answers |= _answers(control, value)
+
+
+def _answers(control: str, value: dict[str, Any]) -> dict[str, Any]:
+    given = next((value[key] for key in ("text", "number", "rating", "datetime") if key in value), None)
+    return {control: given[0] if isinstance(given, list) and len(given) == 1 else given}
 
 
 def _is_shape(value: dict[str, Any]) -> bool:

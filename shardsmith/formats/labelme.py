@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from shardsmith.config.model import Source
 from shardsmith.errors import DataError
 from shardsmith.formats import bitmaps, groups, values
+from shardsmith.formats.fields import fields_of
 from shardsmith.formats.folder_pairs import FileKind, find_pairs
-from shardsmith.formats.json_exports import left_unused
 from shardsmith.formats.label_kinds import Found, labels_in
 from shardsmith.formats.layout import Layout, ReaderContext
 from shardsmith.formats.per_image import ForeignFileError, PerImageLayout, image_name, shared_fields
@@ -29,6 +29,13 @@ _BACKGROUND = ("_background_", "__background__")
 _IGNORE = "__ignore__"
 _TURNED = ("rotation", "oriented_rectangle")
 _POLYGONS = ("polygon", "quadrilateral", *_TURNED)
+_OF_AN_IMAGE = (
+    *("version", "flags", "shapes", "imagePath", "imageData", "imageWidth", "imageHeight", "lineColor", "fillColor"),
+)
+_OF_A_SHAPE = (
+    *("label", "points", "shape_type", "flags", "attributes", "group_id", "mask", "difficult", "direction"),
+    *("line_color", "fill_color"),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,12 +50,14 @@ class LabelMeLayout(PerImageLayout):
         else:
             objects = self._objects(list(map(mapping, document["shapes"])))
         data = document.get("imageData")
+        flags = {} if self.label_kind is LabelKind.TAGS else mapping(document.get("flags"))
         return Annotation(
             file.path,
             image_name=image_name(values.name(document.get("imagePath"))),
             embedded=Embedded(file, len(data) * 3 // 4) if data and isinstance(data, str) else None,
             declared_size=values.size(document.get("imageWidth"), document.get("imageHeight")),
             objects=objects,
+            fields=fields_of(flags | document, _OF_AN_IMAGE),
         )
 
     def _objects(self, shapes: list[dict[str, Any]]) -> tuple[Object, ...]:
@@ -59,7 +68,8 @@ class LabelMeLayout(PerImageLayout):
             flags = groups.flags_of(
                 {key: shape.get(key) for key in ("score", "difficult")} | mapping(shape.get("flags"))
             )
-            items.append(_ignored(replace(item, layer=layer + (item.label == _IGNORE), **flags)))
+            fields = fields_of(shape | mapping(shape.get("attributes")) | mapping(shape.get("flags")), _OF_A_SHAPE)
+            items.append(_ignored(replace(item, layer=layer + (item.label == _IGNORE), fields=fields, **flags)))
             layer += 2 * (item.label == _IGNORE)
         members, holes = [], list[Object]()
         for shape, item in zip(reversed(shapes), reversed(items), strict=True):
@@ -143,8 +153,9 @@ def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
     if (label_kind := context.best_kind(found)) is LabelKind.TAGS:
         notes = ["Left unused: the shapes. They are for --task detection."] * (LabelKind.SHAPES in found)
     else:
-        notes = left_unused("the flags of images", found.get(LabelKind.TAGS, ()), "They are for --task multilabel.")
-        notes += left_unused("the flags of shapes", found.get(LabelKind.SHAPES, set()) - {""})
+        notes = ["The flags of images are fields. For --task multilabel, they are the classes."] * (
+            LabelKind.TAGS in found
+        )
     pairs = pairs._replace(notes=(*pairs.notes, *notes))
     fields = shared_fields(kind, pairs, find_lists(tree, source, pairs.folders), source, context)
     fields["label_kind"] = label_kind
@@ -152,10 +163,8 @@ def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
 
 
 def _labels_of(document: dict[str, Any]) -> Found:
-    """The flags of an image, and those of its shapes that are not read. Each shape also gives ""."""
     yield from ((LabelKind.TAGS, flag) for flag in _set_flags(document))
-    for shape in map(mapping, listed(document.get("shapes"))):
-        yield from ((LabelKind.SHAPES, flag) for flag in ("", *_set_flags(shape)) if not groups.is_read(flag))
+    yield from [(LabelKind.SHAPES, "")] if listed(document.get("shapes")) else []
 
 
 def _set_flags(owner: dict[str, Any]) -> list[str]:

@@ -17,6 +17,7 @@ from msgspec.structs import replace
 
 from shardsmith.config.model import Limits, Output, Source
 from shardsmith.errors import ConfigError
+from shardsmith.formats.fields import with_stored_fields
 from shardsmith.io import storage
 from shardsmith.model.samples import (
     Annotation,
@@ -38,7 +39,7 @@ GET_AGAIN = "Get the file again from where the dataset is published."
 """The advice for a damaged binary file, which nobody can mend by hand."""
 
 
-_NOT_FOR_READERS = {"path", "annotations", "images", "rename", "ignore", "min_score"}
+_NOT_FOR_READERS = {"path", "annotations", "images", "rename", "ignore", "min_score", "metadata", "labelled"}
 
 
 def digest_of(value: object) -> str:
@@ -97,6 +98,7 @@ class ReaderContext:
     class_names: dict[int, str]  # The config's classes by number, for a source that has only numbers.
     task: Task | None = None  # If the config names one.
     mask_values: MaskValues | None = None  # As an earlier build of the source has decided them.
+    dropped_fields: frozenset[str] = frozenset()  # In lower case.
 
     @property
     def keeps_outlines(self) -> bool:
@@ -111,6 +113,10 @@ class ReaderContext:
         """The fields of an object that has these polygons and masks."""
         given = tuple(filter(None, parts))
         return {"has_outline": bool(given), "mask": given if self.keeps_outlines else ()}
+
+    def wants(self, kind: LabelKind) -> bool:
+        """Whether the config names a task that is built from this kind of labels."""
+        return self.task is not None and kind in self.task.label_kinds
 
     def best_kind(self, kinds: Collection[LabelKind]) -> LabelKind:
         """The kind of labels to read, of those that a source has."""
@@ -151,11 +157,13 @@ class Layout(ABC):
         return self.digest
 
     def read(self, file: File) -> Iterator[Entry]:
-        """Parses a file, and applies the source's `units`, `one_based` and `label_separator`."""
+        """Parses a file, and applies `fields.drop` and the source's `units`, `one_based` and `label_separator`."""
         is_plain = not (self.source.units or self.source.one_based or self.source.label_separator)
         for entry in self.parse(file):
-            if not is_plain and isinstance(entry, ListedSample) and entry.annotation:
-                entry = replace(entry, annotation=self._as_configured(entry.annotation))
+            if isinstance(entry, ListedSample) and entry.annotation:
+                annotation = with_stored_fields(entry.annotation, self.context.dropped_fields, self.context.limits)
+                annotation = annotation if is_plain else self._as_configured(annotation)
+                entry = entry if annotation is entry.annotation else replace(entry, annotation=annotation)
             yield entry
 
     def scratch_copy(self, file: File, content: Iterable[bytes]) -> File:
@@ -181,7 +189,8 @@ class Layout(ABC):
         """A digest of the settings that any reader may depend on."""
         source = self.source.model_dump(exclude=_NOT_FOR_READERS)
         needs = self.context.task and self.context.task.name
-        return digest_of((source, self.label_kind, self.context.limits, needs, self.mask_values))
+        dropped = sorted(self.context.dropped_fields)
+        return digest_of((source, self.label_kind, self.context.limits, needs, self.mask_values, dropped))
 
     @cached_property
     def digest(self) -> int:

@@ -81,6 +81,8 @@ def _annotation(annotation: Annotation, limits: Limits) -> Annotation:
 def _object(item: Object, limits: Limits) -> Object:
     if len(item.label) > limits.name_length:
         item = replace(item, label="", fault=name_fault("class name", item.label, limits))
+    if len(item.text) > limits.text_length:  # One more character tells the rule that it is too long.
+        item = replace(item, text=item.text[: limits.text_length + 1])
     if item.mask and (fault := _outline_fault(item, limits)):
         item = replace(item, mask=(), outline_fault=fault)
     if (keypoints := len(item.keypoints) // 3) > limits.keypoints_per_object:

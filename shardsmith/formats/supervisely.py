@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,8 +12,9 @@ from msgspec.structs import replace
 from shardsmith.config.model import Source
 from shardsmith.errors import DataError
 from shardsmith.formats import groups, values
+from shardsmith.formats.fields import fields_of
 from shardsmith.formats.folder_pairs import FolderPairs
-from shardsmith.formats.json_exports import EVERY_FIELD, left_unused, load, only_field
+from shardsmith.formats.json_exports import EVERY_FIELD, load, only_field
 from shardsmith.formats.label_kinds import Found, labels_in
 from shardsmith.formats.layout import Layout, ReaderContext, UnusableError, digest_of
 from shardsmith.formats.per_image import PerImageLayout, paired_fields
@@ -21,6 +22,7 @@ from shardsmith.formats.split_lists import find_lists
 from shardsmith.formats.supervisely_shapes import shape_object
 from shardsmith.formats.values import listed, mapping
 from shardsmith.io.files import read_range
+from shardsmith.model.fields import Fields
 from shardsmith.model.samples import Annotation, ClassTable, Entry, File, LabelKind, ListedSample, Object
 from shardsmith.sources.tree import Tree
 from shardsmith.strings import names
@@ -75,6 +77,7 @@ class SuperviselyLayout(PerImageLayout):
             objects,
             declared_size=values.size(size.get("width"), size.get("height")),
             image_name=_image_name(file.path),
+            fields=_fields(document, {*meta.split_tags, *self._tags_of_classes(document)}),
         )
 
     def image_stem(self, path: str) -> str:
@@ -97,6 +100,10 @@ class SuperviselyLayout(PerImageLayout):
                 label = (value or name) if self.field else "/".join(filter(None, (name, value)))
                 yield values.boxed(label, f"tags[{at}]" + ".value" * bool(value), None)
 
+    def _tags_of_classes(self, document: dict[str, Any]) -> Iterator[str]:
+        for name, value in _tags_of(document) if self.label_kind is LabelKind.TAGS else ():
+            yield from [name] if self.field in ("", name if value else _PLAIN_TAGS) else []
+
     def _with_split(self, sample: ListedSample, folder: str) -> ListedSample:
         """Turns the tags that name a split into the sample's split, unless its dataset's name gives one."""
         assert sample.annotation
@@ -113,7 +120,7 @@ class SuperviselyLayout(PerImageLayout):
         item = shape_object(label, location, kind, given, meta.nodes.get(label, {}), self.context)
         flags = groups.flags_of({name: value or True for name, value in _tags_of(given)})
         undeclared = bool(meta.shapes and label) and label not in meta.shapes
-        return values.name(given.get("instance")), replace(item, undeclared=undeclared, **flags)
+        return values.name(given.get("instance")), replace(item, undeclared=undeclared, fields=_fields(given), **flags)
 
 
 def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
@@ -125,19 +132,17 @@ def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
     used = {meta.path: meta for meta in metas.values() if meta.path}
     split_tags = {tag for meta in used.values() for tag in meta.split_tags}
 
-    seen = {tag for meta in used.values() for tag in meta.tags}
-
     def labels_of(document: dict[str, Any]) -> Found:
         yield from [(LabelKind.SHAPES, "")] if listed(document.get("objects")) else []
         for name, value in _tags_of(document):
-            seen.add(name)
             yield from [(LabelKind.TAGS, name if value else _PLAIN_TAGS)] if value or name not in split_tags else []
 
     found = labels_in(tree, pairs.folders, labels_of, source, context)
     kind, field, tables = context.best_kind(found), "", []
     if kind is LabelKind.SHAPES:
-        unused = {tag for tag in seen - split_tags if not groups.is_read(tag)}
-        notes = left_unused("the tags", unused, "An image's tags are for --task multilabel.")
+        notes = ["The tags of images are fields. For --task multilabel, they are the classes."] * (
+            LabelKind.TAGS in found
+        )
         for path, meta in sorted(used.items()):
             classes = (name for name, shape in meta.shapes.items() if shape not in ("point", "line"))
             tables.append(ClassTable(path, dict(enumerate(classes))))
@@ -145,8 +150,7 @@ def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
         if source.columns.get("label") or not context.task or context.task.has_one_label:
             further = [] if source.columns.get("label") else [EVERY_FIELD]
             field = only_field(found[kind], "tag", source, pairs.labelled, kind, further)
-        notes = left_unused("the tags", found[kind] - {field} if field else ())
-        notes += ["Left unused: the objects. They are for --task detection."] * (LabelKind.SHAPES in found)
+        notes = ["Left unused: the objects. They are for --task detection."] * (LabelKind.SHAPES in found)
     subject, lists = f"Supervisely, {counted(pairs.labelled, 'JSON file')}", find_lists(tree, source, pairs.folders)
     return SuperviselyLayout(
         **paired_fields(subject, pairs._replace(notes=(*pairs.notes, *notes)), lists, source, context),
@@ -233,6 +237,12 @@ def _tags_of(owner: dict[str, Any]) -> Iterator[tuple[str, str]]:
     """The name and the value of each tag. Old projects give only a name."""
     for tag in listed(owner.get("tags")):
         yield values.name(tag.get("name") if isinstance(tag, dict) else tag), values.name(mapping(tag).get("value"))
+
+
+def _fields(owner: dict[str, Any], used: Collection[str] = ()) -> Fields:
+    """The tags and the description of an image or an object. A tag with no value is true."""
+    tags = {name: value or True for name, value in _tags_of(owner)}
+    return fields_of({"description": owner.get("description")} | tags, used, is_untyped=True)
 
 
 def _image_name(path: str) -> str:

@@ -1,6 +1,7 @@
 """Numbers, flags and objects, as the readers find them."""
 
 import math
+import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -77,6 +78,14 @@ def boxed(
         box, corners, fault = None, (), "a coordinate is too large"
     fault = fault or ("" if label else "the object has no class")
     return Object(label, location, box, box, fault, corners=corners, **fields)
+
+
+def caption(given: object, location: str, **fields: Any) -> Object:
+    """A label that is a text."""
+    if isinstance(given, list | dict):
+        return Object("", location, fault=f"the caption is {quoted(str(given))}, not a text", **fields)
+    text = unicodedata.normalize("NFC", given.strip()) if isinstance(given, str) else name(given)
+    return Object("", location, text=text, **fields)
 
 
 def pose(names: object, skeleton: object, flip_idx: object, count: int) -> Pose | None:

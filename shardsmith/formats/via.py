@@ -11,12 +11,14 @@ from msgspec.structs import replace
 
 from shardsmith.config.model import Source
 from shardsmith.formats import values, via_files
-from shardsmith.formats.json_exports import find_exports, left_unused, only_field
+from shardsmith.formats.fields import fields_of
+from shardsmith.formats.json_exports import find_exports, only_field
 from shardsmith.formats.layout import Layout, ReaderContext, digest_of
 from shardsmith.formats.named_images import clean_path, survey
 from shardsmith.formats.via_files import Attributes, Image, Options, Region
 from shardsmith.formats.whole_files import WholeFileLayout, shared_fields
 from shardsmith.model import geometry
+from shardsmith.model.fields import Fields
 from shardsmith.model.samples import Annotation, Box, Entry, File, LabelKind, Object, OrphanAnnotation, Polygon
 from shardsmith.sources.tree import Tree
 from shardsmith.strings import names
@@ -48,7 +50,8 @@ class ViaLayout(WholeFileLayout):
                 objects = [Object(label, image.location) for label in self._labels(image.attributes, file)]
             else:
                 objects = [self._object(region, file) for region in image.regions]
-            sample = self.sample_for(image.name, Annotation(file.path, tuple(objects)))
+            fields = self._fields(image.attributes, LabelKind.TAGS, file)
+            sample = self.sample_for(image.name, Annotation(file.path, tuple(objects), fields=fields))
             if (path := self.namesakes[file.path].get((image.name, image.size))) is None:
                 yield sample
             elif path:
@@ -66,13 +69,21 @@ class ViaLayout(WholeFileLayout):
         options, scope = self.options[file.path], _SCOPES[self.label_kind]
         return [options.get((scope, self.attribute, one), one) for one in attributes.get(self.attribute, ())]
 
+    def _fields(self, attributes: Attributes, kind: LabelKind, file: File) -> Fields:
+        """The attributes of an image or a region, but for the class. Several ticked options are a list."""
+        options = self.options[file.path]
+        named = {key: [options.get((_SCOPES[kind], key, one), one) for one in ids] for key, ids in attributes.items()}
+        given = {key: texts if texts[1:] else texts[0] for key, texts in named.items()}
+        return fields_of(given, [self.attribute] * (kind is self.label_kind), is_untyped=True)
+
     def _object(self, region: Region, file: File) -> Object:
         label, *others = (self._labels(region.attributes, file) if self.attribute else [self.unnamed]) or [""]
         if (kind := values.name(region.shape.get("name"))) in ("point", "polyline"):
             return Object(label, region.location, no_area=kind)
         box, outline, fault = _shape(kind, region.shape)
         fault = f"the region has several classes: {some(map(quoted, [label, *others]))}" if others else fault
-        return values.boxed(label, region.location, box, fault, **self.context.outline(outline))
+        fields = self._fields(region.attributes, LabelKind.SHAPES, file)
+        return values.boxed(label, region.location, box, fault, fields=fields, **self.context.outline(outline))
 
 
 def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
@@ -101,7 +112,6 @@ def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
     attribute = only_field(fields, f"{_SCOPES[label_kind]} attribute", source, labelled, label_kind)
     unnamed = next(iter(context.class_names.values())) if len(context.class_names) == 1 else _UNNAMED
     notes = [f"No region has an attribute, so all are of the class {quoted(unnamed)}."] * (not attribute)
-    notes += left_unused("the attributes", (fields.keys() - {attribute}).union(*found.values()))
     notes += ["Left unused: the regions. They are for --task detection."] * (LabelKind.SHAPES in found)
     return ViaLayout(
         **shared_fields("VGG Image Annotator", label_kind, used, tree, source, context, notes),

@@ -2,24 +2,31 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from contextlib import suppress
 from dataclasses import dataclass
+
+from msgspec.structs import replace
 
 from shardsmith.config.model import Source
 from shardsmith.errors import DataError
 from shardsmith.formats import values, xml
+from shardsmith.formats.fields import fields_of
 from shardsmith.formats.folder_pairs import FileKind, find_pairs
 from shardsmith.formats.layout import Layout, ReaderContext
 from shardsmith.formats.per_image import ForeignFileError, PerImageLayout, image_name, shared_fields
 from shardsmith.formats.split_lists import find_lists
 from shardsmith.model import geometry
+from shardsmith.model.fields import Fields
 from shardsmith.model.samples import Annotation, Box, File, Object, Polygon
 from shardsmith.sources.tree import Tree
 from shardsmith.strings.text import decode_head, normal_name, normal_path
 
 _EDGES = ("xmin", "ymin", "xmax", "ymax")
 _CORNERS = tuple(f"{axis}_{one}" for one in ("left_top", "right_top", "right_bottom", "left_bottom") for axis in "xy")
+_OF_AN_IMAGE = {"folder", "filename", "path", "size", "segmented", "object", "objects"}
+_OF_AN_OBJECT = {"name", "bndbox", "robndbox", "polygon", "difficult", "truncated", "score", "confidence", "part"}
+_UNSET = ("Unspecified", "Unknown")  # What labelImg writes for a pose and for a database.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +40,8 @@ class VocLayout(PerImageLayout):
             name = image_name(xml.text_of(fields.get("filename")))
         sides = xml.children_of(fields.get("size"))
         size = values.size(xml.text_of(sides.get("width")), xml.text_of(sides.get("height")))
-        return Annotation(file.path, tuple(_objects(root)), declared_size=size, must_declare_size=True, image_name=name)
+        annotation = Annotation(file.path, tuple(_objects(root)), fields=_fields(fields, _OF_AN_IMAGE))
+        return replace(annotation, declared_size=size, must_declare_size=True, image_name=name)
 
 
 def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
@@ -86,7 +94,27 @@ def _object(element: xml.Element, bndbox: xml.Element | None) -> Object:
         score=values.number(xml.text_of(fields.get("score")) or xml.text_of(fields.get("confidence"))),
         has_outline=bool(outline := xml.children_of(fields.get("polygon"))),
         mask=_polygon(outline) if outline else (),
+        fields=_fields(fields, _OF_AN_OBJECT | {"type"} if "robndbox" in fields else _OF_AN_OBJECT),
     )
+
+
+def _fields(children: Mapping[str, xml.Element], used: Set[str]) -> Fields:
+    """The further tags, and the attributes that CVAT lists."""
+    further = {tag: _content(children[tag]) for tag in sorted(children.keys() - used - {"attributes"})}
+    for one in map(xml.children_of, children.get("attributes", ())):
+        if "name" in one and "value" in one and one["name"].text not in ("rotation", "keyframe"):
+            further[one["name"].text or ""] = _content(one["value"])
+    return fields_of(further, is_untyped=True) if any(further.values()) else ()
+
+
+def _content(element: xml.Element) -> object:
+    """An element's text or, if it has children, theirs. One that holds objects has no content of its own."""
+    if not len(element):
+        return "" if element.text in _UNSET else element.text
+    children = xml.children_of(element)
+    if "object" in children or "bndbox" in children:
+        return None
+    return {tag: content for tag, child in sorted(children.items()) if (content := _content(child))}
 
 
 def _polygon(fields: Mapping[str, xml.Element]) -> tuple[Polygon, ...]:

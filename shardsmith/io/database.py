@@ -38,6 +38,9 @@ class Database:
     def column(self, query: str, **parameters: object) -> list[Any]:
         return [row[0] for row in self.rows(query, **parameters)]
 
+    def table(self, query: str) -> pa.Table:
+        return self._connection.sql(query).to_arrow_table()
+
     def batches(self, query: str) -> Iterator[pa.Table]:
         """Streams a result of any size. Other queries may run meanwhile."""
         with self._connection.cursor() as cursor:

@@ -51,13 +51,16 @@ def read_table(
 def table_in(
     content: bytes, uri: str, columns: Sequence[str] = (), optional: Sequence[pa.Field] = (), coded: Sequence[str] = ()
 ) -> pa.Table:
-    """These columns in order, or all. An optional one that the file lacks is null. The `coded` are dictionaries."""
+    """These columns in order, or all. An optional one that the file lacks is null. The `coded` are dictionaries.
+
+    `fields.NAME` reads just that member of the struct `fields`.
+    """
     try:
         file = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True, read_dictionary=list(coded))
         table = file.read(columns=list(columns) or None, use_threads=False)
         for field in (field for field in optional if field.name not in table.column_names):
             table = table.append_column(field, pa.nulls(file.metadata.num_rows, field.type))
-        return table.select(list(columns)) if columns else table
+        return table.select(list(dict.fromkeys(name.partition(".")[0] for name in columns))) if columns else table
     except (pa.ArrowException, OSError, KeyError, ValueError) as error:
         raise DamagedFileError(f"{uri} is damaged: {error}") from error
 

@@ -1,6 +1,7 @@
 """Records as NumPy arrays, and batches of them. It needs neither TensorFlow nor PyTorch."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,6 +65,9 @@ def decoded(values: Values, form: SampleFormat) -> Arrays:
         elif first.kind is Kind.MASK:
             masks = [frame.pixels(opened_record(mask), nearest) for mask in values[first.key]]
             array = np.array(masks, np.uint8).reshape(len(masks), height, width)
+        elif first.kind is Kind.TEXT:
+            sample[name] = [text.decode() for text in values[first.key]]
+            continue
         elif len(features) > 1:
             scale = np.array(form.scale(features, width, height), np.float32)
             array = frame.moved(np.array([values[one.key] for one in features], np.float32).T, features) * scale
@@ -72,9 +76,19 @@ def decoded(values: Values, form: SampleFormat) -> Arrays:
         if first.count in (Count.PER_KEYPOINT, Count.PER_CORNER):
             array = array.reshape(-1, form.schema.per_object(first), len(features))
         sample[name] = array[0] if first.count is Count.ONE else array
-    if form.schema.class_id.is_per_object:
-        sample["num_objects"] = np.int64(len(values[form.schema.class_id.key]))
+    if form.schema.task.has_boxes:
+        sample["num_objects"] = np.int64(len(values[form.schema.labels.key]))
+    for field in form.loaded_fields:
+        sample |= field.arrays(values)
+    if form.labelled:
+        sample["labelled"] = np.zeros(form.schema.num_classes, bool)
+        sample["labelled"][form.labelled.get(sample["sample_id"].partition("/")[0], [])] = True
     return sample
+
+
+def is_text(value: Any) -> bool:
+    """Texts stay strings and lists of them, in samples and in batches."""
+    return isinstance(value, str | list)
 
 
 def batched(samples: Sequence[Arrays | None], epoch: Epoch, transform: Callable[[Arrays], Arrays]) -> Arrays:
@@ -85,14 +99,13 @@ def batched(samples: Sequence[Arrays | None], epoch: Epoch, transform: Callable[
         raise ConfigError(f"The transform gives images of the shapes {some(map(str, shapes))}. A batch needs one size.")
     slots = epoch.object_slots
     if slots is None:
-        slots = max((sample.get("num_objects", 0) for sample in real.values()), default=0)
-    batch: Arrays = {
-        "sample_id": [sample["sample_id"] if sample else "" for sample in samples],
-        "valid": np.array([sample is not None for sample in samples]),
-    }
-    per_object = [name for name, features in epoch.form.arrays.items() if features[0].is_per_object]
-    for name, value in ((name, value) for name, value in model.items() if name != "sample_id"):
-        shape = (slots, *value.shape[1:]) if name in per_object else value.shape
+        slots = max((len(one[name]) for one in real.values() for name in epoch.form.per_object[:1]), default=0)
+    batch: Arrays = {"valid": np.array([sample is not None for sample in samples])}
+    for name, value in model.items():
+        if is_text(value):
+            batch[name] = [real[row][name] if row in real else value[:0] for row in range(len(samples))]
+            continue
+        shape = (slots, *value.shape[1:]) if name in epoch.form.per_object else value.shape
         batch[name] = np.full((len(samples), *shape), epoch.form.padding(name), value.dtype)
         for row, sample in real.items():
             batch[name][(row, *map(slice, sample[name].shape))] = sample[name]
@@ -105,4 +118,5 @@ def _blank(epoch: Epoch) -> Arrays:
     blanks: dict[Kind, bytes] = {Kind.IMAGE: pixel, Kind.MASK: pixel, Kind.CLASS_MASK: pixel, Kind.TEXT: b""}
     values = {one.key: [blanks.get(one.kind, 0)] * (one.count is Count.ONE) for one in epoch.form.schema.features}
     values["image/width"] = values["image/height"] = [1]
-    return decoded(values, SampleFormat(epoch.form.summary, epoch.blank_size, epoch.form.box_format))
+    values |= {one.key: [b""] * (not one.is_per_object) for one in epoch.form.loaded_fields}
+    return decoded(values, replace(epoch.form, image_size=epoch.blank_size, fit="stretch"))

@@ -1,13 +1,16 @@
 """Works out which records a loader reads and which arrays it gives, for both frameworks."""
 
+import bisect
 import itertools
 import operator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, get_args
 
 from shardsmith.errors import ConfigError
 from shardsmith.io.paths import Shard, shards_of
+from shardsmith.loaders.fields import LoadedField, loaded_fields
 from shardsmith.model.samples import IGNORE
 from shardsmith.tasks.base import Feature, Kind, Schema
 from shardsmith.versions.summary import Summary
@@ -19,13 +22,14 @@ BoxFormat = Literal["rel_yxyx", "rel_xyxy", "yxyx", "xyxy"]
 
 Fit = Literal["stretch", "letterbox"]
 
+_MOST_LABELLED = 1_000_000  # Some sources have ids so large that an array with a place for each would not fit.
+
 
 class ShardRange(NamedTuple):
-    """Consecutive records of one shard."""
+    """Some records of one shard."""
 
     shard: Shard
-    first: int
-    length: int
+    numbers: Sequence[int]  # In the shard, and in their order. Without a filter, they are a `range`.
 
 
 @dataclass(frozen=True)
@@ -37,8 +41,10 @@ class SampleFormat:
     box_format: BoxFormat
     fit: Fit = "stretch"
     encoded: bool = False  # The image stays as the bytes of its JPEG or PNG.
+    fields: Sequence[str] = ()
 
     def __post_init__(self) -> None:
+        _ = self.loaded_fields  # A wrong name is refused at once.
         _check_choice("fit", self.fit, get_args(Fit))
         if self.encoded and self.image_size is not None:
             raise ConfigError("An encoded image cannot be resized. Leave out image_size, or encoded.")
@@ -65,6 +71,25 @@ class SampleFormat:
         if "boxes" in arrays and self.box_format.endswith("yx"):
             arrays["boxes"] = [arrays["boxes"][index] for index in (1, 0, 3, 2)]
         return arrays
+
+    @cached_property
+    def loaded_fields(self) -> tuple[LoadedField, ...]:
+        return loaded_fields(self.summary, self.fields)
+
+    @cached_property
+    def per_object(self) -> list[str]:
+        """The names of the arrays that have a value for each object."""
+        own = [name for name, features in self.arrays.items() if features[0].is_per_object]
+        fields = (one.array for one in self.loaded_fields if one.is_per_object)
+        return [*own, *(name for field in fields for name in (field, f"has_{field}"))]
+
+    @cached_property
+    def labelled(self) -> dict[str, list[int]]:
+        """By source, the ids that are true in the array `labelled`. It is empty if there is no such array."""
+        task = self.schema.task
+        if not task.has_classes or self.schema.num_classes > _MOST_LABELLED:
+            return {}
+        return {source: [*range(task.first_class_id), *ids] for source, ids in self.summary.labelled.items()}
 
     def sides_to_fill(self, height: Any, width: Any) -> tuple[Any, Any]:
         """An image's height at the letterbox's full width, and its width at the full height. Either may not fit."""
@@ -95,6 +120,7 @@ class Epoch:
     num_hosts: int
     host_index: int
     is_transformed: bool = False  # The caller's transform may give the images one size.
+    passing: Sequence[int] | None = None  # The numbers of the records that pass the filter, if there is one.
 
     def __post_init__(self) -> None:
         check_split(self.form.summary, self.split)
@@ -109,8 +135,9 @@ class Epoch:
                 "Give image_size=(height, width)."
             )
         if not self.steps:
+            records = "records" if self.passing is None else "records that pass the filter"
             raise ConfigError(
-                f"{self.split} has {self._total:,} records, which leave a host no batch of {self.batch_size:,}. "
+                f"{self.split} has {self._total:,} {records}, which leave a host no batch of {self.batch_size:,}. "
                 'Lower batch_size, or use remainder="pad".'
             )
 
@@ -120,7 +147,7 @@ class Epoch:
 
     @property
     def records(self) -> range:
-        """The numbers of this host's records in the split."""
+        """The places of this host's records, among those of the split that pass the filter."""
         return range(*(self._total * host // self.num_hosts for host in (self.host_index, self.host_index + 1)))
 
     @property
@@ -150,17 +177,22 @@ class Epoch:
 
     def shard_ranges(self, lengths: list[int]) -> list[ShardRange]:
         """Where this host's records are, given how many each shard has."""
-        mine, starts = self.records, itertools.accumulate(lengths, initial=0)
-        spans = zip(shards_of(self.split, len(lengths)), itertools.pairwise(starts), strict=True)
-        return [
-            ShardRange(shard, first - start, last - first)
-            for shard, (start, end) in spans
-            if (first := max(start, mine.start)) < (last := min(end, mine.stop))
-        ]
+        mine = self.records if self.passing is None else self.passing[self.records.start : self.records.stop]
+        starts, found = list(itertools.accumulate(lengths, initial=0)), []
+        places = itertools.pairwise(bisect.bisect_left(mine, start) for start in starts)
+        for shard, start, (first, end) in zip(shards_of(self.split, len(lengths)), starts, places, strict=False):
+            if first < end:
+                own: Any = mine[first:end]
+                found.append(
+                    ShardRange(
+                        shard, range(own.start - start, own.stop - start) if isinstance(own, range) else own - start
+                    )
+                )
+        return found
 
     @property
     def _total(self) -> int:
-        return self.form.summary.splits[self.split]
+        return self.form.summary.splits[self.split] if self.passing is None else len(self.passing)
 
 
 def check_split(summary: Summary, split: str) -> None:

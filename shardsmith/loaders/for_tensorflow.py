@@ -9,6 +9,7 @@ from shardsmith.errors import ConfigError
 from shardsmith.io import storage
 from shardsmith.loaders import checked
 from shardsmith.loaders.epochs import Epoch, SampleFormat
+from shardsmith.loaders.fields import LoadedField
 from shardsmith.model.samples import IGNORE
 from shardsmith.tasks.base import Count, Feature, Kind
 
@@ -37,7 +38,7 @@ def dataset(epoch: Epoch) -> Any:
         blank = {name: _blank(name, spec, epoch) for name, spec in samples.element_spec.items()}
         samples = samples.concatenate(tf.data.Dataset.from_tensors(blank).repeat(epoch.blanks))
     is_static = epoch.remainder != "keep"
-    if epoch.form.schema.class_id.is_per_object:
+    if epoch.form.per_object:
         batches = samples.padded_batch(epoch.batch_size, shapes, drop_remainder=is_static)
     else:
         batches = samples.batch(epoch.batch_size, drop_remainder=is_static)
@@ -62,7 +63,7 @@ def _records(epoch: Epoch) -> Any:
     folder = epoch.form.summary.folder
     shard_lengths = checked.shard_lengths(epoch.form.summary, epoch.split)
     shard_ranges = epoch.shard_ranges(shard_lengths)
-    columns = [(folder.shard(one.shard), one.first, one.length) for one in shard_ranges]
+    columns = [(folder.shard(one.shard), one.numbers[0], len(one.numbers)) for one in shard_ranges]
     names, firsts, lengths = (
         tf.constant([row[at] for row in columns], kind) for at, kind in enumerate((tf.string, tf.int64, tf.int64))
     )
@@ -71,16 +72,22 @@ def _records(epoch: Epoch) -> Any:
         return tf.data.TFRecordDataset(names[at]).skip(firsts[at]).take(lengths[at])
 
     def blocks(at: int) -> Iterator[np.ndarray]:
-        shard, first, length = shard_ranges[at]
-        reader = checked.ShardReader.of(folder, shard, shard_lengths[shard.number])
-        return (np.array(payloads, object) for payloads in reader.blocks(first, length))
+        shard, numbers = shard_ranges[at]
+        reader = checked.ShardReader.of(epoch.form, shard, shard_lengths[shard.number])
+        # A filter leaves many short runs, whose requests must not wait for one another.
+        is_scattered = epoch.passing is not None and not storage.is_local(folder.uri)
+        found = storage.read_ahead(reader.payloads, reader.runs(numbers), remote=is_scattered)
+        return (np.array(payloads, object) for payloads in found)
 
     def read_and_checked(at: Any) -> Any:
         signature = tf.TensorSpec([None], tf.string)
         return tf.data.Dataset.from_generator(blocks, output_signature=signature, args=(at,)).unbatch()
 
     # TensorFlow cannot read S3, and for gs:// it would use other credentials than the rest of Shardsmith.
-    is_trusted = storage.is_local(folder.uri) and checked.are_untouched(folder, [one.shard for one in shard_ranges])
+    is_whole = epoch.passing is None and not epoch.form.fields
+    is_trusted = (
+        is_whole and storage.is_local(folder.uri) and checked.are_untouched(folder, [one.shard for one in shard_ranges])
+    )
     order = tf.data.Dataset.range(len(shard_ranges))
     records = (_shuffled(order, len(shard_ranges), epoch) if epoch.shuffle else order).interleave(
         read_by_tensorflow if is_trusted else read_and_checked,
@@ -179,18 +186,36 @@ def _decoded(record: Any, epoch: Epoch) -> Tensors:
             array = values[first.key] > 0 if first.kind is Kind.FLAG else values[first.key]
         has_points = first.count in (Count.PER_KEYPOINT, Count.PER_CORNER)
         sample[name] = tf.reshape(array, [-1, form.schema.per_object(first), len(features)]) if has_points else array
-    if form.schema.class_id.is_per_object:
-        sample["num_objects"] = tf.size(values[form.schema.class_id.key], tf.int64)
+    if form.schema.task.has_boxes:
+        sample["num_objects"] = tf.size(values[form.schema.labels.key], tf.int64)
+    for field in form.loaded_fields:
+        sample |= _field_arrays(values[field.key], field)
+    if form.labelled:
+        sources, table = list(form.labelled), np.zeros((len(form.labelled), form.schema.num_classes), bool)
+        for row, ids in zip(table, form.labelled.values(), strict=True):
+            row[ids] = True
+        source = tf.strings.split(values["image/sample_id"], "/", maxsplit=1)[0]
+        sample["labelled"] = tf.gather(table, tf.argmax(tf.cast(tf.constant(sources) == source, tf.int32)))
     return sample
 
 
+def _field_arrays(texts: Any, field: LoadedField) -> Tensors:
+    is_there, array = tf.strings.length(texts) > 0, texts
+    if field.dtype != "string":
+        kind = tf.float64 if field.dtype == "float64" else tf.int64
+        array = tf.cast(tf.strings.to_number(tf.where(is_there, texts, field.missing), kind), tf.as_dtype(field.dtype))
+    return {field.array: array, f"has_{field.array}": is_there}
+
+
 def _features(form: SampleFormat) -> Tensors:
+    wanted = (one for one in form.schema.features if one.array or one.key in ("image/encoded", "image/sample_id"))
+    features = [(one.key, one.dtype, one.count is Count.ONE) for one in wanted]
+    features += [(one.key, "string", not one.is_per_object) for one in form.loaded_fields]
     return {
-        one.key: tf.io.FixedLenFeature([], tf.as_dtype(one.dtype))
-        if one.count is Count.ONE
-        else tf.io.FixedLenSequenceFeature([], tf.as_dtype(one.dtype), allow_missing=True)
-        for one in form.schema.features
-        if one.array or one.key in ("image/encoded", "image/sample_id")
+        key: tf.io.FixedLenFeature([], tf.as_dtype(dtype))
+        if is_single
+        else tf.io.FixedLenSequenceFeature([], tf.as_dtype(dtype), allow_missing=True)
+        for key, dtype, is_single in features
     }
 
 
@@ -205,4 +230,4 @@ def _masks(encoded: Any, image: Any, frame: _Frame) -> Any:
 
 
 def _padded_shape(name: str, shape: Any, epoch: Epoch) -> Any:
-    return shape if name == "image" or not shape.rank else tf.TensorShape([epoch.object_slots, *shape[1:]])
+    return tf.TensorShape([epoch.object_slots, *shape[1:]]) if name in epoch.form.per_object else shape

@@ -21,8 +21,8 @@ from shardsmith.loaders.torch_transforms import Transform, transformed
 
 
 class TensorSamples(Dataset):  # type: ignore[misc]
-    def __init__(self, form: SampleFormat, split: str, transform: Transform | None) -> None:
-        self._samples, self._form, self._transform = Samples(form, split), form, transform
+    def __init__(self, form: SampleFormat, samples: Samples, transform: Transform | None) -> None:
+        self._samples, self._form, self._transform = samples, form, transform
 
     def __len__(self) -> int:
         return len(self._samples)
@@ -58,7 +58,8 @@ class _Batches:
 
 def loader(epoch: Epoch, transform: Transform | None, options: dict[str, Any]) -> Any:
     collate = functools.partial(_collated, epoch=epoch, transform=transform)
-    return DataLoader(Samples(epoch.form, epoch.split), batch_sampler=_Batches(epoch), collate_fn=collate, **options)
+    samples = Samples(epoch.form, epoch.split, epoch.passing)
+    return DataLoader(samples, batch_sampler=_Batches(epoch), collate_fn=collate, **options)
 
 
 def _collated(samples: Sequence[arrays.Arrays | None], epoch: Epoch, transform: Transform | None) -> dict[str, Any]:
@@ -70,11 +71,11 @@ def _collated(samples: Sequence[arrays.Arrays | None], epoch: Epoch, transform: 
                 f"The transform gave a {type(result).__name__}. In a loader it must give the sample's dict."
             )
         result["image"] = result["image"].movedim(-3, -1)
-        return {name: value if name == "sample_id" else np.asarray(value) for name, value in result.items()}
+        return {name: value if arrays.is_text(value) else np.asarray(value) for name, value in result.items()}
 
     return _tensors(arrays.batched(samples, epoch, applied))
 
 
 def _tensors(given: arrays.Arrays) -> dict[str, Any]:
-    tensors = {name: value if name == "sample_id" else torch.as_tensor(value) for name, value in given.items()}
+    tensors = {name: value if arrays.is_text(value) else torch.as_tensor(value) for name, value in given.items()}
     return tensors | {"image": tensors["image"].movedim(-1, -3).contiguous()}

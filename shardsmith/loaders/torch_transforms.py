@@ -38,9 +38,9 @@ def transformed(sample: dict[str, Any], transform: Transform, form: SampleFormat
     result = {name: one.as_subclass(torch.Tensor) if torch.is_tensor(one) else one for name, one in result.items()}
     if "boxes" in result:
         result["num_objects"] = torch.tensor(count := len(result["boxes"]))
-        lists = ["visibility", *(name for name, features in form.arrays.items() if features[0].is_per_object)]
-        for name in (name for name in lists if name in result and len(result[name]) != count and rows is not None):
-            result[name] = result[name][rows]
+        for name in ("visibility", *form.per_object):
+            if name in result and len(own := result[name]) != count and rows is not None:
+                result[name] = [own[row] for row in rows.tolist()] if isinstance(own, list) else own[rows]
     if "visibility" in result:  # A point that has left the image is no longer labelled.
         points, seen = result["keypoints"], result.pop("visibility")[..., None]
         is_inside = ((points >= 0) & (points <= points.new_tensor(result["image"].shape[:-3:-1]))).all(-1, keepdim=True)

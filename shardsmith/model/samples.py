@@ -13,6 +13,8 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import astuple
 
+from shardsmith.model.fields import Fields
+
 Size = tuple[float, float]
 """Width and height in pixels."""
 
@@ -44,6 +46,7 @@ class LabelKind(StrEnum):
     SHAPES = "shapes"  # Boxes, polygons and masks of objects.
     TAGS = "tags"  # Labels of whole images.
     MASKS = "masks"  # A class for each pixel.
+    TEXTS = "texts"  # Free text about whole images, which has no classes.
 
 
 class Status(StrEnum):
@@ -225,7 +228,7 @@ class Pose(Struct, frozen=True, order=True):
 
 
 class Object(Struct, frozen=True, gc=False, omit_defaults=True):
-    """One annotation of an image: a labelled box, a label alone, or a class in a class mask."""
+    """One annotation of an image: a labelled box, a label alone, a class in a class mask, or a text."""
 
     label: str
     location: str
@@ -250,6 +253,8 @@ class Object(Struct, frozen=True, gc=False, omit_defaults=True):
     keypoint_fault: str = ""  # Why the keypoints were left out, although the box may be sound.
     score: float | None = None  # A model's confidence, if the source gives one.
     area: float | None = None  # The object's own area, if the source gives one.
+    text: str = ""  # It takes the place of the label, in a task that has no classes.
+    fields: Fields = ()
     difficult: bool = False
     truncated: bool = False
     is_crowd: bool = False
@@ -317,6 +322,7 @@ class Annotation(Struct, frozen=True, omit_defaults=True):
     record_filename: str = ""  # The `image/filename` of the TFRecord that it came from.
     coarse_label: int | None = None
     class_mask: ClassMask | None = None
+    fields: Fields = ()
 
 
 NO_ANNOTATION = Annotation("")
@@ -405,6 +411,7 @@ class CheckedSample(Sample, frozen=True):
     repair: Repair | None = None
     pixel_range: PixelRange | None = None  # Its source's, if the image is deep.
     status: Status = Status.WRITTEN
+    fields: Fields = ()
     findings: tuple[Finding, ...] = ()
     details_key: str | None = None  # See `content.details_key`.
 
@@ -443,6 +450,10 @@ class OrphanAnnotation(SourceFault, frozen=True):
 
 class BrokenLink(SourceFault, frozen=True):
     """A link that leads nowhere, and that is neither an image nor an annotation of the source's layout."""
+
+
+class OrphanMetadata(SourceFault, frozen=True):
+    """A row of a side table that names no image."""
 
 
 class MissingSplit(SourceFault, frozen=True):

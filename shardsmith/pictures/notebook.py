@@ -28,6 +28,7 @@ class Picture:
             for name, colour in self.scene.classes.items()
         )
         caption = f"<code>{_text(self.scene.sample_id)}</code> in {_text(self.scene.split)}{chips}"
+        caption += "".join(f"<br>{_text(text)}" for text in self.scene.texts)
         return f'<div style="max-width:{width:.0f}px">{svg.drawn(self.scene, SIDE)}</div><p>{caption}</p>'
 
 

@@ -41,6 +41,7 @@ class Scene(Struct, frozen=True):
     classes: dict[str, str] = {}  # The colour of each class in it.
     marks: tuple[Mark, ...] = ()
     overlays: tuple[Overlay, ...] = ()
+    texts: tuple[str, ...] = ()  # Its first labels, if they are texts.
     sha256: str = ""  # Set for an image from the source, so that `gc --containing` finds this copy.
 
     @property
@@ -48,6 +49,7 @@ class Scene(Struct, frozen=True):
         """The text that stands in for the picture."""
         counts = Counter(mark.label for mark in self.marks if mark.label and mark.kind != "before")
         listed = some((f"{counts[name]} {name}" if counts[name] > 1 else name for name in self.classes), 6)
+        listed = listed or next(iter(self.texts), "")
         return f"{self.title + ': ' if self.title else ''}{self.sample_id}, {self.notice or listed or 'with no labels'}"
 
 

@@ -17,6 +17,7 @@ from shardsmith.tasks.base import Schema
 
 Row = dict[str, Any]
 _LARGEST_FRACTION = 2
+_TEXTS_SHOWN, _TEXT_SHOWN = 5, 500
 
 
 class Caps(NamedTuple):
@@ -75,7 +76,8 @@ class SampleStates:
         objects = [one for one in self.objects if not one["dropped"] or self.row["status"] != Status.WRITTEN]
         scene = self._from_source(caps, turn=self.row["repair"] in (None, Repair.TURN))
         marks = (self._mark("object", one, scene, is_raw=one["xmin"] is None) for one in objects[: caps.most_marks])
-        return replace(scene, classes=_colours(objects), marks=tuple(filter(None, marks)))
+        texts = _shown([one["text"] for one in objects if one["text"]])
+        return replace(scene, classes=_colours(objects), marks=tuple(filter(None, marks)), texts=texts)
 
     def before(self, after: Scene, caps: Caps, subjects: list[Row]) -> Scene:
         """As the source has it. An image keeps the way up in which it is stored, since TensorFlow would see it so."""
@@ -136,8 +138,8 @@ class SampleStates:
 
 def of_record(values: Values, split: str, schema: Schema, caps: Caps) -> Scene:
     """Exactly what a record holds."""
-    labels, ids = [name.decode() for name in values[schema.class_name.key]], values[schema.class_id.key]
-    scene = Scene(values["image/sample_id"][0].decode(), split, classes=colours_for(zip(ids, labels, strict=True)))
+    classes, texts = schema.classes_in(values), _shown(schema.texts_in(values))
+    scene = Scene(values["image/sample_id"][0].decode(), split, classes=colours_for(classes), texts=texts)
     content, (width, height) = values["image/encoded"][0], (values["image/width"][0], values["image/height"][0])
     if max(width, height) <= caps.side and len(content) <= caps.most_bytes:
         scene = replace(scene, image=content, size=(width, height))
@@ -148,7 +150,7 @@ def of_record(values: Values, split: str, schema: Schema, caps: Caps) -> Scene:
         Mark(
             "object",
             edges,
-            labels[at],
+            classes[at][1],
             tuple(value for corner in corners[4 * at : 4 * at + 4] for value in corner),
             tuple(
                 value
@@ -165,7 +167,7 @@ def of_record(values: Values, split: str, schema: Schema, caps: Caps) -> Scene:
             masks[mark.label] = masks.get(mark.label, False) | (rasters.mask_pixels(encoded, caps.side) > 0)
         for [encoded] in schema.columns("mask", values):
             found = rasters.mask_pixels(encoded, caps.side)
-            masks = {label: found == number for label, number in zip(labels, ids, strict=True)}
+            masks = {label: found == number for number, label in classes}
     return replace(scene, marks=marks, overlays=tuple(rasters.overlays(masks, scene.classes)))
 
 
@@ -173,6 +175,10 @@ def _with_image(scene: Scene, content: bytes, caps: Caps, *, turn: bool = False)
     if found := rasters.reduced(content, caps.side, caps.most_bytes, turn=turn):
         return replace(scene, image=found[0], size=found[1])
     return replace(scene, notice="The image cannot be decoded, or is too large to show")
+
+
+def _shown(texts: list[str]) -> tuple[str, ...]:
+    return tuple(text[:_TEXT_SHOWN] for text in texts[:_TEXTS_SHOWN])
 
 
 def _colours(objects: list[Row]) -> dict[str, str]:

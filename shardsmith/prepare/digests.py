@@ -10,6 +10,7 @@ import xxhash
 
 from shardsmith.config.model import Config
 from shardsmith.formats.layout import digest_of
+from shardsmith.formats.side_tables import side_table_file
 from shardsmith.prepare.exclusions import listed_exclusions
 from shardsmith.sources.tree import Tree
 from shardsmith.versions.classes import listed_classes
@@ -34,13 +35,15 @@ def code_digest() -> str:
 
 def inputs_digest(config: Config, trees: Mapping[str, Tree]) -> str:
     """A digest of the listings, the settings that affect data, the files that they name and the code."""
-    return digest_of((_settings(config), [tree.digest for tree in trees.values()], code_digest()))
+    side_tables = list(map(side_table_file, config.sources))
+    return digest_of((_settings(config), [tree.digest for tree in trees.values()], side_tables, code_digest()))
 
 
 def results_digest(config: Config, summary: Summary, rows_digest: int) -> str:
     """A digest of the samples, the findings and the classes, and of the settings that they were built with."""
     classes, poses = [(one.id, one.name) for one in summary.classes], [one.model_dump() for one in summary.poses]
-    return digest_of((_settings(config), rows_digest, classes, poses, summary.keypoints, summary.oriented))
+    shared = [one.labelled for one in summary.sources], [one.type for one in summary.fields]
+    return digest_of((_settings(config), rows_digest, classes, poses, summary.keypoints, summary.oriented, shared))
 
 
 def _settings(config: Config) -> object:

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 
-from shardsmith.config.model import Config, Output
+from shardsmith.config.model import Config, Labels, Output
 from shardsmith.errors import ConfigError
 from shardsmith.formats.layout import Layout
+from shardsmith.formats.side_tables import side_table_file
 from shardsmith.io import paths, storage
 from shardsmith.prepare.exclusions import listed_exclusions
 from shardsmith.rules.reference import check_overrides
@@ -21,6 +22,7 @@ def check_config(config: Config) -> None:
         raise ConfigError(f"{config.out} is a file. The output needs a folder of its own.")
     for source in config.sources:
         path = storage.real(source.path)
+        side_table_file(source)
         if not storage.is_folder(path) and not storage.find(path):
             raise ConfigError(f"{source.path}: no such folder or archive. A relative `path` starts at the config file.")
         if path == out or f"{path}/".startswith(tuple(f"{owned}/" for owned in paths.owned_folders(out))):
@@ -36,6 +38,14 @@ def check_output(output: Output, task: Task, layouts: list[Layout]) -> None:
     if output.source_id == "native" and (others := [one.source for one in layouts if one.source.format != "coco"]):
         raise ConfigError(
             f"output.source_id: native takes COCO's image ids, and {others[0].name} is {others[0].format}."
+        )
+
+
+def check_labels(config: Config, task: Task) -> None:
+    has_own = any(one.rename or one.ignore or one.labelled for one in config.sources)
+    if not task.has_classes and (has_own or config.labels != Labels()):
+        raise ConfigError(
+            f"A dataset of {task.name} has no classes. Remove `labels`, `rename`, `ignore` and `labelled`."
         )
 
 

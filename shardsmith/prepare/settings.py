@@ -47,6 +47,13 @@ def select_alike(current: Summary, new: Summary) -> bool:
     def selection(summary: Summary) -> object:
         config = summary.config
         excluded = summary.exclude_digest or config["exclude"]
-        return for_splits(config), for_labels(config), min_scores(config), config["rules"], excluded
+        return (
+            for_splits(config),
+            for_labels(config),
+            min_scores(config),
+            config["rules"],
+            excluded,
+            config.get("where"),
+        )
 
     return selection(current) == selection(new) and not (current.config.get("limit") or new.config.get("limit"))

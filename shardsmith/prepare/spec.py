@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from shardsmith.config.model import Config, Output, Source
+from shardsmith.config.model import ByField, Config, Output, Source
 from shardsmith.errors import ConfigError
 from shardsmith.formats.detect import detect
 from shardsmith.formats.layout import Layout, MaskValues, ReaderContext, Role, digest_of
@@ -19,7 +19,7 @@ from shardsmith.model.samples import PixelRange, Pose
 from shardsmith.model.vocabulary import LabelPolicy, Vocabulary
 from shardsmith.prepare.digests import code_digest
 from shardsmith.prepare.exclusions import exclusions_for
-from shardsmith.prepare.preflight import check_output, chosen_task
+from shardsmith.prepare.preflight import check_labels, check_output, chosen_task
 from shardsmith.records import order
 from shardsmith.rules.base import RuleSettings
 from shardsmith.sources.gather import list_source
@@ -31,6 +31,7 @@ from shardsmith.tasks.registry import task_named
 from shardsmith.tfrecord import label_maps
 from shardsmith.versions import classes, history
 from shardsmith.versions.catalog import Catalog, StoredMemory
+from shardsmith.versions.filters import check_filter
 from shardsmith.versions.summary import Summary
 
 
@@ -70,6 +71,8 @@ class SplitSettings:
     frozen: frozenset[str] = frozenset()  # Those of `freeze` that the current version has.
     former_shares: Mapping[str, float] = dataclasses.field(default_factory=dict)  # Those of the current version.
     redeals: bool = False
+    group_field: str | None = None  # It takes the place of the pattern `group`.
+    stratified_field: str | None = None  # It takes the place of the classes.
 
     @property
     def training(self) -> str:
@@ -111,7 +114,9 @@ class BuildSpec:
     previous: ReusableVersion | None
     history: History
     keeps_source_ids: bool  # Whether there is a current version with the same `output.source_id`.
+    keeps_field_types: bool  # Otherwise a field's type may narrow again.
     limit: int | None
+    where: str | None
     is_remote: bool  # Whether any of its reads goes to a remote store.
     query_memory: int
 
@@ -119,7 +124,8 @@ class BuildSpec:
         """A digest of the settings that a checked sample depends on, with the settled spellings but no counts."""
         rules, policy = self.rules, self.policy
         sources = [
-            one.layout.source.model_dump(exclude={"path", "annotations", "images"}) for one in self.sources.values()
+            one.layout.source.model_dump(exclude={"path", "annotations", "images", "metadata", "labelled"})
+            for one in self.sources.values()
         ]
         output = rules.output.model_dump(exclude={"shard_size", "max_appended"})
         sets = (rules.exclude, policy.declared, policy.ignore, policy.keep, vocabulary.in_sources)
@@ -163,6 +169,7 @@ def detect_sources(
     scratch = paths.scratch_folder(work, version)
     task = task_named(config.task) if config.task else None
     context = ReaderContext(config.limits, config.output, scratch, {} if is_by_number else class_names, task)
+    context = dataclasses.replace(context, dropped_fields=config.fields.dropped)
     sources = {}
     for source, tree in zip(config.sources, trees.values(), strict=True):
         with recording_reads() as opened:
@@ -194,6 +201,9 @@ def prepare(
     sources = detect_sources(config, trees, work, version, mask_values, current)
     task = chosen_task(config, {name: source.layout for name, source in sources.items()})
     check_output(config.output, task, [source.layout for source in sources.values()])
+    check_labels(config, task)
+    if config.where:
+        check_filter(config.where)
     declared = classes.declared_classes(config.labels, task)
     known = classes.known_classes(catalog, config.labels, declared, task, reserved)
     scratch = paths.scratch_folder(work, version)
@@ -210,7 +220,11 @@ def prepare(
         ),
         pixel_ranges=catalog.pixel_ranges | {one.name: one.pixel_range for one in config.sources if one.pixel_range},
         splits=SplitSettings(
-            *(config.splits, config.split_group, config.stratify),
+            shares=config.splits,
+            group=config.split_group if isinstance(config.split_group, str) else None,
+            group_field=config.split_group.field if isinstance(config.split_group, ByField) else None,
+            stratifies=bool(config.stratify),
+            stratified_field=config.stratify.field if isinstance(config.stratify, ByField) else None,
             frozen=frozenset(config.freeze).intersection(published),
             former_shares=current.config["splits"] if current else {},
             redeals=redeal,
@@ -236,7 +250,9 @@ def prepare(
         history=History(config.out, catalog.memory, catalog.current),
         keeps_source_ids=bool(current and current.config["output"].get("source_id") == config.output.source_id),
         query_memory=config.runner.query_memory,
+        keeps_field_types=reuse,
         limit=config.limit,
+        where=config.where,
         is_remote=not all(map(storage.is_local, [work, *config.places])),
     )
 

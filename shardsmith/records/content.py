@@ -22,11 +22,13 @@ def content_key(sample: CheckedSample) -> str:
 
 
 def details_key(annotation: Annotation) -> str | None:
-    """A key of the flags, outlines, keypoints and mask as the source gives them, whatever the config. None if none."""
+    """A key of the flags, outlines, keypoints, texts and mask as the source gives them, if it gives any."""
     details = [
-        msgspec.msgpack.encode((*_shapes(item), _flags(item), item.pixel_values and (item.raw_label or item.label)))
+        msgspec.msgpack.encode(
+            (*_shapes(item), _flags(item), item.text or (item.pixel_values and (item.raw_label or item.label)))
+        )
         for item in annotation.objects
-        if item.mask or item.corners or item.keypoints or item.pixel_values or any(_flags(item))
+        if item.mask or item.corners or item.keypoints or item.pixel_values or item.text or any(_flags(item))
     ]
     if mask := annotation.class_mask:
         details.append(msgspec.msgpack.encode((mask.pixels_xxh3, sorted(mask.pixels.items()))))
@@ -36,7 +38,7 @@ def details_key(annotation: Annotation) -> str | None:
 def _object(item: Object, size: Size) -> tuple[object, ...]:
     box, area = item.box, item.area_in(size)
     edges = box and (float(box.x_min), float(box.y_min), float(box.x_max), float(box.y_max))
-    plain = item.label, edges, area and float(area), _flags(item)
+    plain = item.text or item.label, edges, area and float(area), _flags(item)
     return (*plain, *_shapes(item)) if item.mask or item.corners or item.keypoints or item.pixel_values else plain
 
 

@@ -10,7 +10,7 @@ import xxhash
 from shardsmith.errors import DataError, MissingFileError
 from shardsmith.io import storage
 from shardsmith.io.parquet import read_table
-from shardsmith.io.paths import VersionFolder, shard_in_group
+from shardsmith.io.paths import Shard, VersionFolder, shard_in_group
 from shardsmith.model.samples import Values
 from shardsmith.records import damage, order
 from shardsmith.tfrecord import framing
@@ -22,8 +22,8 @@ _BLOCK_BYTES = 4 << 20
 
 def find_record(
     folder: VersionFolder, groups: Mapping[str, Sequence[int]], seed: int, sample_id: str
-) -> tuple[str, Values] | None:
-    """The sample's split and its record. Its id says which shard of each group it would be in."""
+) -> tuple[Shard, Values] | None:
+    """The sample's shard and its record. Its id says which shard of each group it would be in."""
     key = order.order_key(sample_id, seed)
     for split, counts in groups.items():
         for group, count in enumerate(counts):
@@ -31,7 +31,7 @@ def find_record(
             places = _places(folder.table_part("samples", shard.name))
             for row in places.filter(pc.equal(places["sample_id"], sample_id)).to_pylist():
                 if row["offset"] is not None:
-                    return split, record_at(folder.shard(shard), row["offset"], row["length"], row["record_xxh3"])
+                    return shard, record_at(folder.shard(shard), row["offset"], row["length"], row["record_xxh3"])
     return None
 
 

@@ -31,7 +31,8 @@ SCHEMAS = {
             **dict.fromkeys(("width", "height"), _INT),
             **dict.fromkeys(("format", "sha256", "xxh3", "record_xxh3", "shard"), _TEXT),
             **dict.fromkeys(("offset", "length", "source_id", "source_width", "source_height"), _INT),
-            **dict.fromkeys(("recipe", "outlines_xxh3", "content_xxh3", "details_xxh3"), _TEXT),
+            **dict.fromkeys(("recipe", "outlines_xxh3", "content_xxh3", "details_xxh3", "fields_digest"), _TEXT),
+            "fields": pa.null(),  # Each version has its own type here. See `fields.py`.
         }
     ),
     "objects": pa.schema(
@@ -45,6 +46,8 @@ SCHEMAS = {
             "area": pa.float64(),
             **dict.fromkeys(("raw_label", "location", "outline"), _TEXT),
             "score": pa.float64(),
+            "text": _TEXT,
+            "fields": pa.null(),
         }
     ),
     "findings": pa.schema(
@@ -60,9 +63,9 @@ SCHEMAS = {
 _ADDED_LATER = {
     "samples": (
         *("source_id", "source_width", "source_height", "recipe"),
-        *("outlines_xxh3", "content_xxh3", "details_xxh3"),
+        *("outlines_xxh3", "content_xxh3", "details_xxh3", "fields_digest", "fields"),
     ),
-    "objects": ("area", "raw_label", "location", "outline", "score"),
+    "objects": ("area", "raw_label", "location", "outline", "score", "text", "fields"),
 }
 
 
@@ -86,7 +89,7 @@ _NOT_PLACED = (None,) * len(Placement._fields)
 
 
 def sample_row(sample: CheckedSample, content_key: str | None, recipe: str | None) -> Row:
-    """The columns of its `Placement` are null."""
+    """The columns of its `Placement` and of its fields are null."""
     is_written = sample.status is Status.WRITTEN
     return (
         *(sample.id, sample.source, sample.stored_filename, sample.split, sample.status.value),
@@ -99,6 +102,7 @@ def sample_row(sample: CheckedSample, content_key: str | None, recipe: str | Non
         sample.source_id,
         *(sample.source_size if sample.size[0] else (None, None)),
         *(recipe, outlines.digest_of(sample) if is_written else None, content_key, sample.details_key),
+        *(None, None),
     )
 
 
@@ -114,7 +118,7 @@ def object_rows(sample: CheckedSample, class_ids: Mapping[str, int]) -> Iterator
             item.area_in(sample.size) if written else None,
             *(item.raw_label or None, item.location or None),
             outlines.encoded(item.mask, sample.size) if written and item.mask else None,
-            item.score,
+            *(item.score, item.text or None, None),
         )
 
 
@@ -142,9 +146,15 @@ def content_digest(sums: Mapping[str, int]) -> str:
     return xxhash.xxh3_128_hexdigest(repr(sorted(sums.items())).encode())
 
 
+def schema_with(table: str, fields: pa.DataType) -> pa.Schema:
+    """The schema of the samples or the objects, in a version whose fields have this type."""
+    return SCHEMAS[table].set(len(SCHEMAS[table]) - 1, pa.field("fields", fields))
+
+
 def write_part(folder: VersionFolder, table: str, part: str, rows: pa.Table) -> None:
     """Any further columns are left out."""
-    columns = pa.table(rows.select(SCHEMAS[table].names).columns, schema=SCHEMAS[table])
+    schema = schema_with(table, rows["fields"].type) if "fields" in SCHEMAS[table].names else SCHEMAS[table]
+    columns = pa.table(rows.select(schema.names).columns, schema=schema)
     storage.create(folder.table_part(table, part), [parquet_bytes(columns)])
 
 

@@ -55,7 +55,7 @@ def render(summary: Summary, material: ReportContent) -> str:
                 script=script,
                 script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
                 splits=splits,
-                objects={split: sum(one.objects.get(split, 0) for one in summary.classes) for split in splits},
+                objects=summary.objects_by_split,
                 classes=classes[: _MOST_CLASSES >> halvings],
                 gaps=class_gaps(summary),
                 sections=_sections(summary, material, halvings),

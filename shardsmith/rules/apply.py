@@ -29,7 +29,10 @@ def check_annotation(sample: CheckedSample, context: RuleContext) -> CheckedSamp
         objects = (replace(item, raw=None, box=None, area=None, no_area="", mask=(), corners=()) for item in objects)
     if context.settings.output.keypoints is False or not context.settings.task.has_boxes:
         objects = map(_without_keypoints, objects)
-    return _apply(registry.LABELS, replace(sample, objects=tuple(objects)), context)
+    sample = _apply(registry.LABELS, replace(sample, objects=tuple(objects)), context)
+    if sample.fields or any(item.fields for item in sample.objects):
+        sample = _apply(registry.FIELDS, sample, context)
+    return sample if context.settings.task.has_classes else _apply(registry.TEXTS, sample, context)
 
 
 def check_image(sample: CheckedSample, context: RuleContext) -> CheckedSample:

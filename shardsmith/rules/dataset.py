@@ -1,6 +1,6 @@
 """Rules that compare samples with one another, and rules on faults that belong to no sample."""
 
-from shardsmith.model.samples import Action, BrokenLink, MissingSplit, OrphanAnnotation, SourceFault
+from shardsmith.model.samples import Action, BrokenLink, MissingSplit, OrphanAnnotation, OrphanMetadata, SourceFault
 from shardsmith.rules.base import PairOutcome, fault_rule, pair_rule
 
 
@@ -76,3 +76,30 @@ def split_missing(fault: SourceFault) -> bool:
     The dataset is built without it. Add the files if the split is wanted.
     """
     return type(fault) is MissingSplit
+
+
+@fault_rule(Action.NOTED, choices=("fail",))
+def metadata_orphan(fault: SourceFault) -> bool:
+    """A row of a source's `metadata` names no image of that source.
+
+    Check the name, or remove the row.
+    """
+    return isinstance(fault, OrphanMetadata)
+
+
+@pair_rule(Action.NOTED, choices=("fail",))
+def metadata_missing() -> PairOutcome:
+    """A source's `metadata` has no row for an image.
+
+    The sample is written without those fields. If `split_group` names one of them, it gets its split on its own.
+    """
+    return PairOutcome("true", "side_table || ' has no row for it'")
+
+
+@pair_rule(Action.SKIPPED, choices=("fail",))
+def filtered_out() -> PairOutcome:
+    """The sample does not pass the config's `where`.
+
+    A comparison with a field that the sample lacks is not true. To take such samples, add `OR field IS NULL`.
+    """
+    return PairOutcome("true", "'it does not pass `where`'")

@@ -95,10 +95,11 @@ def label_conflict(sample: CheckedSample, context: RuleContext) -> SampleOutcome
     A record has one. If images may have several, set `task: multilabel`. Otherwise remove the wrong label, or merge the
     classes with `labels.rename`.
     """
-    if context.settings.task.has_geometry or len(kept := sample.kept_objects) < 2:
+    task = context.settings.task
+    if task.has_geometry or not task.has_classes or len(kept := sample.kept_objects) < 2:
         return
     firsts = {item.label: item for item in reversed(kept)}
-    if context.settings.task.has_one_label and len(firsts) > 1:
+    if task.has_one_label and len(firsts) > 1:
         yield Outcome(f"it is labelled {some(map(quoted, sorted(firsts)))}", file=sample.annotation_file)
     elif len(firsts) < len(kept):  # The same label twice is one label.
         objects = tuple(one if firsts.get(one.label) is one else replace(one, dropped=True) for one in sample.objects)

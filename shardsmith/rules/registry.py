@@ -1,6 +1,17 @@
 """Every rule, in the order in which they run. `apply.py` has the steps between the groups."""
 
-from shardsmith.rules import boxes, class_masks, dataset, doubtful_boxes, images, labels, pairing, selection, shapes
+from shardsmith.rules import (
+    boxes,
+    class_masks,
+    dataset,
+    doubtful_boxes,
+    images,
+    labels,
+    pairing,
+    selection,
+    shapes,
+    texts,
+)
 from shardsmith.rules.base import ObjectCheck, SampleCheck
 
 Checks = tuple[ObjectCheck | SampleCheck, ...]
@@ -26,6 +37,8 @@ LABELS: Checks = (
     selection.excluded,
     labels.label_conflict,
 )
+TEXTS: Checks = (texts.caption_too_long, texts.caption_empty, texts.caption_repeated)
+FIELDS: Checks = (texts.field_too_long,)
 DECODING: Checks = (selection.excluded, images.image_too_large, images.image_undecodable)
 IMAGE: Checks = (
     images.image_wrong_extension,
@@ -79,10 +92,14 @@ PIXELS: Checks = (
     class_masks.class_erased,
     class_masks.mask_empty,
 )
+METADATA = (dataset.metadata_missing,)
+FILTER = (dataset.filtered_out,)
 HELD_OUT = (dataset.held_out_relative,)
 COPIES = (dataset.duplicate_image, dataset.split_leak)
 SIMILAR = (dataset.near_duplicate,)
-FAULTS = (dataset.annotation_orphan, dataset.link_broken, dataset.split_missing)
+FAULTS = (dataset.annotation_orphan, dataset.link_broken, dataset.split_missing, dataset.metadata_orphan)
 
-_ON_SAMPLES = (*SELECTION, *LABELS, *DECODING, *IMAGE, *SIZE, *OBJECTS, *OUTLINES, *SCALED, *PIXELS)
-RULES = {check.rule.name: check.rule for check in (*_ON_SAMPLES, *HELD_OUT, *COPIES, *SIMILAR, *FAULTS)}
+_ON_SAMPLES = (*SELECTION, *LABELS, *TEXTS, *FIELDS, *DECODING, *IMAGE, *SIZE, *OBJECTS, *OUTLINES, *SCALED, *PIXELS)
+RULES = {
+    check.rule.name: check.rule for check in (*_ON_SAMPLES, *METADATA, *FILTER, *HELD_OUT, *COPIES, *SIMILAR, *FAULTS)
+}

@@ -84,6 +84,11 @@ class Task:
         """Whether labels have a place in the image, so that the rules on sizes run."""
         return self.has_boxes or self.has_class_mask
 
+    @property
+    def has_classes(self) -> bool:
+        """Otherwise its labels are texts."""
+        return LabelKind.TEXTS not in self.label_kinds
+
     def built_from(self, kinds: Collection[LabelKind]) -> "Task":
         """The task as it is for sources with these kinds of annotations."""
         return self
@@ -137,12 +142,23 @@ class Schema:
         }
 
     @cached_property
-    def class_id(self) -> Feature:
-        return next(one for one in self.features if one.kind is Kind.CLASS_ID)
+    def labels(self) -> Feature:
+        """The feature with one value for each label: its class id or, if the task has no classes, its text."""
+        texts = (one for one in self.features if one.kind is Kind.TEXT and one.array)
+        return next((one for one in self.features if one.kind is Kind.CLASS_ID) if self.task.has_classes else texts)
 
-    @cached_property
-    def class_name(self) -> Feature:
-        return next(one for one in self.features if one.kind is Kind.CLASS_NAME)
+    def classes_in(self, values: Values) -> list[tuple[int, str]]:
+        """The id and the name of each class label of a record."""
+        names = [
+            text for one in self.features if one.kind is Kind.CLASS_NAME and not one.option for text in values[one.key]
+        ]
+        return [
+            (number, name.decode(errors="replace"))
+            for number, name in zip(values[self.labels.key], names, strict=False)
+        ]
+
+    def texts_in(self, values: Values) -> list[str]:
+        return [] if self.task.has_classes else [text.decode(errors="replace") for text in values[self.labels.key]]
 
     def columns(self, array: str, values: Values) -> list[list[Any]]:
         """A record's values for each feature of an array. There are none if the records have no such array."""
@@ -173,6 +189,9 @@ class RecordData(NamedTuple):
 
     def class_names(self) -> list[bytes]:
         return [item.label.encode() for item in self.objects]
+
+    def texts(self) -> list[bytes]:
+        return [item.text.encode() for item in self.objects]
 
 
 def _single(key: str, kind: Kind, value: Callable[[RecordData], bytes | int], doc: str) -> Feature:

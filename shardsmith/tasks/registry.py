@@ -2,7 +2,7 @@
 
 from shardsmith.errors import ConfigError
 from shardsmith.model.samples import LabelKind
-from shardsmith.tasks import classification, detection, multilabel, segmentation
+from shardsmith.tasks import captions, classification, detection, multilabel, segmentation
 from shardsmith.tasks.base import Task
 
 TASKS = (
@@ -10,6 +10,7 @@ TASKS = (
     classification.Classification(),
     segmentation.Segmentation(),
     multilabel.Multilabel(),
+    captions.Captions(),
 )
 
 

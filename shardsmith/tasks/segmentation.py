@@ -33,7 +33,7 @@ class Segmentation(Task):
         return SegmentationFromShapes() if LabelKind.SHAPES in kinds else self
 
     def record_faults(self, values: Values, schema: Schema) -> Iterator[str]:
-        if not values[schema.class_id.key]:
+        if not values[schema.labels.key]:
             yield "every pixel of the mask is ignored"
 
 

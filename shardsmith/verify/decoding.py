@@ -68,5 +68,5 @@ def class_mask_faults(values: Values, schema: Schema) -> Iterator[str]:
             return
         if mask.shape != (values["image/height"][0], values["image/width"][0], 1):
             yield f"its mask decodes to the shape {mask.shape}, and not to one channel as large as the image"
-        elif (found := count_numbers(mask).keys() - {IGNORE}) != set(listed := values[schema.class_id.key]):
+        elif (found := count_numbers(mask).keys() - {IGNORE}) != set(listed := values[schema.labels.key]):
             yield f"its mask has the class ids {sorted(found)}, and the record lists {sorted(listed)}"

@@ -53,11 +53,11 @@ def record_faults(record: ParsedRecord, schema: Schema, class_names: Mapping[int
         lacking = (one.key for one in lists if one.key not in stored or not stored[one.key].HasField(one.list_name))
         yield from (f"{key} is missing, or has no type" for key in lacking)
     yield from schema.task.record_faults(values, schema)
-    for number, text in zip(values[schema.class_id.key], values[schema.class_name.key], strict=True):
+    for number, name in schema.classes_in(values):
         if number not in class_names or number < schema.task.first_class_id:
             yield f"the label map lacks class id {number}"
-        elif class_names[number].encode() != text:
-            yield f"class id {number} is {class_names[number]!r} in the label map, but {text_of(text)!r} here"
+        elif class_names[number] != name:
+            yield f"class id {number} is {class_names[number]!r} in the label map, but {name!r} here"
     if not (source_id := values["image/source_id"][0]).isdigit() or len(source_id) > 19 or int(source_id) >> 63:
         yield "image/source_id is not a decimal below 2^63"
     signature = _SIGNATURES.get(values["image/format"][0])

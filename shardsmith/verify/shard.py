@@ -117,7 +117,7 @@ def _read_back(path: str, name: str, rows: list[Row], spec: VerifySpec, report: 
             source_id = records.text_of(b" ".join(read.values.get("image/source_id", ())))
             source_ids.append(int(source_id) if order.is_source_id(source_id) else None)
             if read.values:
-                objects += len(read.values[schema.class_id.key])
+                objects += len(read.values[schema.labels.key])
             # TensorFlow has verified both checksums, so framing the record again gives the file's own bytes.
             for piece in framing.framed(read.payload):
                 hasher.update(piece)

@@ -87,12 +87,9 @@ def find_repeats(bucket: Iterable[RecordIds]) -> VerifyResult:
 def conclude(found: VerifyResult, spec: VerifySpec) -> None:
     """Checks the totals against the summary, checks the version's other files and saves the report."""
     report, summary = VerifyResult.merged([found]), spec.summary
-    objects: Counter[str] = Counter()
-    for one in summary.classes:
-        objects.update(one.objects)
     claims = {
         "records": (summary.splits, report.records),
-        "objects": (objects, report.objects),
+        "objects": (summary.objects_by_split, report.objects),
         "samples": (summary.samples, report.statuses),
         "findings": (summary.findings, report.findings),
         "written samples": ({"all": summary.samples.get("written", 0)}, {"all": sum(report.records.values())}),
@@ -123,7 +120,7 @@ def conclude(found: VerifyResult, spec: VerifySpec) -> None:
 def _check_label_maps(spec: VerifySpec, report: VerifyResult) -> None:
     """The records are checked against the summary's classes, so each label map must have the same ones."""
     classes = [(one.id, one.name) for one in spec.summary.classes]
-    for name in label_maps.FILES:
+    for name in label_maps.FILES if spec.summary.record_schema.task.has_classes else ():
         try:
             listed = label_maps.parse(storage.read(spec.folder.file(name)), name)
         except (MissingFileError, DataError) as error:

@@ -2,20 +2,29 @@
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from shardsmith.io.database import Database, temporary_database
 from shardsmith.io.parquet import dicts_in
+from shardsmith.model.fields import is_dropped
 from shardsmith.model.samples import FLAGS
 from shardsmith.records import manifest, order
 from shardsmith.records.manifest import EDGES
-from shardsmith.versions.differences import Row, differences
-from shardsmith.versions.pairs import Side, join_samples, load_manifest, load_objects, manifest_side, match_sources
+from shardsmith.versions.differences import Row, differences, field_differences
+from shardsmith.versions.pairs import (
+    FieldsById,
+    Side,
+    join_samples,
+    load_manifest,
+    load_objects,
+    manifest_side,
+    match_sources,
+)
 from shardsmith.versions.summary import Change, Changes, Summary, ValueChange
 
 _KINDS: tuple[Literal["added", "removed", "moved", "changed"], ...] = ("added", "removed", "moved", "changed")
-_ASPECTS = {"label": ("label",), "box": EDGES, "flag": FLAGS, "outline": ("outline",)}
+_ASPECTS = {"label": ("label",), "box": EDGES, "flag": FLAGS, "outline": ("outline",), "caption": ("text",)}
 _MOST_VALUES = 20
 _EXAMPLES = 5
 
@@ -84,20 +93,23 @@ def _find_changes(database: Database, old: Side | None, new: Side) -> None:
         differs = _by_objects(database, old, new)
     if old and record_options(old.summary) != record_options(new.summary):
         differs = "true"
+    has_fields = bool(old and old.summary.format_version > 2 and new.summary.format_version > 2)
     # Releases before 0.3 stored the whole hash, of which an id is now the lower part.
     half = order.USUAL_IDS["hash"]
     database.run(f"""
         CREATE TABLE changes AS
         SELECT *, CASE WHEN kind = 1 THEN old_id ELSE new_id END AS sample_id FROM (
             SELECT *, unnest(CASE WHEN is_kept
-                THEN [CASE WHEN old_split != new_split THEN 2 END, CASE WHEN is_changed OR has_new_id THEN 3 END]
+                THEN [CASE WHEN old_split != new_split THEN 2 END,
+                    CASE WHEN is_changed OR has_new_id OR has_new_fields THEN 3 END]
                 ELSE [CASE WHEN new_status = 'written' THEN 0 END, CASE WHEN old_status = 'written' THEN 1 END]
             END) AS kind
             FROM (
                 SELECT *, old_status = 'written' AND new_status = 'written' AND old_id = new_id AS is_kept,
-                    {differs} AS is_changed, old_source_id % {half} != new_source_id % {half} AS has_new_id
+                    {differs} AS is_changed, old_source_id % {half} != new_source_id % {half} AS has_new_id,
+                    {has_fields} AND old_fields IS DISTINCT FROM new_fields AS has_new_fields
                 FROM pairs
-            ) WHERE is_kept IS NOT TRUE OR is_changed OR has_new_id OR old_split != new_split
+            ) WHERE is_kept IS NOT TRUE OR is_changed OR has_new_id OR has_new_fields OR old_split != new_split
         ) WHERE kind IS NOT NULL
     """)
 
@@ -126,17 +138,28 @@ def _described(
 ) -> Iterator[tuple[Change, int | None, int | None]]:
     """Each change with the numbers of its parts. The objects of changed samples are read for many of them at once."""
     has_class_mask = new.summary.record_schema.task.has_class_mask
+    dropped = [name.lower() for name in new.summary.config.get("fields", {}).get("drop", ())]
     for batch in database.batches(f"FROM {changes} ORDER BY kind, sample_id"):
         rows = dicts_in(batch)
         changed = [row for row in rows if _KINDS[row["kind"]] == "changed"]
         had, has = (_written_objects(side, changed) if side else {} for side in (old, new))
+        with_fields = [row for row in changed if row["has_new_fields"]]
+        before, after = (_fields(side, with_fields, dropped) if side else {} for side in (old, new))
         for row in rows:
             kind, sample_id, is_same_id = _KINDS[row["kind"]], row["sample_id"], row["old_id"] == row["new_id"]
             change = Change(
                 kind=kind, sample_id=sample_id, split=row["old_split" if kind == "removed" else "new_split"]
             )
             if kind == "changed":
-                change = _with_differences(change, row, had.get(sample_id, []), has.get(sample_id, []), has_class_mask)
+                old_objects, new_objects = (
+                    [
+                        item | {"fields": fields.get((sample_id, item["object_index"]))}
+                        for item in own.get(sample_id, ())
+                    ]
+                    for own, fields in ((had, before), (has, after))
+                )
+                of_sample = field_differences(before.get((sample_id, None)), after.get((sample_id, None)))
+                change = _with_differences(change, row, old_objects, new_objects, list(of_sample), has_class_mask)
             elif kind == "moved":
                 change = change.amended(detail=f"from {row['old_split']}")
             elif is_same_id:
@@ -146,18 +169,33 @@ def _described(
             yield change, None if kind == "added" else row["old_part"], None if kind == "removed" else row["new_part"]
 
 
-def _written_objects(side: Side, changed: list[Row]) -> dict[str, list[Row]]:
+def _by_part(side: Side, changed: list[Row]) -> Iterable[tuple[int, list[str]]]:
     by_part: dict[int, list[str]] = defaultdict(list)
     for row in changed:
         by_part[row[f"{side.name}_part"]].append(row["sample_id"])
+    return by_part.items()
+
+
+def _fields(side: Side, changed: list[Row], dropped: Collection[str]) -> FieldsById:
+    """The old value of a field that is now dropped must not reach the new version's summary or report."""
+    return {
+        key: {name: value for name, value in own.items() if not is_dropped(name, dropped)}
+        for part in _by_part(side, changed)
+        for key, own in side.fields(*part).items()
+    }
+
+
+def _written_objects(side: Side, changed: list[Row]) -> dict[str, list[Row]]:
     found: dict[str, list[Row]] = defaultdict(list)
-    for part, sample_ids in by_part.items():
+    for part, sample_ids in _by_part(side, changed):
         for item in manifest.rows_for(side.objects(part), sample_ids):
             found[item["sample_id"]] += [] if item["dropped"] else [item]
     return found
 
 
-def _with_differences(change: Change, row: Row, had: list[Row], has: list[Row], has_class_mask: bool) -> Change:
+def _with_differences(
+    change: Change, row: Row, had: list[Row], has: list[Row], fields: list[ValueChange], has_class_mask: bool
+) -> Change:
     is_other_file = row["old_image"] != row["new_image"]
     is_other_image = is_other_file or any(
         row[f"old_{name}"] != row[f"new_{name}"] for name in ("repair", "width", "height")
@@ -167,10 +205,12 @@ def _with_differences(change: Change, row: Row, had: list[Row], has: list[Row], 
     of_objects = list(itertools.islice(differences(had, has), _MOST_VALUES))
     words = _aspects(had, has)
     if has_class_mask:
-        words = ["mask"] if of_objects or (row["is_changed"] and not is_other_image) else []
-    detail = ", ".join([*["image"] * is_other_image, *words]) or ("other fields" if row["is_changed"] else "source id")
+        is_other_mask = any(not one.field.startswith("fields.") for one in of_objects)
+        words = ["mask"] if is_other_mask or (row["is_changed"] and not is_other_image) else []
+    words = [*["image"] * is_other_image, *words] or ["other features"] * bool(row["is_changed"])
+    detail = ", ".join([*words, *["fields"] * row["has_new_fields"]]) or "source id"
     image = [ValueChange(field="image", old=row["old_image"], new=row["new_image"])] if is_other_file else []
-    return change.amended(detail=detail, values=[*image, *of_objects])
+    return change.amended(detail=detail, values=[*image, *fields[:_MOST_VALUES], *of_objects])
 
 
 def _aspects(had: list[Row], has: list[Row]) -> list[str]:

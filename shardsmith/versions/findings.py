@@ -8,6 +8,7 @@ from typing import Any
 
 from shardsmith.records import manifest
 from shardsmith.strings.text import printable
+from shardsmith.versions.filters import matching_ids
 from shardsmith.versions.summary import Summary
 
 COLUMNS = {
@@ -20,18 +21,32 @@ COLUMNS = {
 }
 
 
-def findings_of(summary: Summary, rule: str | None = None) -> Iterator[dict[str, Any]]:
-    return (row for row in manifest.rows_of(summary.folder, "findings") if rule in (None, row["rule"]))
+def findings_of(summary: Summary, rule: str | None = None, where: str | None = None) -> Iterator[dict[str, Any]]:
+    """With `where`, only those of the samples that pass that filter."""
+    folder = summary.folder
+    rows = manifest.rows_of(folder, "findings")
+    if where is not None:
+        parts = set(manifest.parts_of(folder, "findings"))
+        passing = matching_ids(summary, where, sorted(manifest.parts_of(folder, "samples")))
+        rows = (
+            row
+            for part, samples in passing
+            if part in parts
+            for row in manifest.rows_for(manifest.read_part(folder, "findings", part), samples["sample_id"].to_pylist())
+        )
+    return (row for row in rows if rule in (None, row["rule"]))
 
 
 def as_csv(findings: Iterable[dict[str, Any]]) -> Iterator[bytes]:
     """The byte order mark makes Excel read it as UTF-8."""
-    yield "\N{ZERO WIDTH NO-BREAK SPACE}".encode() + _line(COLUMNS)
-    yield from (_line(row.get(column) or "" for column in COLUMNS.values()) for row in findings)
+    yield "\N{ZERO WIDTH NO-BREAK SPACE}".encode() + csv_line(COLUMNS)
+    yield from (csv_line(row.get(column) or "" for column in COLUMNS.values()) for row in findings)
 
 
-def _line(cells: Iterable[str]) -> bytes:
+def csv_line(cells: Iterable[str | float]) -> bytes:
     """A cell that a spreadsheet would take for a formula gets an apostrophe. Some cut cells at a semicolon."""
-    safe = (re.sub(r"(^|;)(?=[\s\"]*[-=+@])", r"\1'", printable(cell)) for cell in cells)
+    safe = (
+        re.sub(r"(^|;)(?=[\s\"]*[-=+@])", r"\1'", printable(cell)) if isinstance(cell, str) else cell for cell in cells
+    )
     csv.writer(text := io.StringIO()).writerow(safe)
     return text.getvalue().encode()

@@ -49,7 +49,8 @@ def current_summary(out: str, catalog: Catalog) -> Summary | None:
     if (summary := summary_if_any(out, catalog.current)) is None:
         return None
     [listed] = (one for one in catalog.versions if one.id == catalog.current)
-    is_sound = (summary.version, summary.splits) == (listed.id, listed.splits) and summary.classes and summary.config
+    has_labels = summary.classes or summary.texts
+    is_sound = (summary.version, summary.splits) == (listed.id, listed.splits) and has_labels and summary.config
     return summary if is_sound else None
 
 

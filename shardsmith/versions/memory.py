@@ -21,6 +21,7 @@ SCHEMA = pa.schema(
         "was_trained": pa.bool_(),
         "is_alone": pa.bool_(),  # The build that wrote the row has found no picture near it.
         "left_frozen_split": pa.bool_(),  # It went missing while its split was frozen.
+        "field_group": pa.string(),  # A digest of its value of the field of `split_group`.
         "signature": pa.binary(),
     }
 )

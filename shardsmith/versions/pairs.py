@@ -13,6 +13,7 @@ from shardsmith.errors import DamagedFileError, MissingFileError, StorageError
 from shardsmith.io import storage
 from shardsmith.io.database import Database
 from shardsmith.io.parquet import with_constant, with_place
+from shardsmith.model.fields import FieldValue
 from shardsmith.model.samples import FLAGS
 from shardsmith.records import manifest
 from shardsmith.records.manifest import EDGES
@@ -21,7 +22,7 @@ from shardsmith.versions.summary import Summary
 
 COMPARED = (
     *("sample_id", "source", "split", "status", "annotation", "source_sha256", "repair", "width", "height"),
-    *("source_id", "record_xxh3", "content_xxh3"),
+    *("source_id", "record_xxh3", "content_xxh3", "fields_digest"),
 )
 _OBJECT_COLUMNS = (
     *("sample_id", "object_index", "label", "raw_label", "dropped", "location", "area"),
@@ -33,10 +34,15 @@ _FINDING_COLUMNS = ("sample_id", "rule", "twin_id")
 _PART, _ROW = pa.field("part", pa.int32()), pa.field("row", pa.int32())
 
 
+FieldsById = dict[tuple[str, int | None], dict[str, FieldValue]]
+"""Fields by the id of their sample, and by the index of their object if they have one."""
+
+
 class Side(NamedTuple):
     name: Literal["old", "new"]
     summary: Summary
     objects: Callable[[int], pa.Table]  # Those of a part, with the columns of the manifest.
+    fields: Callable[[int, Sequence[str]], FieldsById]  # Those of some samples of a part.
 
 
 def load_manifest(
@@ -56,7 +62,16 @@ def load_findings(database: Database, name: str, summary: Summary | None, parts:
 
 
 def manifest_side(name: Literal["old", "new"], summary: Summary, parts: Sequence[str]) -> Side:
-    return Side(name, summary, lambda number: manifest.read_part(summary.folder, "objects", parts[number]))
+    def fields(number: int, sample_ids: Sequence[str]) -> FieldsById:
+        found: FieldsById = {}
+        for table, columns in (("samples", []), ("objects", ["object_index"])):
+            if summary.field_types(table):
+                stored = manifest.read_part(summary.folder, table, parts[number], ["sample_id", "fields", *columns])
+                rows = manifest.rows_for(stored, sample_ids)
+                found |= {(row["sample_id"], row.get("object_index")): row["fields"] for row in rows}
+        return found
+
+    return Side(name, summary, lambda number: manifest.read_part(summary.folder, "objects", parts[number]), fields)
 
 
 def load_objects(database: Database, side: Side) -> None:
@@ -91,6 +106,7 @@ def join_samples(database: Database) -> None:
         )
     )"""
     columns = {"id": "sample_id", "image": "source_sha256", "content": "content_xxh3", "record": "record_xxh3"}
+    columns["fields"] = "fields_digest"
     columns |= {
         name: name for name in ("part", "split", "status", "annotation", "repair", "width", "height", "source_id")
     }

@@ -1,6 +1,8 @@
 """What a build did: `summary.json`, and the output of `build --json`."""
 
 import json
+from collections import Counter
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
@@ -26,6 +28,16 @@ class ClassPose(Stored):
     names: list[str] = []  # In the order of the records' keypoints.
     skeleton: list[tuple[int, int]] = []  # The pairs of keypoints that are joined, counted from 1.
     flip_idx: list[int] = []  # For each keypoint, the one that it becomes in a mirror, counted from 0.
+
+
+class FieldCount(Stored):
+    name: str
+    of: Literal["samples", "objects"]
+    type: str  # `boolean`, `integer`, `float` or `text`.
+    counts: dict[str, int] = {}  # By split, the written samples or objects that have it.
+    distinct: int = 0
+    values: dict[str, dict[str, int]] = {}  # The counts of each value, if there are at most 30 different ones.
+    range: tuple[float, float] | None = None  # Of numbers.
 
 
 class Example(Stored):
@@ -77,6 +89,7 @@ class SourceSummary(Stored):
     layout: str
     records: int | None = None  # The first release did not store it.
     objects: dict[str, int] = {}  # By class.
+    labelled: list[str] | None = None  # The classes that it labels. Release 0.2 did not store them.
     excluded: int = 0  # The samples that the config leaves out.
     assigned: int | None = None  # The samples that have no split from the source. Release 0.2 did not store it.
     annotations: int | None = None  # The objects that were read, whatever became of them.
@@ -116,6 +129,8 @@ class ValueChange(Stored):
             return f"image: SHA-256 {self.old[:12]} to {self.new[:12]}"
         if self.field == "outline":
             return f"outline of {self.of}: {self.old or 'none'} to {self.new or 'none'}"
+        if self.field.startswith("fields."):
+            return f"{self.field.removeprefix('fields.')}{f' of {self.of}' * bool(self.of)}: {old} to {new}"
         if self.field == "object":
             given, text = (self.new, new) if self.old is None else (self.old, old)
             return f"{'added' if self.old is None else 'removed'} {self.of}" + f" at {text}" * isinstance(given, list)
@@ -170,6 +185,8 @@ class Summary(Document):
     image_sizes: Annotated[dict[str, tuple[int, int]], about("Height and width, by split, where all agree")] = {}
     max_objects: Annotated[int, about("The most objects in one record")] = 0
     classes: Annotated[list[ClassCount], about("Each class, with its objects by split")] = []
+    texts: Annotated[dict[str, int], about("The captions, by split")] = {}
+    fields: Annotated[list[FieldCount], about("Each field, with its type and its counts by split")] = []
     masks: Annotated[bool, about("Whether records have masks")] = False
     keypoints: Annotated[int, about("How many keypoints each object has")] = 0
     poses: Annotated[list[ClassPose], about("The keypoints' names, skeleton and mirror, for each class")] = []
@@ -209,6 +226,32 @@ class Summary(Document):
     @property
     def pixel_ranges(self) -> dict[str, tuple[float, float]]:
         return {one.name: one.pixel_range for one in self.sources if one.pixel_range}
+
+    @property
+    def objects_by_split(self) -> Counter[str]:
+        """All the labels, whether they are classes or texts."""
+        return sum((Counter(one.objects) for one in self.classes), Counter(self.texts))
+
+    @property
+    def labelled(self) -> dict[str, list[int]]:
+        """The ids of the classes that each source labels. Where an earlier release has not said, those that it has."""
+        ids = {one.name: one.id for one in self.classes}
+
+        def names(source: SourceSummary) -> Iterable[str]:
+            if source.labelled is not None:
+                return source.labelled
+            return source.objects if self.sources[1:] and source.records is not None else ids
+
+        return {one.name: sorted(ids[name] for name in names(one) if name in ids) for one in self.sources}
+
+    @property
+    def is_partly_labelled(self) -> bool:
+        """Whether some source does not label every class."""
+        return any(len(ids) < len(self.classes) for ids in self.labelled.values())
+
+    def field_types(self, of: str) -> dict[str, str]:
+        """Those of the `samples` or of the `objects`, by name."""
+        return {one.name: one.type for one in self.fields if one.of == of}
 
     @property
     def folder(self) -> VersionFolder:

@@ -28,17 +28,18 @@ def whole_table(summary: Summary, table: str) -> pa.Table:
     parts = storage.read_ahead(
         lambda part: read_part(folder, table, part), sorted(names), remote=not storage.is_local(folder.uri)
     )
-    whole = pa.concat_tables([SCHEMAS[table].empty_table(), *parts])
+    whole = pa.concat_tables([SCHEMAS[table].empty_table(), *parts], promote_options="default")
     dropped = sum(chunk.true_count for chunk in whole["dropped"].chunks) if table == "objects" else 0
     check_count(summary, table, len(whole) - dropped)
-    return whole
+    # PyArrow cannot join a table with a column of the null type, which `fields` has in a version without fields.
+    return whole.cast(pa.schema(one.with_type(pa.string()) if one.type == pa.null() else one for one in whole.schema))
 
 
 def check_count(summary: Summary, table: str, rows: int) -> None:
     """Finds a lost part, which a listing of the files cannot show."""
     counts = {
         "samples": summary.samples.values(),
-        "objects": [count for one in summary.classes for count in one.objects.values()],
+        "objects": summary.objects_by_split.values(),
         "findings": summary.findings.values(),
         "shards": summary.shards.values(),
     }

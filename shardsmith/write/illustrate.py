@@ -88,7 +88,8 @@ class Illustrator:
         if self._plan.has_shards:
             groups = {at.split: self._plan.shards.groups[at.split]}
             with suppress(DataError, DamagedFileError, MissingFileError):
-                return find_record(self._build.folder, groups, self._build.rules.output.seed, sample_id)
+                found = find_record(self._build.folder, groups, self._build.rules.output.seed, sample_id)
+                return found and (at.split, found[1])
             return None
         sample = self._sample(sample_id)
         with suppress(StorageError, SourceChangedError):
@@ -119,7 +120,7 @@ class Illustrator:
 
 def _differences(sample: CheckedSample, twin: Values, schema: Schema) -> list[str]:
     """How the labels of a copy differ from those of the record that has the same image."""
-    if len(twin[schema.class_id.key]) >= MOST_MARKS:
+    if len(twin[schema.labels.key]) >= MOST_MARKS or not schema.task.has_classes:
         return []
     boxes = list(zip(*schema.columns("boxes", twin), strict=True))
 
@@ -129,7 +130,7 @@ def _differences(sample: CheckedSample, twin: Values, schema: Schema) -> list[st
 
     ours = [row(item.label, astuple(item.box) if item.box else ()) for item in sample.kept_objects]
     theirs = [
-        row(name.decode(), map(operator.mul, boxes[at] if boxes else (), sample.size * 2))
-        for at, name in enumerate(twin[schema.class_name.key])
+        row(name, map(operator.mul, boxes[at] if boxes else (), sample.size * 2))
+        for at, (_, name) in enumerate(schema.classes_in(twin))
     ]
     return list(map(str, itertools.islice(differences(ours, theirs), _MOST_DIFFERENCES)))

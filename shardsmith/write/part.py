@@ -17,8 +17,10 @@ from shardsmith.decide.shards import planned_shard
 from shardsmith.errors import StorageError
 from shardsmith.examine.cache import CachedFile
 from shardsmith.io.parquet import rows_in, table_from, with_column, with_place
+from shardsmith.model.fields import Field
 from shardsmith.model.samples import Action, CheckedSample, Finding, Status
 from shardsmith.records import manifest
+from shardsmith.records.fields import FieldColumn
 from shardsmith.records.manifest import Placement, Row
 from shardsmith.write.samples import as_decided, fetch
 from shardsmith.write.spec import WriteSpec
@@ -31,6 +33,7 @@ class Part:
     def __init__(self, page: int, sent: Iterable[tuple[str, int, bytes]], spec: WriteSpec) -> None:
         self.shard, self.spec = planned_shard(spec.plan.shards.groups, page), spec
         self.decisions = spec.plan.shards.decisions.page(page)
+        self._fields = {of: FieldColumn(types) for of, types in spec.plan.field_types.items()}
         self._sent = {(file, row): content for file, row, content in sent}
         self._samples: dict[int, CheckedSample] = {}
         self._earlier_tables = {
@@ -95,13 +98,19 @@ class Part:
         tables = [one["samples"] for one in self._earlier_tables.values()]
         starts = pa.array(list(itertools.accumulate(map(len, tables), initial=0)), pa.int64())
         parts = pc.index_in(self.decisions["old_part"], pa.array(self._earlier_tables, pa.string()))
-        whole = pa.concat_tables([manifest.SCHEMAS["samples"].empty_table(), *tables])
+        schema = manifest.schema_with("samples", self._fields["samples"].type)
+        # If the fields have other types now, no row is kept, and only the places of the records are needed.
+        tables = [
+            one if one.schema == schema else with_column(one, "fields", pa.nulls(len(one), schema[-1].type))
+            for one in tables
+        ]
+        whole = pa.concat_tables([schema.empty_table(), *tables])
         return whole.take(pc.add(starts.take(parts), self.decisions["old_row"]))
 
     def _kept_rows(self, table: str) -> pa.Table:
         if table == "samples":
             return with_place(self.earlier, _POSITION).filter(self.keeps_rows)
-        found = [_schema(table).empty_table()]
+        found = [self._schema(table).empty_table()]
         for name, tables in self._earlier_tables.items():
             if table in tables:
                 is_kept = pc.and_kleene(self.keeps_rows, pc.equal(self.decisions["old_part"], name))
@@ -113,14 +122,22 @@ class Part:
     def _new_rows(self) -> dict[str, pa.Table]:
         rows: dict[str, list[Row]] = {name: [] for name in _TABLES}
         positions = pc.indices_nonzero(pc.invert(self.keeps_rows))
-        keys = rows_in(self.decisions.select(["content_key", "recipe"]).take(positions))
-        for position, (content_key, recipe) in zip(positions.to_pylist(), keys, strict=True):
+        keys = rows_in(self.decisions.select(["content_key", "recipe", "fields_digest", "side_fields"]).take(positions))
+        own, of_objects = self._fields["samples"], self._fields["objects"]
+        for position, (content_key, recipe, digest, side) in zip(positions.to_pylist(), keys, strict=True):
             sample, at = self.sample(position), (position,)
-            rows["samples"].append(manifest.sample_row(sample, content_key, recipe) + at)
-            rows["objects"] += [row + at for row in manifest.object_rows(sample, {})]
+            fields = own.value((*sample.fields, *(Field(**one) for one in side or ())))
+            rows["samples"].append((*manifest.sample_row(sample, content_key, recipe)[:-2], digest, fields, position))
+            objects = manifest.object_rows(sample, {})
+            if self.spec.plan.field_types["objects"]:
+                pairs = zip(objects, sample.objects, strict=True)
+                objects = ((*row[:-1], of_objects.value(item.fields)) for row, item in pairs)
+            rows["objects"] += [row + at for row in objects]
             rows["findings"] += [manifest.finding_row(one, sample.id) + at for one in sample.findings]
-        return {name: table_from(_schema(name), rows[name]) for name in _TABLES}
+        return {name: table_from(self._schema(name), rows[name]) for name in _TABLES}
 
-
-def _schema(table: str) -> pa.Schema:
-    return manifest.SCHEMAS[table].append(pa.field(_POSITION, pa.int32()))
+    def _schema(self, table: str) -> pa.Schema:
+        schema = (
+            manifest.schema_with(table, self._fields[table].type) if table in self._fields else manifest.SCHEMAS[table]
+        )
+        return schema.append(pa.field(_POSITION, pa.int32()))

@@ -80,7 +80,8 @@ def finish(totals: tuple[Written, Figures], spec: WriteSpec) -> None:
             split: [written.shard_records[split, number] for number in range(sum(plan.shards.groups[split]))]
             for split in written.shards
         }
-        side_files = label_maps.render(plan.schema.class_ids) | tfds.render(build.folder.prefix, lengths, plan.schema)
+        side_files = label_maps.render(plan.schema.class_ids) if plan.schema.task.has_classes else {}
+        side_files |= tfds.render(build.folder.prefix, lengths, plan.schema)
         for name, content in side_files.items():
             storage.create(build.folder.file(name), [content])
     work = {

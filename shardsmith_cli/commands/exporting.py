@@ -28,6 +28,7 @@ def export(
     beam_options: options.BeamOptions = None,
     split: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this split. May be repeated.")] = None,
     labels_only: Annotated[bool, typer.Option("--labels-only", help="Leave out the images.")] = False,
+    where: options.Where = None,
     runner: options.RunnerName = None,
     as_json: options.Json = False,
 ) -> None:
@@ -37,7 +38,9 @@ def export(
     from shardsmith.config.load import section_from
     from shardsmith_cli.progress import progress_display
 
-    wanted = section_from(Export, format=export_format, to=storage.resolve(to), splits=split, labels_only=labels_only)
+    wanted = section_from(
+        Export, format=export_format, to=storage.resolve(to), splits=split, labels_only=labels_only, where=where
+    )
     chosen = section_from(Runner, name=runner, options=from_flags(beam_options or []))
     summary = with_retries(open_version)(out)
     with progress_display() as watcher, stages.watching(watcher):

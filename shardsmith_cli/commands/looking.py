@@ -1,9 +1,10 @@
 """The commands that look at one version: `info`, `path`, `report`, `browse` and `findings`."""
 
 import os
+from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -12,7 +13,7 @@ from shardsmith.io import storage
 from shardsmith.loaders.epochs import check_split
 from shardsmith.strings.text import counted, place_of
 from shardsmith.versions.opening import open_build, open_version
-from shardsmith_cli.commands.options import Json, Out
+from shardsmith_cli.commands.options import Json, Out, Where
 from shardsmith_cli.commands.registration import command
 from shardsmith_cli.console import OUT, plain, print_json
 from shardsmith_cli.render import batches, show_info
@@ -122,15 +123,22 @@ def findings(
     csv: Annotated[
         str | None, typer.Option(metavar="FILE", help="Write them to a CSV file, and do not print them.")
     ] = None,
+    where: Where = None,
 ) -> None:
     """List every finding of a version or a refused build."""
     from shardsmith.rules.reference import rule_named
     from shardsmith.versions.findings import as_csv, findings_of
 
     summary = open_build(out)
-    count = summary.findings.get(rule_named(rule).name, 0) if rule else sum(summary.findings.values())
+    found, count = findings_of(summary, rule_named(rule).name if rule else None, where), 0
+
+    def counting() -> Iterator[dict[str, Any]]:
+        nonlocal count
+        for count, row in enumerate(found, 1):  # noqa: B007 - the last line prints it
+            yield row
+
     if csv:
-        storage.write(storage.resolve(csv), as_csv(findings_of(summary, rule)))
-    for row in () if csv else findings_of(summary, rule):
+        storage.write(storage.resolve(csv), as_csv(counting()))
+    for row in () if csv else counting():
         OUT.print(plain(f"{place_of(row['file'], row['location'] or '')}  {row['rule']}  {row['message']}"))
     OUT.print(plain(f"Wrote {counted(count, 'finding')} to {csv}." if csv else f"{counted(count, 'finding')}."))

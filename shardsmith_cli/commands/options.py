@@ -47,3 +47,6 @@ Settings = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Any setting, such as output.max_side=1024. May be repeated."),
 ]
+Where = Annotated[
+    str | None, typer.Option(metavar="SQL", help="Only the samples that pass this filter, such as \"site = 'north'\".")
+]

@@ -10,6 +10,8 @@ from drawing import Folder, Voc, photo, thing
 from harness import build, invoke_json
 from masking import TWO, add, grey
 
+pytestmark = pytest.mark.slow
+
 COUNT, VAL, GULLS = 40, range(37, 40), (2, 3, 4, 5)
 SHARES = {"train": 0.5, "dev": 0.5}
 FIRST = [f"main/JPEGImages/n{number}.jpg" for number in range(20, 30)]
@@ -120,7 +122,7 @@ def test_samples_that_return_hide_no_loss_and_bring_no_typo(root):
     assert run(root, "check")["status"] == "passed"
     draw(root, [0], common="cta")
     remove(root, range(10, 20))
-    assert failed(run(root)) == ["max_shrink", "max_object_loss", "max_new_classes"]
+    assert failed(run(root)) == ["max_shrink", "max_object_loss", "max_new_classes", "max_class_drift"]
 
 
 def test_images_that_turn_into_an_excluded_placeholder_are_a_loss(root):

@@ -138,7 +138,10 @@ def test_boxes_masks_and_keypoints_follow_a_resize(shapes):
 
 def test_classification_gives_a_label(cifar):
     found = batches(cifar, "test", 64, remainder="pad")
-    assert (found[1]["image"].shape, set(found[1])) == ((64, 32, 32, 3), {"image", "label", "sample_id", "valid"})
+    assert (found[1]["image"].shape, set(found[1])) == (
+        (64, 32, 32, 3),
+        {"image", "label", "labelled", "sample_id", "valid"},
+    )
     labels = np.concatenate([batch["label"][batch["valid"]] for batch in found])
     assert labels.tolist() == [int(name.rpartition("#")[2]) % 10 for name in ids_in(found)]
 

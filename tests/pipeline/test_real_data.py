@@ -110,3 +110,8 @@ def test_class_masks_equal_their_sources(tmp_path):
             wanted[segments == segment["id"]] = segment["category_id"]
         record = built.records[f"sample_data/input_images/{annotation['file_name'][:-4]}.jpg"]
         assert np.array_equal(mask_of(record), wanted)
+
+
+def test_tiny_coco_builds_with_its_captions(tmp_path):
+    built = build(DATA / "tiny_coco", tmp_path, force=False, task="captions")
+    assert (built.summary["splits"], built.summary["texts"]) == ({"train": 50, "val": 50}, {"train": 250, "val": 250})

@@ -24,7 +24,7 @@ def test_segmentation_is_stored_counted_and_loaded(segmentation):
     [batch] = dataset.tf_dataset("val", 4, image_size=(32, 48), remainder="pad").as_numpy_iterator()
     at = batch["sample_id"].tolist().index(b"main/images/val/0.jpg")
     assert small.tolist() == batch["mask"][at].tolist() == wanted[1::2, 1::2].tolist()
-    assert (set(batch), set(batch["mask"][3].flat)) == ({"image", "mask", "sample_id", "valid"}, {255})
+    assert (set(batch), set(batch["mask"][3].flat)) == ({"image", "labelled", "mask", "sample_id", "valid"}, {255})
 
 
 def test_new_masks_cannot_change_what_old_ones_mean_and_an_edited_one_is_a_change(tmp_path):

@@ -12,6 +12,8 @@ import numpy as np
 import parts
 import pytest
 import versions
+from clinic import Clinic
+from drawing import Folder, photo
 from harness import build, invoke, run
 from infra_tools import from_conda
 from masking import mask_of
@@ -447,3 +449,29 @@ def test_ultralytics_trains_on_each_kind_of_shape(torch, tmp_path, shapes):
             result.append((len(labels), sum(len(one["cls"]) for one in labels)))
     """
     assert result_of(script, f"{torch}:{ultralytics}", tmp_path, given) == [(5, 6)] * 4
+
+
+def test_torch_gives_fields_and_captions_of_what_passes_a_filter(torch, tmp_path):
+    clinic = Clinic(tmp_path / "fields/raw").fill(6)
+    clinic.boxes.append(clinic.boxes[0] | {"bbox": [90, 2, 3, 3], "attributes": {"occluded": False, "by": "hand"}})
+    raw = Folder(tmp_path / "captions/raw")
+    raw.put("a.jpg", photo("a"))
+    raw.put("a.txt", "A heron stands in the reeds.\nA grey bird waits for a fish.")
+    script = """
+        import shardsmith
+        from torchvision.transforms import v2
+        options = {"remainder": "pad", "num_workers": 1, "transform": v2.SanitizeBoundingBoxes(min_size=5)}
+        wanted = {"where": "patient = '000' AND site = 'north'", "fields": ["patient", "occluded", "by"]}
+        [fields] = shardsmith.open(given[0]).torch_loader("train", 3, **wanted, **options)
+        [captions] = shardsmith.open(given[1]).torch_loader("train", 2, remainder="pad", transform=v2.Resize(32))
+        fields = {name: one if isinstance(one, list) else one.tolist() for name, one in fields.items()}
+        result = fields, captions["captions"]
+    """
+    fields, captions = result_of(
+        script, torch, tmp_path, [str(one.folder) for one in (clinic.build(), build(raw.root))]
+    )
+    assert (fields["patient"], fields["by"], sorted(fields["occluded"])) == (
+        *(["000", "000", ""], [[""], [""], []], [[False, False], [False, False], [True, False]]),
+    )
+    assert fields["labelled"] == [[True] * 3, [True] * 3, [False] * 3]
+    assert captions == [["A heron stands in the reeds.", "A grey bird waits for a fish."], []]

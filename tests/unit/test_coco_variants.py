@@ -37,7 +37,7 @@ def test_captions_among_the_boxes_are_left_unused(read):
     found = read(document(annotations=[FOX, {"image_id": 1, "caption": "A fox."}]))
     assert (found.objects, found.layout.notes) == (
         {"a.jpg": [("fox", SPOT)]},
-        ("Left unused: the captions in coco.json.",),
+        ("Left unused: the captions in coco.json. They are for --task captions.",),
     )
 
 

@@ -41,7 +41,8 @@ def test_every_rule_that_is_written_is_in_the_registry():
 
 
 def test_only_the_tasks_package_asks_which_task_it_is():
-    names = "|".join(task.name for task in task_registry.TASKS)
+    # Filters and tables call the texts of any task `captions`.
+    names = "|".join(task.name for task in task_registry.TASKS if task.has_classes)
     asking = re.compile(rf"""["']({names})["']|\b({names.title()})\(|isinstance\([\w.]*task\b""")
     packages = ("shardsmith", "beam_jobs", "flows", "shardsmith_cli")
     files = [file for package in packages for kind in ("py", "html") for file in (ROOT / package).rglob(f"*.{kind}")]

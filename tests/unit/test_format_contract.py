@@ -60,7 +60,8 @@ def assert_within_the_contract(found):
 
 
 def test_every_format_is_held_to_the_contract():
-    assert set(EXPORTERS) == set(FORMATS) == set(typing.get_args(Format))
+    # The contract is about classes. `test_captions.py` has the format that has none.
+    assert {*EXPORTERS, "captions"} == set(FORMATS) == set(typing.get_args(Format))
 
 
 @pytest.mark.parametrize("name", EXPORTERS)

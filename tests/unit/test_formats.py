@@ -141,12 +141,11 @@ def test_source_ids_stay_unique_and_never_change_when_other_samples_come_or_go(v
 @pytest.mark.parametrize(
     ("path", "content", "words"),
     [
-        ("captions.json", {"annotations": [{"image_id": 0, "caption": "a fox"}]}, "captions"),
         ("p.json", {"annotations": [{"image_id": 0, "segments_info": [{"category_id": 1, "bbox": BBOX}]}]}, "panoptic"),
         ("annotations.xml", '<annotations><track id="0"><box frame="0"/></track></annotations>', "video tracks"),
         ("SegmentationClass/a.png", saved(scene("mask"), "PNG"), "seems to hold masks"),
     ],
-    ids=range(4),
+    ids=range(3),
 )
 def test_what_is_out_of_scope_is_refused_by_name(raw, path, content, words):
     is_coco = isinstance(content, dict)

@@ -89,14 +89,12 @@ def test_cvat_skeleton_is_the_keypoints_of_its_box_or_an_object_itself(raw):
     assert (poses(found), found.objects) == ([("pose", *pose)], {"a.jpg": [("pose", (10, 14, 30, 20))]})
 
 
-def test_cvat_names_the_tags_and_attributes_that_it_does_not_use(raw):
+def test_cvat_keeps_the_tags_and_attributes_beside_shapes_as_fields(raw):
     attributes = '<attribute name="breed">red</attribute><attribute name="iscrowd">true</attribute>'
     found = cvat(raw, polygon("fox", SPOT).replace("/>", f">{attributes}</polygon>") + '<tag label="owl"/>')
     assert found.samples[0].objects[0].is_crowd
-    assert [note.split(".")[0] for note in found.layout.notes] == [
-        "Left unused: the tags of whole images",
-        "Left unused: the attributes 'breed'",
-    ]
+    owners = (found.samples[0], found.samples[0].objects[0])
+    assert [[one.name for one in owner.fields] for owner in owners] == [["owl"], ["breed", "iscrowd"]]
 
 
 def test_labelme_background_and_ignore_cover_only_earlier_shapes(raw):
@@ -124,7 +122,8 @@ def test_labelme_flags_are_the_labels_unless_there_are_shapes(raw):
     flags = {"__ignore__": False, "day": True, "night": False}
     assert labelme(raw, flags=flags).objects == {"a.jpg": ["day"]}
     found = labelme(raw, ("fox", outline(SPOT)), flags=flags)
-    assert (found.objects, "'day'" in found.layout.notes[0]) == ({"a.jpg": [("fox", SPOT)]}, True)
+    assert found.objects == {"a.jpg": [("fox", SPOT)]}
+    assert {one.name: one.text for one in found.samples[0].fields}["day"] == "true"
 
 
 def test_cvat_skeleton_has_the_order_and_the_edges_that_its_label_declares(raw):

@@ -121,7 +121,8 @@ def test_choices_of_a_region_are_its_class_only_if_it_has_no_other(read):
     pose = result("pose", PLACE | {"choices": ["sitting"]}, id="fox")
     found = read(task(box("fox"), pose, result("remark", {"text": ["blurred"]})))
     assert found.objects == {"a.jpg": [("fox", BOX)]}
-    assert all(name in " ".join(found.layout.notes) for name in ("'pose'", "'remark'"))
+    fields = (*found.samples[0].objects[0].fields, *found.samples[0].fields)
+    assert {one.name: one.text for one in fields} == {"pose": "sitting", "remark": "blurred"}
     assert read(task(result("box", PLACE, id="fox"), pose)).objects == {"a.jpg": [("sitting", BOX)]}
 
 

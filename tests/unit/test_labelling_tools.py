@@ -208,8 +208,7 @@ def test_hugging_face_columns_of_boxes_of_flags_and_of_captions(read):
     assert read(*row(bbox=[24, 16, 48, 16], category="fox"), source=XYWH).objects == {"a.jpg": FOX}
     tagged = read(*row(labels=[1, 0, 1]), task="multilabel", labels={"classes": ["fox", "owl", "bat"]})
     assert tagged.objects == {"a.jpg": ["fox", "bat"]}
-    with pytest.raises(ConfigError, match="captions are not read"):
-        read(*row(prompt="A fox that sits on a wall"))
+    assert read(*row(prompt="A fox that sits on a wall")).samples[0].objects[0].text == "A fox that sits on a wall"
 
 
 def test_hugging_face_parquet_keeps_its_numbers_and_tells_a_photograph_from_a_mask(tmp_path):

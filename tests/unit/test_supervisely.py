@@ -98,7 +98,7 @@ def test_one_object_among_many_tagged_images_is_not_overlooked(raw):
     for number in range(40):
         put(raw, "ds", f"{number}.jpg", *[FOX][: number == 7], tags=["day"])
     found = judged(raw.root)
-    assert (found.objects["ds/img/7.jpg"], "'day'" in found.layout.notes[0]) == ([("fox", SPOT)], True)
+    assert (found.objects["ds/img/7.jpg"], found.samples[0].fields[0].name) == ([("fox", SPOT)], "day")
 
 
 def test_renamed_folders_are_paired_by_the_names_of_their_files(raw):

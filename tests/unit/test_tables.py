@@ -143,15 +143,19 @@ def test_sample_submission_is_never_read_nor_hides_class_folders(tmp_path):
 
 
 @pytest.mark.parametrize("file", ["labels.csv", "images/metadata.csv"])
-@pytest.mark.parametrize("heading", ["caption", "label", "what"])
+@pytest.mark.parametrize("heading", ["caption", "what"])
 def test_captions_are_never_classes(read, file, heading):
-    with pytest.raises(ConfigError, match=f"'{heading}' holds captions"):
-        read(f"file_name,{heading}\na.jpg,A fox sits on a wall\nb.jpg,An owl flies over the barn\n", file)
+    found = read(f"file_name,{heading}\na.jpg,A fox sits on a wall\nb.jpg,An owl flies over the barn\n", file)
+    assert found.spec.rules.task.name == "captions"
+
+
+def test_sentences_under_the_heading_label_stop_the_build(read):
+    with pytest.raises(ConfigError, match="'label' holds captions or classes"):
+        read("file_name,label\na.jpg,A fox sits on a wall\nb.jpg,An owl flies over the barn\n")
 
 
 def test_captions_without_a_header_are_never_classes(read):
-    with pytest.raises(ConfigError, match="holds captions"):
-        read("a.jpg,A fox sits on a wall\nb.jpg,An owl flies over the barn\n")
+    assert read("a.jpg,A fox sits on a wall\nb.jpg,An owl flies over the barn\n").spec.rules.task.name == "captions"
 
 
 @pytest.mark.parametrize(
