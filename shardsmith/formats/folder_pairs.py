@@ -11,7 +11,7 @@ from typing import NamedTuple
 from shardsmith.formats.layout import AmbiguousError, UnusableError
 from shardsmith.formats.rival_files import RivalFilesError, image_choices
 from shardsmith.io.files import read_range
-from shardsmith.model.samples import File, LabelKind
+from shardsmith.model.samples import LabelKind
 from shardsmith.sources.tree import Tree
 from shardsmith.strings import names
 from shardsmith.strings.text import some
@@ -79,7 +79,7 @@ class _Search:
         self.named_stems: dict[str, set[str]] = {}  # For each folder in this format, an image name found inside a file.
         for folder in tree.having(kind.extension):
             files = tree.folders[folder].examples[kind.extension]
-            self.stems[folder] = set(map(_stem, files))
+            self.stems[folder] = {_stem(file.path) for file in files}
             sniffed = (kind.sniff(read_range(file, 0, _HEAD_BYTES)) for file in files)
             if (named := next((name for name in sniffed if name is not None), None)) is not None:
                 self.named_stems[folder] = {names.stem_of(names.name_of(named)).casefold()} - {""}
@@ -92,13 +92,12 @@ class _Search:
         wanted = set().union(*self.stems.values(), *self.named_stems.values())
         self.annotated: dict[str, set[str]] = defaultdict(set)  # By stem: the folders with such an annotation.
         self.below: dict[tuple[str, str], set[str]] = defaultdict(set)  # By folder and stem: where such images are.
-        for file in tree.listing.files() if self.named_stems else ():
-            if (stem := _stem(file)) in wanted:
-                folder = names.folder_of(file.path)
-                if names.kind_of(file.path) == kind.extension:
-                    self.annotated[stem].add(folder)
-                for above in names.lineage(folder) if names.kind_of(file.path) == names.IMAGE else ():
-                    self.below[above, stem].add(folder)
+        for file in tree.listing.files_where(lambda path: _stem(path) in wanted) if self.named_stems else ():
+            stem, folder = _stem(file.path), names.folder_of(file.path)
+            if names.kind_of(file.path) == kind.extension:
+                self.annotated[stem].add(folder)
+            for above in names.lineage(folder) if names.kind_of(file.path) == names.IMAGE else ():
+                self.below[above, stem].add(folder)
 
     def count(self, folder: str) -> int:
         if self.kind.extension != "txt":
@@ -205,8 +204,8 @@ def _is_derived(level: str, images: str) -> bool:
     return names.is_derived_folder(names.below(level, images))
 
 
-def _stem(file: File) -> str:
-    return names.name_of(file.path).rpartition(".")[0].casefold()
+def _stem(path: str) -> str:
+    return names.name_of(path).rpartition(".")[0].casefold()
 
 
 def _splits_differ(one: str, other: str) -> bool:

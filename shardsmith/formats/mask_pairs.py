@@ -156,12 +156,14 @@ def _places(
 ) -> dict[str, dict[str, list[tuple[Pattern, File]]]]:
     """By core and folder: the files that may be images, each with the pattern that leaves that core."""
     places: dict[str, dict[str, list[tuple[Pattern, File]]]] = defaultdict(dict)
-    for file in tree.listing.files() if cores else ():
-        if names.kind_of(file.path) == names.IMAGE:
-            for pattern in patterns[folder := names.folder_of(file.path)]:
-                core = pattern.core_of(file.path)
-                if core is not None and core.casefold() in cores and is_named_image(file, source):
-                    places[core.casefold()].setdefault(folder, []).append((pattern, file))
+
+    def fitting(path: str) -> list[tuple[Pattern, str]]:
+        own = patterns[names.folder_of(path)] if names.kind_of(path) == names.IMAGE else ()
+        return [(one, core) for one in own if (core := one.core_of(path)) is not None and core.casefold() in cores]
+
+    for file in tree.listing.files_where(fitting) if cores else ():
+        for pattern, core in fitting(file.path) if is_named_image(file, source) else ():
+            places[core.casefold()].setdefault(names.folder_of(file.path), []).append((pattern, file))
     return places
 
 

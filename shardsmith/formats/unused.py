@@ -30,8 +30,8 @@ def notes_on_unused(layout: Layout, tree: Tree, agreeing: Sequence[Layout]) -> I
     known = {*layout.side_files, *(table.file for table in layout.tables), names.EXPORT_MARKER}
     groups: dict[str, dict[tuple[str, str], list[str]]] = {"labels": {}, "others": {}, "unknown": {}}
     counts = Counter[tuple[str, str, str]]()
-    for file in tree.listing.files():
-        if layout.role(file.path) or file.path in known or file.link_fault:
+    for file in tree.listing.files_where(lambda path: not layout.role(path)):
+        if file.path in known or file.link_fault:
             continue
         if any(other.role(file.path) is Role.LABELS for other in agreeing):
             continue

@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -35,6 +35,12 @@ class Listing:
     def files(self) -> Iterator[File]:
         for number in range(self.pages):
             yield from self.page(number)
+
+    def files_where(self, is_wanted: Callable[[str], object]) -> Iterator[File]:
+        """The files with a wanted path. If they are few, this is several times as quick as a pass over all files."""
+        for table in map(self.table, range(self.pages)):
+            if places := [at for at, path in enumerate(table["path"].to_pylist()) if is_wanted(path)]:
+                yield from files_in(table.take(places))
 
 
 def save_files(uri: str, files: Sequence[File]) -> None:
