@@ -207,7 +207,8 @@ def is_prose(cells: Sequence[str], key: str, is_separated: bool) -> bool:
 def _is_sentence(cell: str) -> bool:
     clauses = cell[:400].split(",")  # A class may be a list of synonyms, as in ImageNet.
     has_words = any(len(re.findall(r"(?<!\S)[^\W\d]", clause)) > 4 for clause in clauses)
-    return has_words or len(re.findall("[\u3040-\u30ff\u4e00-\u9fff]", cell[:400])) > 12
+    ends_as_one = len(cell[:400].split()) > 3 and re.search(r"\b(?!spp\.)[^\W\d_]{3,}[.!?]$", cell[-100:].rstrip())
+    return has_words or bool(ends_as_one) or len(re.findall("[\u3040-\u30ff\u4e00-\u9fff]", cell[:400])) > 12
 
 
 def _are_images(cells: Sequence[str]) -> bool:

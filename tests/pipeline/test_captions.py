@@ -146,3 +146,20 @@ def test_captions_are_verified_loaded_shown_and_exported(tmp_path, out):
         firsts = sorted(tar.extractfile(one).read().decode() for one in tar if one.name.endswith(".txt"))
     assert firsts == [texts[0] for texts in expected]
     assert invoke("export", out, "--format", "yolo", "--to", tmp_path / "yolo")[0] == 2
+
+
+@pytest.mark.parametrize(
+    ("line", "is_caption"),
+    [
+        ("A fox, number {}, in the snow.", True),
+        ("Kite {}, red kite, Milvus milvus", False),
+        ("Sedge {} or Carex spp.", False),
+    ],
+)
+def test_short_clauses_are_a_caption_only_if_they_end_as_a_sentence(tmp_path, line, is_caption):
+    raw = Folder(tmp_path / "raw")
+    for number in range(3):
+        raw.put(f"{number}.jpg", shot(str(number)))
+        raw.put(f"{number}.txt", line.format(number))
+    summary = invoke_json("check", raw.root)
+    assert (summary["task"], summary["exit_code"]) == (("captions", 0) if is_caption else (None, 2))
