@@ -94,10 +94,13 @@ class JobProcess:
         folder = Path(
             self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="shardsmith-", ignore_cleanup_errors=True))
         )
+        environment = {**ENVIRONMENT, progress.FILE_VARIABLE: str(folder / "progress"), "TMPDIR": str(folder)}
+        if "embed" in self._jobs:
+            del environment["CUDA_VISIBLE_DEVICES"]
         child = processes.start(
             *("beam_jobs.child", self._settings.runner.name, str(folder), *self._jobs),
             verbose=LOG.isEnabledFor(logging.DEBUG),
-            environment={**ENVIRONMENT, progress.FILE_VARIABLE: str(folder / "progress"), "TMPDIR": str(folder)},
+            environment=environment,
             stop_seconds=CANCEL_SECONDS if self._settings.is_detached else 0,
             sigterm=False,  # The signal would end the process before it has cancelled its remote job.
         )

@@ -13,6 +13,7 @@ CHECK = "Checking images"
 DECIDE = "Comparing the samples"
 WRITE = "Writing shards"
 EXPORT = "Exporting"
+EMBED = "Embedding pictures and objects"
 VERIFY = "Verifying with TensorFlow"
 
 

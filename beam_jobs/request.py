@@ -11,7 +11,7 @@ from shardsmith.config.model import Runner
 from shardsmith.errors import ConfigError
 from shardsmith.io import paths, storage
 
-JobName = Literal["options", "cancel", "read", "check", "compare", "write", "verify", "export"]
+JobName = Literal["options", "cancel", "read", "check", "compare", "write", "verify", "export", "embed"]
 Graph = Callable[[Any], None]
 """Adds a job's steps to a pipeline."""
 

@@ -54,7 +54,7 @@ def fields(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, Fiel
     for name, field in model.model_fields.items():
         inner = model_in(field.annotation)
         has_other_forms = {str, bool} & {one for arg in get_args(field.annotation) for one in (arg, *get_args(arg)[:1])}
-        if not inner or has_other_forms:
+        if not inner or (has_other_forms and get_origin(field.annotation) is not dict):
             yield prefix + name, field
         yield from fields(inner, f"{prefix}{name}.") if inner else ()
 

@@ -32,7 +32,7 @@ from shardsmith.exports.steps import JobSpec
 from shardsmith.io import paths, storage
 from shardsmith.loaders.epochs import check_split
 from shardsmith.versions.catalog import read_catalog
-from shardsmith.versions.opening import open_version, summary_if_any
+from shardsmith.versions.opening import open_version, output_of, summary_if_any
 from shardsmith.versions.summary import Summary
 
 
@@ -94,7 +94,7 @@ def run_export(
         check_split(summary, split)
     check_locations([summary.folder.uri, export.to], runner)
     (spec, passing), folder = plan.filtered(ExportSpec(summary, export)), export.to
-    check_apart(folder, [summary.folder.uri, *(paths.owned_folders(out) if (out := known.output_of(summary)) else ())])
+    check_apart(folder, [summary.folder.uri, *(paths.owned_folders(out) if (out := output_of(summary)) else ())])
     check_folder(folder)
     known.remember(spec, is_configured)
     if marker := _up_to_date(spec):

@@ -23,7 +23,9 @@ _SLACK = ("hooks.slack.com/", "hooks.slack-gov.com/")
 
 def send_notification(config: Config, summary: Summary) -> Summary:
     """Returns the summary, with a note if the notification could not be sent."""
-    if config.notify is None or (summary.status in ("unchanged", "held") and not summary.error):
+    if config.notify is None or (
+        summary.status in ("unchanged", "held") and not (summary.error or summary.new_suspects)
+    ):
         return summary
     variable = config.notify.webhook_env
     url = os.environ.get(variable, "").strip()
@@ -38,6 +40,8 @@ def send_notification(config: Config, summary: Summary) -> Summary:
 def _lines(summary: Summary) -> Iterator[str]:
     if summary.status == "published" and not summary.error:
         yield f"{summary.name}: published version {summary.version}"
+    elif not summary.error:
+        yield f"{summary.name}: audited version {summary.version}"
     else:
         yield f"{summary.name}: the build {'was refused' if summary.status == 'refused' else 'failed'}"
         yield str(summary.error)
@@ -47,6 +51,10 @@ def _lines(summary: Summary) -> Iterator[str]:
         yield f"Since {summary.changes.since}: {summary.changes}"
     if summary.findings:
         yield "Findings: " + ", ".join(f"{count:,} {rule}" for rule, count in summary.findings.items())
+    if summary.new_suspects is not None:
+        yield "New suspects: " + (
+            ", ".join(f"{count:,} {rule}" for rule, count in summary.new_suspects.items()) or "none"
+        )
     if waived := [gate.name for gate in summary.gates if gate.waived]:
         yield "Waived: " + ", ".join(waived)
     if summary.path:

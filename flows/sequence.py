@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from typing import ParamSpec, TypeVar
 
 from beam_jobs.request import check_locations
-from flows import exporting, own_checks, stages
+from flows import auditing, exporting, own_checks, stages
 from flows.attempt import Attempt, Tracker
 from flows.notify import send_notification
 from flows.time_limit import TimedOutError, TimeLimit
@@ -63,6 +63,8 @@ def check_request(config: Config, allow: Collection[str], limit: TimeLimit, rede
         if redeal and not config.splits:
             raise ConfigError("--redeal assigns the samples afresh by `splits`, so set `splits` too.")
         check_locations([*config.places, config.out, *(one.to for one in config.exports)], config.runner)
+        if config.audit:
+            auditing.check_installed()
         with limit.enforced():
             track(storage.check_output)(config.out)
             track(check_config)(config)
@@ -120,7 +122,7 @@ def run_build(
                     config, summarize.ended(attempt.summary.amended(version=None, path=None), as_bug(error))
                 )
             raise
-    return _with_exports(config, summary, track, limit)
+    return _finish(config, summary, track, limit)
 
 
 def _record_failure(attempt: Attempt, error: ShardsmithError, limit: TimeLimit) -> Summary:
@@ -137,8 +139,8 @@ def _discard(attempt: Attempt, limit: TimeLimit) -> None:
         attempt.discard()
 
 
-def _with_exports(config: Config, summary: Summary, track: Tracker, limit: TimeLimit) -> Summary:
-    """Refreshes the exports that lack the current version. If one fails, that version stays published."""
+def _finish(config: Config, summary: Summary, track: Tracker, limit: TimeLimit) -> Summary:
+    """Gives the current version the exports and the audit that it lacks. If one fails, it stays published."""
     faults = []
     for export in config.exports if summary.task and not config.limit else ():
         try:
@@ -148,6 +150,13 @@ def _with_exports(config: Config, summary: Summary, track: Tracker, limit: TimeL
                 summary = summary.amended(notes=[*summary.notes, note])
         except ShardsmithError as error:
             faults.append(f"The export to {export.to} failed, and the next build tries it again. {error}")
+    if config.audit and summary.task:
+        try:
+            with limit.enforced():
+                audit, is_new = track(auditing.audit)(summary, config.audit.model, config.runner, limit.deadline)
+            summary = summary.amended(new_suspects=audit.new_suspects if is_new else None)
+        except ShardsmithError as error:
+            faults.append(f"The audit failed, and the next build tries it again. {error}")
     if not faults:
         return send_notification(config, summary)
     failure = ShardsmithError("\n".join([f"Version {summary.version} is the current one.", *faults]))

@@ -81,6 +81,15 @@ class Dataset:
             raise ConfigError(f"There is no table {name!r}. Choose from {', '.join(manifest.SCHEMAS)}.")
         return tables.whole_table(self._summary, name)
 
+    def suspects(self) -> "pa.Table":
+        """What `shardsmith audit` and `shardsmith evaluate` take to be wrong, the worst first. These are guesses."""
+        from shardsmith.versions.assessments import Assessments
+
+        stored = Assessments.of(self._summary)
+        if not (stored.audit() or stored.runs()):
+            raise ConfigError(f"Version {self.version} has not been audited. Run `shardsmith audit` on its output.")
+        return stored.suspects().drop_columns("part")
+
     def get(
         self,
         sample_id: str,

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from shardsmith.system import processes
-from shardsmith_cli.commands import building, examining, exporting, history, looking, querying, serving
+from shardsmith_cli.commands import assessing, building, examining, exporting, history, looking, querying, serving
 from shardsmith_cli.console import OUT
 
 _EXIT_SECONDS = 5
@@ -39,7 +39,7 @@ def _shardsmith(
     """Turns raw labelled vision datasets into verified, versioned TFRecords."""
 
 
-for commands in (building, looking, querying, exporting, serving, history, examining):
+for commands in (building, looking, querying, assessing, exporting, serving, history, examining):
     app.add_typer(commands.app)
 
 

@@ -37,6 +37,7 @@ _ACTION_STYLES = {
 def show_build(summary: Summary, out: str) -> None:
     if summary.status in ("unchanged", "held"):
         _show_standing(summary)
+        _show_new_suspects(summary)
         return
     _show_sources(summary)
     if summary.path is None:
@@ -47,35 +48,36 @@ def show_build(summary: Summary, out: str) -> None:
     _show_notes(summary)
     OUT.print()
     if summary.changes:
-        _field("Changes", f"{summary.changes}, since {summary.changes.since}")
-        _field("Work", _work(summary))
+        show_field("Changes", f"{summary.changes}, since {summary.changes.since}")
+        show_field("Work", _work(summary))
         OUT.print()
     folder = VersionFolder(near(summary.path))
     if summary.status != "published":
-        _field("Report", folder.report)
-        _field("Findings", f"{folder.table('findings')}/")
-        _field("Summary", folder.summary)
-        _field("Look", shlex.join(["shardsmith", "browse", f"{near(out)}@{summary.version}"]))
+        show_field("Report", folder.report)
+        show_field("Findings", f"{folder.table('findings')}/")
+        show_field("Summary", folder.summary)
+        show_field("Look", shlex.join(["shardsmith", "browse", f"{near(out)}@{summary.version}"]))
         if summary.changes:
-            _field("Next", shlex.join(["shardsmith", "diff", f"{near(out)}@{summary.version}"]))
+            show_field("Next", shlex.join(["shardsmith", "diff", f"{near(out)}@{summary.version}"]))
         return
     OUT.print(
         plain("Published ", "bold green") + plain(f"{summary.name}, verified with TensorFlow, in {summary.seconds:g} s")
     )
     _show_splits(summary)
     OUT.print()
-    _field("Version", summary.version or "")
-    _field("Folder", f"{folder.uri}/")
-    _field("Report", folder.report)
-    _field("Look", shlex.join(["shardsmith", "browse", near(out)]))
-    _field("Next", shlex.join(["shardsmith", "path", near(out), "--split", next(iter(summary.splits))]))
+    _show_new_suspects(summary)
+    show_field("Version", summary.version or "")
+    show_field("Folder", f"{folder.uri}/")
+    show_field("Report", folder.report)
+    show_field("Look", shlex.join(["shardsmith", "browse", near(out)]))
+    show_field("Next", shlex.join(["shardsmith", "path", near(out), "--split", next(iter(summary.splits))]))
 
 
 def show_refusal(summary: Summary) -> None:
     """Examples for each gate that has failed, and the command that accepts them all."""
     failed = [gate for gate in summary.gates if not gate.passed and not gate.waived]
     if failed and (command := allowing(gate.name for gate in failed)):
-        _field("Accept", command)
+        show_field("Accept", command)
     for gate in (gate for gate in failed if gate.examples):
         OUT.print()
         OUT.print(plain(gate.name, "bold") + plain(", for example:"))
@@ -86,7 +88,7 @@ def show_refusal(summary: Summary) -> None:
 def show_check(summary: Summary, every_finding: Iterable[dict[str, str | None]] | None) -> None:
     _show_sources(summary)
     _show_inputs(summary)
-    _field("Splits", ", ".join(f"{count:,} {split}" for split, count in summary.splits.items()) or "none")
+    show_field("Splits", ", ".join(f"{count:,} {split}" for split, count in summary.splits.items()) or "none")
     _show_labels(summary)
     if every_finding is None:
         _show_findings(summary.rules)
@@ -96,7 +98,7 @@ def show_check(summary: Summary, every_finding: Iterable[dict[str, str | None]] 
     OUT.print()
     for gate in summary.gates:
         verdict = ("passed", "green") if gate.passed else ("waived", "yellow") if gate.waived else ("failed", "red")
-        _field(verdict[0], f"{gate.name}: {gate.figures}", verdict[1])
+        show_field(verdict[0], f"{gate.name}: {gate.figures}", verdict[1])
     show_refusal(summary)
     total = sum(summary.findings.values())
     more = (
@@ -138,13 +140,13 @@ def show_rule(rule: Rule) -> None:
 
 
 def show_info(summary: Summary, batch_size: int | None) -> None:
-    _field("Dataset", f"{summary.name} ({summary.task})")
-    _field("Version", summary.version or "")
-    _field("Folder", f"{near(summary.path or '')}/")
+    show_field("Dataset", f"{summary.name} ({summary.task})")
+    show_field("Version", summary.version or "")
+    show_field("Folder", f"{near(summary.path or '')}/")
     _show_inputs(summary)
-    _field("Findings", ", ".join(f"{count:,} {rule}" for rule, count in summary.findings.items()) or "none")
+    show_field("Findings", ", ".join(f"{count:,} {rule}" for rule, count in summary.findings.items()) or "none")
     if waived := [gate.name for gate in summary.gates if gate.waived]:
-        _field("Waived", ", ".join(waived), "yellow")
+        show_field("Waived", ", ".join(waived), "yellow")
     OUT.print()
     _show_splits(summary)
     OUT.print()
@@ -180,11 +182,11 @@ def show_info(summary: Summary, batch_size: int | None) -> None:
 
 def _show_labels(summary: Summary) -> None:
     if summary.texts:
-        _field("Captions", f"{sum(summary.texts.values()):,}")
+        show_field("Captions", f"{sum(summary.texts.values()):,}")
     else:
-        _field("Classes", some((one.name for one in summary.classes), 10) or "none")
+        show_field("Classes", some((one.name for one in summary.classes), 10) or "none")
     if summary.fields:
-        _field("Fields", some(dict.fromkeys(one.name[:60] for one in summary.fields), 10))
+        show_field("Fields", some(dict.fromkeys(one.name[:60] for one in summary.fields), 10))
     _show_labelled(summary)
 
 
@@ -233,15 +235,22 @@ def show_report(summary: Summary, report: VerifyResult) -> None:
         OUT.print(plain("Valid ", "bold green") + plain(facts))
 
 
+def _show_new_suspects(summary: Summary) -> None:
+    if summary.new_suspects is not None:
+        show_field(
+            "Suspects", ", ".join(f"{count:,} new {rule}" for rule, count in summary.new_suspects.items()) or "none new"
+        )
+
+
 def _show_standing(summary: Summary) -> None:
     if summary.status == "held":
         OUT.print(plain("Held ", "bold yellow") + plain(f"{summary.name}, so nothing was built"))
     else:
         OUT.print(plain("Unchanged ", "bold green") + plain(f"{summary.name}: same sources, same settings"))
-    _field("Version", summary.version or "")
-    _field("Folder", f"{near(summary.path or '')}/")
+    show_field("Version", summary.version or "")
+    show_field("Folder", f"{near(summary.path or '')}/")
     for note in summary.notes:
-        _field("Note", note, "yellow")
+        show_field("Note", note, "yellow")
 
 
 def _work(summary: Summary) -> str:
@@ -252,7 +261,7 @@ def _work(summary: Summary) -> str:
 
 def _show_sources(summary: Summary) -> None:
     for source in summary.sources:
-        _field("Source", f"{near(source.path)}: {source.layout}")
+        show_field("Source", f"{near(source.path)}: {source.layout}")
 
 
 def _show_notes(summary: Summary) -> None:
@@ -264,12 +273,12 @@ def _show_notes(summary: Summary) -> None:
     if notes:
         OUT.print()
     for note in notes:
-        _field("Note", note, "yellow")
+        show_field("Note", note, "yellow")
 
 
 def _show_inputs(summary: Summary) -> None:
     statuses = ", ".join(f"{count:,} {status}" for status, count in summary.samples.items() if count)
-    _field("Inputs", f"{counted(sum(summary.samples.values()), 'sample')}: {statuses}")
+    show_field("Inputs", f"{counted(sum(summary.samples.values()), 'sample')}: {statuses}")
 
 
 def _show_splits(summary: Summary) -> None:
@@ -305,7 +314,7 @@ def _done(action: Action) -> str:
     return "withheld" if action is Action.DUPLICATE else action.value
 
 
-def _field(name: str, value: str, style: str = "bold") -> None:
+def show_field(name: str, value: str, style: str = "bold") -> None:
     OUT.print(Text.assemble((f"{name:<10}", style), plain(value)))
 
 

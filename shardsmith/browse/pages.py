@@ -4,15 +4,16 @@ import dataclasses
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
 from msgspec.structs import replace
 
+from shardsmith.browse import assessed
 from shardsmith.browse.index import SIZES
 from shardsmith.browse.pictures import source_mask
-from shardsmith.browse.query import ORDERS, Query, Selection
+from shardsmith.browse.query import ORDERS, Page, Paging, Query, Selection
 from shardsmith.browse.site import Site
 from shardsmith.browse.version import NotFoundError, Sample
 from shardsmith.errors import ConfigError
@@ -27,23 +28,9 @@ from shardsmith.versions.differences import differences
 from shardsmith.versions.filters import filter_for
 from shardsmith.versions.summary import Change, ClassCount
 
-Page = tuple[str, dict[str, Any]]
 _SAMPLES_PER_PAGE, _CROPS_PER_PAGE, _CLASSES_PER_PAGE, _CHANGES_PER_PAGE = 48, 120, 500, 20
 _LARGE_VERSION = 4800  # With more samples, a page does not wait for the index.
 _COMPARED = Caps(1400, 400_000, 2000)
-
-
-class Paging(NamedTuple):
-    number: int
-    last: int
-    total: int
-    items: slice
-
-    @classmethod
-    def of(cls, query: Query, total: int, each: int) -> "Paging":
-        count = max(1, -(-total // each))
-        number = min(query.page_number, count)
-        return cls(number, count, total, slice((number - 1) * each, number * each))
 
 
 def samples(site: Site, parameters: Mapping[str, str]) -> Page:
@@ -84,13 +71,19 @@ def sample(site: Site, parameters: Mapping[str, str]) -> Page:
         for at in np.flatnonzero(rows == site.index.row_of(sample_id))[:1]:
             steps = (("previous", at - 1), ("next", at + 1))
             neighbours = {name: site.index.place(rows[other]) for name, other in steps if 0 <= other < len(rows)}
-    scene = found.states.current(FULL)
-    return "sample", {
+    scene, row = found.states.current(FULL), found.states.row
+    shown, outcomes = (
+        assessed.with_predictions(site, scene, row, found.part, run) if (run := parameters.get("run")) else (scene, [])
+    )
+    return "sample", assessed.about_sample(site, found.part, sample_id, row["split"]) | {
+        "run": run,
+        "outcomes": outcomes,
+        "part": found.part,
         "query": query,
-        "row": found.states.row,
+        "row": row,
         "objects": found.states.objects,
         "findings": found.findings,
-        "scene": scene,
+        "scene": shown,
         "pairs": list(_pairs(site, found, scene)),
         "neighbours": neighbours,
     }

@@ -6,14 +6,17 @@ import numpy as np
 from msgspec.structs import replace
 from PIL import Image
 
+from shardsmith.browse import assessed
 from shardsmith.browse.site import Site
 from shardsmith.browse.version import NotFoundError, Version
 from shardsmith.config.model import Limits
+from shardsmith.formats import values
 from shardsmith.images import class_masks, pixels
 from shardsmith.model.samples import MaskReading
 from shardsmith.pictures import rasters, svg
 from shardsmith.pictures.scene import COLOURS, Mark, Scene, colours_for
 from shardsmith.pictures.states import TILE, NoPictureError, Row
+from shardsmith.records.manifest import EDGES
 
 _TILE_SIDE, _CROP_SIDE, _MASK_SIDE = 260, 240, 1400
 _CONTEXT = 0.15  # How much of its surroundings a crop has on each side.
@@ -22,7 +25,14 @@ _CONTEXT = 0.15  # How much of its surroundings a crop has on each side.
 def tile(site: Site, parameters: Mapping[str, str]) -> str:
     version = site.version_named(parameters.get("version", ""))
     states = version.sample(parameters.get("part", ""), parameters.get("id", "")).states
-    return svg.drawn(states.current(TILE), 400 if "version" in parameters else _TILE_SIDE)
+    scene = states.current(TILE)
+    if run := parameters.get("run"):
+        scene = assessed.with_predictions(site, scene, states.row, parameters["part"], run)[0]
+    if states.row["width"] and len(box := values.numbers(parameters.get("box", "").split(",")) or ()) == len(EDGES):
+        scene = replace(
+            scene, marks=(*scene.marks, Mark("wrong", assessed.box_in(dict(zip(EDGES, box, strict=True)), states.row)))
+        )
+    return svg.drawn(scene, 400 if "version" in parameters else _TILE_SIDE)
 
 
 def crop(site: Site, parameters: Mapping[str, str]) -> str:

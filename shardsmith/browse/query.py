@@ -3,11 +3,15 @@
 import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
+from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
 import numpy as np
 
 from shardsmith.browse.index import SIZES, Coded, Index
+
+Page = tuple[str, dict[str, Any]]
+"""A template's name and its values."""
 
 ORDERS = {
     "": "As stored",
@@ -47,6 +51,19 @@ class Query:
     @property
     def page_number(self) -> int:
         return max(1, int(self.page)) if self.page.isascii() and self.page.isdecimal() else 1
+
+
+class Paging(NamedTuple):
+    number: int
+    last: int
+    total: int
+    items: slice
+
+    @classmethod
+    def of(cls, query: Query, total: int, each: int) -> "Paging":
+        count = max(1, -(-total // each))
+        number = min(query.page_number, count)
+        return cls(number, count, total, slice((number - 1) * each, number * each))
 
 
 class Selection:

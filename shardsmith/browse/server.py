@@ -17,9 +17,9 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 
-from shardsmith.browse import downloads, pages, pictures
+from shardsmith.browse import assessed, downloads, pages, pictures
 from shardsmith.browse.access import TokenMiddleware
-from shardsmith.browse.query import Query, Selection
+from shardsmith.browse.query import Page, Query, Selection
 from shardsmith.browse.site import Site
 from shardsmith.browse.version import NotFoundError
 from shardsmith.errors import ConfigError, ShardsmithError
@@ -43,6 +43,8 @@ _PAGES = {
     "/class": pages.crops,
     "/fields": pages.fields,
     "/changes": pages.changes,
+    "/suspects": assessed.suspects,
+    "/runs": assessed.runs,
 }
 _PICTURES = {"/tile.svg": pictures.tile, "/crop.svg": pictures.crop}
 _ASSETS = {
@@ -96,7 +98,7 @@ def application(summary: Summary, token: str) -> Starlette:
     )
 
 
-def _page(site: Site, function: Callable[[Site, Mapping[str, str]], pages.Page], request: Request) -> Response:
+def _page(site: Site, function: Callable[[Site, Mapping[str, str]], Page], request: Request) -> Response:
     return _rendered(site, *function(site, request.query_params))
 
 

@@ -12,9 +12,10 @@ import pyarrow as pa
 from shardsmith.browse.index import Index
 from shardsmith.browse.version import NotFoundError, Version
 from shardsmith.errors import ShardsmithError
-from shardsmith.io.paths import VersionFolder
+from shardsmith.io.paths import VersionFolder, shards_of
 from shardsmith.strings.text import quoted
 from shardsmith.versions import diff, history
+from shardsmith.versions.assessments import Assessments, Run
 from shardsmith.versions.catalog import read_catalog
 from shardsmith.versions.opening import read_summary
 from shardsmith.versions.summary import Summary
@@ -30,6 +31,9 @@ class Site:
         self._index: Future[Index] = Future()
         self._started, self._comparing = threading.Lock(), threading.Lock()
         self.version_named = functools.lru_cache(4)(self._version_named)
+        self.assessments = Assessments.of(summary)
+        self.shard_parts = {shard.name for one in summary.shards.items() for shard in shards_of(*one)}
+        self._outcomes = functools.lru_cache(2)(lambda key, _: self.assessments.table(f"runs/{key}/outcomes"))
         self._changes = functools.lru_cache(2)(self._compared)
 
     def start_loading(self) -> None:
@@ -61,6 +65,9 @@ class Site:
                 found = history.builds(self._out, read_catalog(self._out), datetime.now(UTC))
                 return {one.id: one.status for one in found if one.summary}
         return {str(own.version): own.status}
+
+    def outcomes(self, run: Run) -> pa.Table:
+        return self._outcomes(run.key, run.created_at)
 
     def changes(self, old: str, new: str) -> pa.Table:
         with self._comparing:

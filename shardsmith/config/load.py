@@ -61,6 +61,9 @@ def load_config(target: str | dict[str, Any], flags: Flags | None = None, *, def
         settings["exclude"] = storage.resolve(settings["exclude"], folder)
     if settings["checks"]:
         settings["checks_path"] = storage.resolve(settings["checks_path"] or ".", folder)
+    if settings["audit"] and storage.is_local(folder or "/"):
+        beside = storage.resolve(model, folder) if storage.is_local(model := settings["audit"]["model"]) else ""
+        settings["audit"]["model"] = beside if beside and storage.is_folder(beside) else model
     for export in settings["exports"]:
         export["to"] = storage.resolve(export["to"], folder)
     if len(settings["sources"]) > 1 and (source_format or annotations or images):

@@ -237,6 +237,12 @@ class Export(Section):
     where: Annotated[Text | None, about("A filter. Only the samples that pass it are exported")] = None
 
 
+class AuditSettings(Section):
+    model: Annotated[Text, about("A model on the Hugging Face hub, or its folder. `audit: true` takes this one")] = (
+        "facebook/dinov2-small"
+    )
+
+
 class Config(Section):
     """A dataset's settings."""
 
@@ -276,6 +282,7 @@ class Config(Section):
     ] = None
     output: Output = Output()
     exports: list[Export] = []
+    audit: AuditSettings | None = None
     limits: Limits = Limits()
     runner: Runner = Runner()
     schedule: Schedule | None = None
@@ -287,6 +294,12 @@ class Config(Section):
     def _name_stands_for_its_field(cls, given: Any) -> Any:
         is_name = isinstance(given, str) and given.lower() not in ("true", "false", "yes", "no", "on", "off")
         return {"field": given} if is_name else given
+
+    @field_validator("audit", mode="before", json_schema_input_type=AuditSettings | bool | None)
+    @classmethod
+    def _true_stands_for_the_defaults(cls, given: Any) -> Any:
+        word = str(given).lower()
+        return {} if word in ("true", "yes", "on") else None if word in ("false", "no", "off") else given
 
     @model_validator(mode="after")
     def _sources_have_their_own_names(self) -> Self:

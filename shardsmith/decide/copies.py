@@ -30,7 +30,7 @@ def decide_copies(database: Database, settings: RuleSettings) -> None:
     """
     apply_pair_rules(database, registry.COPIES, pairs, settings)
     database.run("""
-        CREATE VIEW withheld AS SELECT id, action FROM pair_findings WHERE action != 'noted';
+        CREATE VIEW withheld AS SELECT DISTINCT id, action FROM pair_findings WHERE action != 'noted';
         CREATE VIEW samples AS
         SELECT placed.* REPLACE (coalesce(action, status) AS status), status = 'written' AS is_candidate
         FROM placed LEFT JOIN withheld USING (id) ANTI JOIN absent USING (id);

@@ -10,22 +10,14 @@ from shardsmith.examine.cache import Cache
 from shardsmith.io.database import Database
 from shardsmith.io.sandbox import Tables
 from shardsmith.model.fields import MISSING, FieldType
+from shardsmith.model.samples import QUALITY
 from shardsmith.prepare.spec import BuildSpec
 from shardsmith.rules import registry
 from shardsmith.versions.filters import KEY, OBJECT_COLUMNS, SAMPLES_AT_ONCE, Filter, identifier
 from shardsmith.versions.summary import FieldCount
 
-_COLUMNS = (
-    "sample_id",
-    "source",
-    "filename",
-    "split",
-    "annotation",
-    "source_bytes",
-    "source_sha256",
-    "width",
-    "height",
-)
+_OF_THE_IMAGE = ("source_bytes", "source_sha256", "width", "height", *QUALITY)
+_COLUMNS = ("sample_id", "source", "filename", "split", "annotation", *_OF_THE_IMAGE)
 _TYPES = {FieldType.BOOLEAN: "BOOLEAN", FieldType.INTEGER: "BIGINT", FieldType.FLOAT: "DOUBLE", FieldType.TEXT: "TEXT"}
 
 
@@ -40,7 +32,7 @@ def apply_filter(database: Database, cache: Cache, fields: Sequence[FieldCount],
         passing = pa.table({"id": given.passing(functools.partial(_tables, database, given, number, rounds))})
         database.load("passing", pa.schema({"id": pa.int64()}), [passing])
     # An image that cannot be read has no size to judge it by, and must still count as quarantined.
-    needs_image = any(map(given.mentions, ("width", "height", "source_bytes", "source_sha256")))
+    needs_image = any(map(given.mentions, _OF_THE_IMAGE))
     database.run(f"""
         CREATE TABLE failing AS SELECT id, sample_id, source FROM examined ANTI JOIN passing USING (id)
         WHERE status != 'skipped' AND (is_sound_image OR {not needs_image})

@@ -12,6 +12,7 @@ from shardsmith.decide.gates import GateInputs, refusal, with_gates
 from shardsmith.decide.leaks import decide_parted_groups
 from shardsmith.decide.measuring import Builds, compare_builds, measure_build
 from shardsmith.decide.notes import notes_on, notes_on_history
+from shardsmith.decide.quality import judge_quality
 from shardsmith.decide.recall import load_memory, recall, save_memory
 from shardsmith.decide.relatives import find_relatives
 from shardsmith.decide.selection import apply_filter
@@ -94,6 +95,7 @@ def _verdict(
     fields = settle_fields(database, spec, gates.current.fields if gates.current and spec.keeps_field_types else ())
     if spec.where:
         apply_filter(database, cache, fields, spec)
+    judge_quality(database, spec.rules)
     use_for_splits(database, fields, spec)
     unread = load_memory(database, spec.history)
     find_relatives(database, spec, run)

@@ -75,6 +75,7 @@ def _sample_row(verdict: Verdict, other_rows: object, spec: BuildSpec) -> Row:
         bool(facts.sha256) and not (facts.damage or facts.excess or is_skipped),
         paired.list_entry and paired.list_entry.file,
         *([item.label for item in kept], xxhash.xxh3_64_intdigest(labels), facts.signature or None, fields),
+        *manifest.quality_columns(sample),
         sorted(exclusions_of(sample, verdict.context)) if is_skipped else [],
         [item.label for item in annotation.objects if item.ignored] if is_written else [],
         *(poses, keypoints, len(boxes), sum(boxes), *shapes),

@@ -12,6 +12,7 @@ import pyarrow as pa
 import xxhash
 from msgspec import Struct
 
+from shardsmith.model.samples import QUALITY
 from shardsmith.records import manifest
 
 _TEXT, _INT, _HASH, _FLAG, _FLOAT, _BYTES = pa.string(), pa.int64(), pa.uint64(), pa.bool_(), pa.float64(), pa.binary()
@@ -81,6 +82,7 @@ SCHEMAS: dict[Table, pa.Schema] = {
             "labels_digest": _HASH,  # Of their classes and boxes.
             "signature": _BYTES,
             "fields": _FIELDS,
+            **dict.fromkeys(QUALITY, _FLOAT),
             "exclusions": _TEXTS,  # The entries of `exclude` that name it.
             "ignored_labels": _TEXTS,  # Of what its format, or its source's `ignore`, leaves out.
             "poses": _TEXTS,  # As JSON: each class with its declared pose, or else with the names of its keypoints.

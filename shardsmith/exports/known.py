@@ -2,21 +2,9 @@
 
 from shardsmith.errors import StorageError, TransientStorageError
 from shardsmith.exports.base import ExportSpec
-from shardsmith.io import paths, storage
-from shardsmith.io.paths import VersionFolder
+from shardsmith.io import storage
 from shardsmith.versions.catalog import Catalog, KnownExport, update
-from shardsmith.versions.opening import summary_if_any
-from shardsmith.versions.summary import Summary
-
-
-def output_of(summary: Summary) -> str | None:
-    """The output that a version belongs to. None for a copy of its folder."""
-    for folder in (summary.folder, VersionFolder(storage.real(summary.folder.uri))):
-        if VersionFolder.of(folder.out, str(summary.version)) == VersionFolder(folder.uri) and storage.find(
-            paths.catalog_file(folder.out)
-        ):
-            return folder.out
-    return None
+from shardsmith.versions.opening import output_of, summary_if_any
 
 
 def remember(spec: ExportSpec, is_configured: bool) -> None:

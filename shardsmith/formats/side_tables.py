@@ -1,4 +1,4 @@
-"""A source's `metadata`: a table with a row of fields for each image, as CSV, JSON lines or Parquet."""
+"""A table with a row for each image, as CSV, JSON lines or Parquet: a source's `metadata`, or a model's predictions."""
 
 import csv
 import io
@@ -32,6 +32,13 @@ _ROWS_SEARCHED = 50
 _Rows = Iterator[tuple[str, Mapping[str, Any]]]
 
 
+class ImageRow(NamedTuple):
+    location: str
+    image: str  # As the row names it.
+    cells: dict[str, Any]  # The others, by their headings.
+    is_untyped: bool
+
+
 class SideRow(NamedTuple):
     location: str
     image: str  # As the row names it.
@@ -47,23 +54,27 @@ def side_table_file(source: Source) -> storage.Entry | None:
 
 
 def side_rows(source: Source, limits: Limits) -> Iterator[SideRow]:
-    file = str(source.metadata)
+    for row in image_rows(str(source.metadata), source.encoding, limits):
+        yield SideRow(row.location, row.image, all_fields_of(row.cells, is_untyped=row.is_untyped))
+
+
+def image_rows(file: str, encoding: str, limits: Limits) -> Iterator[ImageRow]:
     content, is_csv = storage.read(file), False
     if content.startswith(b"PAR1"):
         rows = _parquet_rows(content, file)
     elif content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise DataError(f"{file} is a workbook. Save its sheet as CSV, and name that in `metadata`.")
-    elif (text := decode(content, source.encoding, file)).lstrip().startswith("{") or re.match(r"\s*\[\s*\{", text):
+        raise DataError(f"{file} is a workbook. Save its sheet as CSV, and name that file instead.")
+    elif (text := decode(content, encoding, file)).lstrip().startswith("{") or re.match(r"\s*\[\s*\{", text):
         rows = _json_rows(text, file, limits)
     else:
         rows, is_csv = _csv_rows(text, file), True
     head = list(itertools.islice(rows, _ROWS_SEARCHED))
     if not head:
-        raise DataError(f"{file} has no rows. Export it again, or remove `metadata`.")
+        raise DataError(f"{file} has no rows. Export it again.")
     column = _image_column([row for _, row in head], file)
     for location, row in itertools.chain(head, rows):
-        fields = all_fields_of({key: value for key, value in row.items() if key != column}, is_untyped=is_csv)
-        yield SideRow(location, normal_path(values.name(row.get(column))).removeprefix("./"), fields)
+        image = normal_path(values.name(row.get(column))).removeprefix("./")
+        yield ImageRow(location, image, {key: value for key, value in row.items() if key != column}, is_csv)
 
 
 def _image_column(rows: Sequence[Mapping[str, Any]], file: str) -> str:

@@ -14,6 +14,7 @@ from PIL import Image, UnidentifiedImageError
 from shardsmith.config.model import Limits
 from shardsmith.images import bands, jpeg, levels, pixels, png, png_metadata, signatures
 from shardsmith.images.fetch import read_image
+from shardsmith.images.quality import quality_of
 from shardsmith.model.samples import ImageFacts, ImageRef, Pixels
 
 # TensorFlow refuses a JPEG of this many values in three channels, and libpng a longer side.
@@ -98,12 +99,12 @@ def _with_picture(facts: ImageFacts, image: Image.Image) -> ImageFacts:
 def _with_thumbnail(
     facts: ImageFacts, grey: np.ndarray, extent: tuple[float, float], whole: Callable[[], Image.Image | np.ndarray]
 ) -> ImageFacts:
-    """Adds the signature, and whether the picture is blank. Only if its thumbnail is flat is the `whole` decoded."""
+    """Adds the signature, the quality and whether it is blank. The `whole` is decoded only if the thumbnail is flat."""
     if min(facts.width, facts.height) < signatures.MIN_SIDE:
         return facts
     if grey.max() - grey.min() <= _BLANK_THUMBNAIL and np.ptp(np.asarray(whole()), axis=(0, 1)).max() <= _BLANK_PIXELS:
         return replace(facts, is_blank=True)
-    return replace(facts, signature=signatures.signature_of(grey, extent, facts.orientation))
+    return replace(facts, signature=signatures.signature_of(grey, extent, facts.orientation), quality=quality_of(grey))
 
 
 def _probe_other(content: bytes, facts: ImageFacts, limits: Limits) -> ImageFacts:

@@ -91,6 +91,10 @@ def result_cache(out: str) -> str:
     return f"{out}/cache/results"
 
 
+def embedding_cache(out: str) -> str:
+    return f"{out}/cache/embeddings"
+
+
 def jobs_root(out: str) -> str:
     return f"{out}/cache/jobs"
 
@@ -136,12 +140,20 @@ def memory_part(out: str, version: str, number: int) -> str:
     return f"{memory_folder(out, version)}/{number:05}.parquet"
 
 
+def assessments_root(out: str) -> str:
+    return f"{out}/assessments"
+
+
+def assessments_folder(out: str, version: str) -> str:
+    return f"{assessments_root(out)}/{version}"
+
+
 def versions_root(out: str) -> str:
     return f"{out}/versions"
 
 
 def owned_folders(out: str) -> tuple[str, ...]:
-    return versions_root(out), memory_root(out), f"{out}/cache", damage_root(out)
+    return versions_root(out), memory_root(out), assessments_root(out), f"{out}/cache", damage_root(out)
 
 
 @dataclass(frozen=True, slots=True)

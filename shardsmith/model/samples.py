@@ -91,6 +91,17 @@ class Levels(Struct, frozen=True, gc=False, array_like=True):
     is_whole: bool  # They are integers.
 
 
+class Quality(Struct, frozen=True, gc=False, array_like=True):
+    """Scores of a picture in grey, each from 0 to 1."""
+
+    brightness: float  # The mean.
+    contrast: float  # The standard deviation.
+    sharpness: float
+
+
+QUALITY = Quality.__struct_fields__
+
+
 class ImageFacts(Struct, frozen=True):
     """What an image's bytes say, whatever its name and its annotation. Sizes are as stored, before any EXIF turn."""
 
@@ -106,6 +117,7 @@ class ImageFacts(Struct, frozen=True):
     excess: str = ""  # Which limit it exceeds, if any.
     signature: bytes = b""  # Empty if the image is too small or too plain to have one.
     is_blank: bool = False
+    quality: Quality | None = None  # None if the image is too small or blank.
     levels: Levels | None = None  # Only a deep image has them: one with floats, or with more than 8 bits.
     dropped_bands: int = 0
     dropped_pages: int = 0

@@ -16,7 +16,9 @@ COLOURS = (
 
 
 class Mark(Struct, frozen=True):
-    kind: str  # "object"; or "before" and "after" for an object that a finding is about, and "other" for the rest.
+    # "object"; "before" and "after" for an object that a finding is about, and "other" for the rest; or "right" and
+    # "wrong" for a model's prediction.
+    kind: str
     edges: tuple[float, ...]  # Left, top, right and bottom.
     label: str = ""
     corners: tuple[float, ...] = ()

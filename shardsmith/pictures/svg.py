@@ -68,7 +68,8 @@ def _layers(scene: Scene, width: float, height: float) -> Iterator[str]:
 
 def _shape(mark: Mark, colour: str, number: int, width: float, height: float) -> str:
     left, top, right, bottom = _edges(mark, width, height)
-    look = {"before": 'stroke-width="2" stroke-dasharray="5 3"', "after": 'stroke-width="2"', "other": 'opacity=".6"'}
+    look = dict.fromkeys(("before", "right", "wrong"), 'stroke-width="2" stroke-dasharray="5 3"')
+    look |= {"after": 'stroke-width="2"', "other": 'opacity=".6"'}
     line = 'vector-effect="non-scaling-stroke"'
     size = f'width="{max(right - left, 0.1):.1f}" height="{max(bottom - top, 0.1):.1f}"'
     parts = [f'<rect class="box" x="{left:.1f}" y="{top:.1f}" {size} {line}{_FAINT * bool(mark.corners)}/>']
@@ -123,7 +124,8 @@ def _by_label(scene: Scene) -> Iterator[list[Mark]]:
 
 
 def _colour(mark: Mark, scene: Scene) -> str:
-    return {"before": BEFORE, "after": AFTER, "other": "#fff"}.get(mark.kind) or scene.classes.get(mark.label, "#fff")
+    by_kind = {"before": BEFORE, "wrong": BEFORE, "after": AFTER, "right": AFTER, "other": "#fff"}
+    return by_kind.get(mark.kind) or scene.classes.get(mark.label, "#fff")
 
 
 def _area(mark: Mark) -> float:

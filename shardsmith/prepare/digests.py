@@ -21,7 +21,7 @@ _LIBRARIES = (
     *("lxml", "pycocotools", "protobuf", "msgspec", "pydantic-core", "pyyaml"),
 )
 _CORE = Path(__file__).parents[1]
-_NOT_DATA = {"out", "gates", "runner", "schedule", "retention", "notify", "exports", "checks_path"}
+_NOT_DATA = {"out", "gates", "runner", "schedule", "retention", "notify", "exports", "audit", "checks_path"}
 
 
 @functools.cache

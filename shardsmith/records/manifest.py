@@ -13,7 +13,7 @@ from shardsmith.errors import DamagedFileError
 from shardsmith.io import storage
 from shardsmith.io.parquet import dicts_in, parquet_bytes, read_table
 from shardsmith.io.paths import VersionFolder
-from shardsmith.model.samples import FLAGS, CheckedSample, Finding, Status
+from shardsmith.model.samples import FLAGS, QUALITY, CheckedSample, Finding, Status
 from shardsmith.records import damage, outlines
 
 Row = tuple[Any, ...]
@@ -31,6 +31,7 @@ SCHEMAS = {
             **dict.fromkeys(("width", "height"), _INT),
             **dict.fromkeys(("format", "sha256", "xxh3", "record_xxh3", "shard"), _TEXT),
             **dict.fromkeys(("offset", "length", "source_id", "source_width", "source_height"), _INT),
+            **dict.fromkeys(QUALITY, pa.float64()),
             **dict.fromkeys(("recipe", "outlines_xxh3", "content_xxh3", "details_xxh3", "fields_digest"), _TEXT),
             "fields": pa.null(),  # Each version has its own type here. See `fields.py`.
         }
@@ -62,7 +63,7 @@ SCHEMAS = {
 # Earlier releases did not write all of these columns, which are then null.
 _ADDED_LATER = {
     "samples": (
-        *("source_id", "source_width", "source_height", "recipe"),
+        *("source_id", "source_width", "source_height", *QUALITY, "recipe"),
         *("outlines_xxh3", "content_xxh3", "details_xxh3", "fields_digest", "fields"),
     ),
     "objects": ("area", "raw_label", "location", "outline", "score", "text", "fields"),
@@ -101,9 +102,14 @@ def sample_row(sample: CheckedSample, content_key: str | None, recipe: str | Non
         *_NOT_PLACED,
         sample.source_id,
         *(sample.source_size if sample.size[0] else (None, None)),
+        *quality_columns(sample),
         *(recipe, outlines.digest_of(sample) if is_written else None, content_key, sample.details_key),
         *(None, None),
     )
+
+
+def quality_columns(sample: CheckedSample) -> Row:
+    return astuple(sample.facts.quality) if sample.facts.quality else (None,) * len(QUALITY)
 
 
 def object_rows(sample: CheckedSample, class_ids: Mapping[str, int]) -> Iterator[Row]:

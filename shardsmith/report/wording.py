@@ -75,3 +75,8 @@ _GATES = {
 
 def gate_text(name: str) -> GateText:
     return _GATES.get(name, _CHECK)
+
+
+def measure(value: float | None) -> str:
+    """A score or a count of a run. One that has nothing to be measured on is a dash."""
+    return "-" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:.3f}"

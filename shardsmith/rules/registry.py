@@ -8,6 +8,7 @@ from shardsmith.rules import (
     images,
     labels,
     pairing,
+    quality,
     selection,
     shapes,
     texts,
@@ -94,12 +95,12 @@ PIXELS: Checks = (
 )
 METADATA = (dataset.metadata_missing,)
 FILTER = (dataset.filtered_out,)
+QUALITY = (quality.image_blurred, quality.image_dark, quality.image_bright)
 HELD_OUT = (dataset.held_out_relative,)
 COPIES = (dataset.duplicate_image, dataset.split_leak)
 SIMILAR = (dataset.near_duplicate,)
 FAULTS = (dataset.annotation_orphan, dataset.link_broken, dataset.split_missing, dataset.metadata_orphan)
 
 _ON_SAMPLES = (*SELECTION, *LABELS, *TEXTS, *FIELDS, *DECODING, *IMAGE, *SIZE, *OBJECTS, *OUTLINES, *SCALED, *PIXELS)
-RULES = {
-    check.rule.name: check.rule for check in (*_ON_SAMPLES, *METADATA, *FILTER, *HELD_OUT, *COPIES, *SIMILAR, *FAULTS)
-}
+_IN_DECIDE = (*METADATA, *FILTER, *QUALITY, *HELD_OUT, *COPIES, *SIMILAR)
+RULES = {check.rule.name: check.rule for check in (*_ON_SAMPLES, *_IN_DECIDE, *FAULTS)}

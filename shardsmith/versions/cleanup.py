@@ -18,7 +18,7 @@ from shardsmith.io.paths import VersionFolder
 from shardsmith.model.samples import Status
 from shardsmith.records import manifest
 from shardsmith.strings.text import quoted, some
-from shardsmith.versions import memory, tables
+from shardsmith.versions import assessments, memory, tables
 from shardsmith.versions.catalog import Catalog, StoredRetention, read_catalog, update
 from shardsmith.versions.history import check_catalog_is_kept, unlisted_builds
 from shardsmith.versions.opening import read_summary, summary_if_any
@@ -119,6 +119,7 @@ def erase(out: str, sample: str, planned: Removal, now: datetime) -> Removal:
     memory.erase(out, functools.partial(is_sample, sample))
     removal = _carry_out(out, decide, now, dry_run=False)
     sweep_cache(out, now)
+    storage.remove(paths.embedding_cache(out))
     return removal
 
 
@@ -136,7 +137,10 @@ def purge_old_versions(out: str) -> list[str]:
             )
         if f"{out}/{top}" == paths.memory_root(out):
             return bool(paths.start_of(version))
-        return f"{out}/{top}/{version}" in (paths.result_cache(out), paths.archive_cache(out), paths.scratch_root(out))
+        if f"{out}/{top}" == paths.assessments_root(out):
+            return version not in listed and bool(paths.start_of(version))
+        caches = (paths.result_cache, paths.archive_cache, paths.embedding_cache, paths.scratch_root)
+        return f"{out}/{top}/{version}" in (folder(out) for folder in caches)
 
     return storage.purge_old_versions(out, is_wanted)
 
@@ -215,6 +219,7 @@ def _carry_out(out: str, decide: Callable[[Catalog], Removal], now: datetime, dr
         storage.abort_uploads(folder, now - _LONGEST_UPLOAD)
     removed = {name: why for name, why in removal.removed.items() if remove_build(out, name, before)}
     memory.sweep(out)
+    assessments.sweep(out)
     return Removal(removed, removal.kept)
 
 

@@ -65,6 +65,16 @@ def open_build(reference: str) -> Summary:
     return found or open_version(reference)
 
 
+def output_of(summary: Summary) -> str | None:
+    """The output that a version belongs to. None for a copy of its folder."""
+    for folder in (summary.folder, VersionFolder(storage.real(summary.folder.uri))):
+        if VersionFolder.of(folder.out, str(summary.version)) == VersionFolder(folder.uri) and storage.find(
+            paths.catalog_file(folder.out)
+        ):
+            return folder.out
+    return None
+
+
 def check_listed(out: str, catalog: Catalog, version: str) -> None:
     if version not in catalog.ids:
         known = f"Its versions, newest first: {some(reversed(catalog.ids))}" if catalog.ids else "None is published"

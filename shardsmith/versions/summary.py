@@ -199,6 +199,9 @@ class Summary(Document):
     gates: Annotated[list[Gate], about("Each gate's verdict")] = []
     losses: Annotated[Losses, about("The records and objects that earlier builds have lost, which add up")] = Losses()
     changes: Annotated[Changes | None, about("The changes since the version that was current before")] = None
+    new_suspects: Annotated[
+        dict[str, int] | None, about("By rule, the suspects that the last audit did not have, if the build has run one")
+    ] = None
     notes: Annotated[list[str], about("What a person should know, such as files that were left unused")] = []
     sources: Annotated[list[SourceSummary], about("What was detected")] = []
     work: Annotated[Work, about("What the build had to do")] = Work()

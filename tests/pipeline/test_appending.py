@@ -126,7 +126,7 @@ def test_incremental_build_has_the_content_of_a_clean_build(tmp_path, seed):
     build(editor.voc.root, **editor.settings)
     for night, edit in enumerate(rng.sample(EDITS, len(EDITS))):
         getattr(editor, edit)()
-        built, clean = (build(editor.voc.root, tmp_path / out, **editor.settings) for out in ("out", f"clean{night}"))
+        built, clean = editor.build_twice(tmp_path, night)
         assert (built.summary["content_digest"], records(built)) == (clean.summary["content_digest"], records(clean)), (
             edit
         )

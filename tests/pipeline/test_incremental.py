@@ -41,8 +41,8 @@ def test_incremental_build_equals_clean_build(tmp_path, seed):
     before, reused = build(editor.voc.root, **editor.settings), 0
     for night, edit in enumerate(rng.sample(EDITS, len(EDITS))):
         getattr(editor, edit)()
-        built = build(editor.voc.root, **editor.settings)
-        assert built.files == build(editor.voc.root, tmp_path / f"clean{night}", **editor.settings).files, edit
+        built, clean = editor.build_twice(tmp_path, night)
+        assert built.files == clean.files, edit
         assert built.files != before.files, edit
         before, reused = built, reused + built.summary["work"]["shards_reused"]
     assert reused

@@ -25,7 +25,7 @@ ROOT = Path(__file__).parents[2]
 
 @pytest.fixture(scope="module")
 def torch():
-    return parts.packages("torch-2.16.0-vision", "torch==2.16.0", "torchvision", *parts.AS_LOCKED)
+    return parts.torch()
 
 
 @pytest.fixture(scope="module")

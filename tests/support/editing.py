@@ -1,8 +1,10 @@
 """Edits a dataset at random."""
 
 import os
+import shutil
 
 from drawing import SPOT, Folder, Voc, photo, saved, scene, thing
+from harness import build
 
 LABELS = ["fox", "owl", "elk"]
 SMALL_SHARDS = {"shard_size": "1kB"}
@@ -48,6 +50,13 @@ class Editor:
         self.voc.add(f"{stem}x", image=None)
         self.splits[f"{stem}x"] = self.splits.pop(stem)
         self._list()
+
+    def build_twice(self, folder, night):
+        """Upon the output, and afresh. The memory decides which copy of a leak is written, so with one it is kept."""
+        remembering = shutil.copytree(folder / "out", folder / f"remembering{night}")
+        built = build(self.voc.root, folder / "out", **self.settings)
+        clean = remembering if "split-leak" in built.summary["findings"] else folder / f"clean{night}"
+        return built, build(self.voc.root, clean, full=True, **self.settings)
 
     def copy_an_image(self):
         self.voc.add(self._any(), image=(self.voc.root / f"JPEGImages/{self._any()}.jpg").read_bytes(), xml=None)
@@ -105,4 +114,4 @@ class Editor:
             self.voc.split(split, *(stem for stem in self.splits if self.splits[stem] == split), *more)
 
 
-EDITS = [name for name in vars(Editor) if not name.startswith("_")]
+EDITS = [name for name in vars(Editor) if not name.startswith(("_", "build"))]

@@ -64,6 +64,16 @@ def tfds():
     return packages("tfds-4.9.10", "tensorflow-datasets==4.9.10", "tfrecord==1.14.6", *AS_LOCKED)
 
 
+def audit():
+    """The extra `audit`, as a value for PYTHONPATH."""
+    others = packages("audit-5.27.1", "transformers==5.27.1", "faiss-cpu==1.16.1", "scipy==1.17.1", *AS_LOCKED)
+    return os.pathsep.join([torch(), others])
+
+
+def torch():
+    return packages("torch-2.16.0-vision", "torch==2.16.0", "torchvision", *AS_LOCKED)
+
+
 def moto_server(version="5.2.7"):
     return environment_with(f"moto-{version}", f"moto[server]=={version}") / "bin/moto_server"
 

@@ -1,0 +1,1 @@
+"""Ranks what is probably wrong in a version, by the embeddings of a pretrained model. It needs the extra `audit`."""
