@@ -181,6 +181,10 @@ def show_info(summary: Summary, batch_size: int | None) -> None:
 
 
 def _show_labels(summary: Summary) -> None:
+    if counts := summary.corrections:
+        words = {"applied": "applied", "done": "already in the source", "stale": "stale"}
+        listed = ", ".join(f"{counts[name]:,} {word}" for name, word in words.items() if counts[name])
+        show_field("Corrected", listed or "nothing")
     if summary.texts:
         show_field("Captions", f"{sum(summary.texts.values()):,}")
     else:

@@ -76,6 +76,8 @@ def show_changes(version: str, changes: Changes) -> None:
             OUT.print(plain(f"{kind:<9}", _STYLES[kind]) + plain(f"{change.sample_id}  ") + plain(facts, "dim"))
             for value in change.values:
                 OUT.print(plain(f"{'':<11}{value}"))
+            if change.more:
+                OUT.print(f"{'':<11}and {change.more:,} more", style="dim")
         if count > len(examples):
             OUT.print(f"{'':<9}and {count - len(examples):,} more, which --all lists", style="dim")
 

@@ -13,6 +13,7 @@ from shardsmith.audit.cache import Embeddings, EmbedSpec, Vectors
 from shardsmith.audit.items import column, load_items, pages_to_embed
 from shardsmith.audit.model import Model
 from shardsmith.audit.suspects import find_suspects, similar_pictures
+from shardsmith.corrections.accepted import without_accepted
 from shardsmith.errors import ConfigError, TransientStorageError
 from shardsmith.io import paths, storage
 from shardsmith.io.database import temporary_database
@@ -44,6 +45,7 @@ def audit(summary: Summary, model: Model, memory: int, scratch: str, embed: Call
             raise TransientStorageError(f"Embeddings were removed from {cache} meanwhile. Run the audit again.")
         pictures, labels = (Vectors(embeddings.vectors, np.searchsorted(keys, own)) for own in wanted)
         suspects, notes = find_suspects(database, pictures, labels)
+        suspects = without_accepted(suspects, summary)
         if not (task.has_boxes or task.has_one_label):
             notes.append(f"In a dataset for {task.name}, the pictures are audited and the labels are not.")
         result = Audit(

@@ -43,6 +43,17 @@ class TokenMiddleware:
         return hmac.compare_digest(given.encode(), self._token.encode())
 
 
+def is_from_own_page(request: HTTPConnection) -> bool:
+    """A browser sends the cookie along from any port of this host, but lets no other origin send JSON unasked."""
+    is_json = request.headers.get("content-type", "").partition(";")[0] == "application/json"
+    own = f"{request.url.scheme}://{request.url.netloc}"
+    is_own = (
+        request.headers.get("origin", own) == own
+        and request.headers.get("sec-fetch-site", "same-origin") == "same-origin"
+    )
+    return is_json and is_own
+
+
 @contextmanager
 def redirect_file(address: str) -> Iterator[str]:
     """Yields the URL of a private page that leads to `address`. Every account can read a browser's command line."""

@@ -1,7 +1,7 @@
 """The pages of the audit's suspects and of the runs, and what they add to a sample's page."""
 
+import operator
 from collections import Counter
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
@@ -9,10 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec.structs import replace
+from starlette.datastructures import QueryParams
 
 from shardsmith.browse.query import Page, Paging, Query
 from shardsmith.browse.site import Site
 from shardsmith.browse.version import NotFoundError
+from shardsmith.corrections.objects import rounded
+from shardsmith.corrections.stored import sizes_of
 from shardsmith.pictures import rasters
 from shardsmith.pictures.scene import Mark, Scene, colours_for
 from shardsmith.pictures.states import Row
@@ -42,22 +45,23 @@ class Matrix(NamedTuple):
     left_out: int
 
 
-def suspects(site: Site, parameters: Mapping[str, str]) -> Page:
+def suspects(site: Site, parameters: QueryParams) -> Page:
     query, every = Query.of(parameters), site.assessments.suspects()
-    found = every.filter(pc.equal(every["rule"], query.rule)) if query.rule else every
-    found = found.filter(pc.equal(found["label"], query.label)) if query.label else found
+    found = every.filter(pc.is_in(every["rule"], pa.array(query.rule))) if query.rule else every
+    found = found.filter(pc.is_in(found["label"], pa.array(query.label))) if query.label else found
     paging = Paging.of(query, len(found), _PER_PAGE)
     return "suspects", {
         "query": query,
         "paging": paging,
-        "suspects": found[paging.items].to_pylist(),
+        "suspects": (listed := [_with_box(site, one) for one in found[paging.items].to_pylist()]),
+        "lines": site.pending((one["part"], one["sample_id"]) for one in listed),
         "rules": [(rule, f"{rule} ({count:,})") for rule, count in counts_by_rule(every).items()],
         "labels": [(name, name) for name in sorted(every["label"].drop_null().unique().to_pylist())],
         "audit": site.assessments.audit(),
     }
 
 
-def runs(site: Site, parameters: Mapping[str, str]) -> Page:
+def runs(site: Site, parameters: QueryParams) -> Page:
     """One run, by default the newest. `cell` says that an empty `label` or `predicted` stands for no object."""
     every, query = site.assessments.runs(), Query.of(parameters)
     if not every:
@@ -92,7 +96,7 @@ def about_sample(site: Site, part: str, sample_id: str, split: str | None) -> di
     stored = site.assessments
     is_audited = part in site.shard_parts and (audit := stored.audit()) and audit.pictures > 1
     return {
-        "suspects": rows_for(stored.suspects(), [sample_id]),
+        "suspects": [_with_box(site, one) for one in rows_for(stored.suspects(), [sample_id])],
         "similar": rows_for(stored.table(f"audit/similar/{part}"), [sample_id]) if is_audited else [],
         "runs": [run for run in stored.runs() if run.split == split and part in site.shard_parts],
     }
@@ -122,6 +126,14 @@ def with_predictions(site: Site, scene: Scene, row: Row, part: str, key: str) ->
 def box_in(box: Row, sample: Row) -> tuple[float, ...]:
     """In fractions of the sample's picture."""
     return tuple(box[edge] / sample[side] for edge, side in zip(EDGES, ("width", "height") * 2, strict=True))
+
+
+def _with_box(site: Site, suspect: Row) -> Row:
+    """`box` is where a model has found an object that has no label, in pixels of the source's image."""
+    if suspect["object_index"] is not None or suspect["xmin"] is None:
+        return suspect | {"box": None}
+    row = site.sample(suspect["sample_id"], suspect["part"]).states.row
+    return suspect | {"box": rounded(map(operator.mul, box_in(suspect, row), sizes_of(row)[1] * 2))}
 
 
 def _run_named(site: Site, key: str) -> Run:

@@ -1,117 +1,120 @@
 const remembered = (name) => `shardsmith ${document.body.dataset.version} ${name}`;
+const recall = (name) => JSON.parse(sessionStorage.getItem(remembered(name)));
+const remember = (name, value) => sessionStorage.setItem(remembered(name), JSON.stringify(value));
+const isTyping = (event) => event.altKey || event.ctrlKey || event.metaKey || event.target.matches("select, .filters *, input:not([type=checkbox])");
 
-// The cookie has the token by now. Without it, the address can be shown or copied safely.
-const opened = new URL(location);
-if (opened.searchParams.has("token")) {
-  opened.searchParams.delete("token");
-  history.replaceState(null, "", opened);
+function keepInAddress(name, value) {
+  const address = new URL(location);
+  value ? address.searchParams.set(name, value) : address.searchParams.delete(name);
+  if (address.href !== location.href) history.replaceState(null, "", address);
 }
 
-// A filter applies itself, and leaves its empty fields out of the address.
+// The cookie has the token by now. Without it, the address can be shown or copied safely.
+if (new URLSearchParams(location.search).has("token")) keepInAddress("token", "");
+
+// A filter applies itself, leaves its empty fields out of the address, and has the focus again on the next page.
 for (const form of document.querySelectorAll(".filters")) {
-  let isByKeyboard = false; // There, an arrow key changes a list, and Enter applies it.
+  let isByKeyboard = false; // There, the arrows and the space bar choose, and Enter applies.
+  const apply = (field) => {
+    remember("focus", [field.name, field.type === "checkbox" ? field.value : null]);
+    form.requestSubmit();
+  };
   form.addEventListener("pointerdown", () => { isByKeyboard = false; });
   form.addEventListener("keydown", (event) => {
+    const { key, target } = event;
+    const list = target.closest("details");
     isByKeyboard = true;
-    if (event.key === "Enter" && event.target.matches("select")) form.requestSubmit();
+    if (key === "Enter" && target.matches("select, [type=checkbox]")) {
+      event.preventDefault();
+      if (list && ![...list.querySelectorAll("input")].some((box) => box.checked !== box.defaultChecked)) target.checked = !target.checked;
+      apply(target);
+    } else if (list && key === "Escape") {
+      list.open = false;
+      list.firstElementChild.focus();
+    } else if (list && (key === "ArrowDown" || key === "ArrowUp")) {
+      event.preventDefault();
+      list.open = true;
+      const boxes = [...list.querySelectorAll("input")];
+      boxes[boxes.indexOf(target) + (key === "ArrowDown" ? 1 : -1)]?.focus();
+    }
   });
-  form.addEventListener("change", (event) => event.target.matches("select") && !isByKeyboard && form.requestSubmit());
+  // The browser's own open list takes Enter for itself, and tells of it only by the change and the key's release.
+  form.addEventListener("keyup", ({ key, target }) => {
+    if (key === "Enter" && target.matches("select") && !target.selectedOptions[0].defaultSelected && target.dataset.changed) apply(target);
+  });
+  form.addEventListener("change", ({ target }) => {
+    target.dataset.changed = "true";
+    if (target.matches("select, [type=checkbox]") && !isByKeyboard) apply(target);
+  });
   form.addEventListener("formdata", ({ formData }) => {
     for (const [name, value] of [...formData]) if (!value) formData.delete(name);
   });
-  addEventListener("pageshow", () => form.reset()); // After Back, it would show the choice that led away.
+  addEventListener("pageshow", () => {
+    form.reset(); // After Back, it would show the choice that led away.
+    const [name, value] = recall("focus") ?? [];
+    const field = [...form.elements].find((one) => one.name === name && (value === null || one.value === value));
+    remember("focus", null);
+    field?.closest("details")?.setAttribute("open", "");
+    field?.focus();
+  });
+  addEventListener("click", ({ target }) => {
+    for (const list of form.querySelectorAll("details[open]")) list.open = list.contains(target);
+  });
 }
 
-// A selection lasts across pages and filters, for as long as the tab does.
+// A selection lasts across pages and filters, for as long as the tab does. Each of its entries may have a note.
 const selection = document.getElementById("selection");
 if (selection) {
-  const read = () => new Set(JSON.parse(sessionStorage.getItem(remembered("selection")) ?? "[]"));
+  const note = selection.querySelector("[type=text]");
+  const read = () => recall("selection") ?? [];
   const show = (chosen) => {
-    sessionStorage.setItem(remembered("selection"), JSON.stringify([...chosen]));
-    for (const box of selection.querySelectorAll("[name=id]")) box.checked = chosen.has(box.value);
-    selection.querySelector("#selected").hidden = !chosen.size;
-    selection.querySelector("#selected b").textContent = chosen.size;
+    remember("selection", chosen);
+    for (const box of document.querySelectorAll(".pick")) box.checked = chosen.some(([, value]) => value === box.value);
+    selection.hidden = !chosen.length;
+    selection.querySelector("b").textContent = chosen.length;
+    note.value = chosen.at(-1)?.[2] ?? "";
   };
-  selection.addEventListener("change", ({ target }) => {
-    const chosen = read();
-    target.checked ? chosen.add(target.value) : chosen.delete(target.value);
-    show(chosen);
+  addEventListener("change", ({ target }) => {
+    if (!target.matches(".pick")) return;
+    const others = read().filter(([, value]) => value !== target.value);
+    show(target.checked ? [...others, [target.name, target.value, ""]] : others);
   });
-  selection.addEventListener("reset", () => show(new Set()));
+  note.addEventListener("input", () => remember("selection", [...read().slice(0, -1), [...read().at(-1).slice(0, 2), note.value]]));
+  note.addEventListener("keydown", (event) => {
+    if (event.key !== "Enter") return;
+    event.preventDefault();
+    note.blur();
+  });
+  selection.addEventListener("reset", () => show([]));
   selection.addEventListener("formdata", ({ formData }) => {
-    formData.delete("id");
-    for (const id of read()) formData.append("id", id);
+    for (const name of ["id", "object"]) formData.delete(name);
+    for (const [name, value, text] of read()) {
+      formData.append(name, value);
+      if (text) formData.append(`note ${value}`, text);
+    }
   });
   addEventListener("pageshow", () => show(read()));
 }
 
-const stage = document.getElementById("stage");
-const layers = document.getElementById("layers");
-let zoom = 1;
-
-// What is hidden, and the zoom, are part of the address.
-function keepInAddress(name, value) {
-  const address = new URL(location);
-  value ? address.searchParams.set(name, value) : address.searchParams.delete(name);
-  history.replaceState(null, "", address);
+async function lookForNewBuild() {
+  const reply = document.hidden ? null : await fetch("/newer").catch(() => null);
+  if (!reply?.ok) return;
+  const { version, status } = await reply.json();
+  const notice = document.getElementById("newer");
+  notice.hidden = version === document.body.dataset.version;
+  notice.querySelector("span").textContent = `Build ${version} was ${status} since this one was opened.`;
+  notice.querySelector("a").search = new URLSearchParams({ version, back: location.pathname + location.search });
 }
-
-function showLayers() {
-  const hidden = [...layers.querySelectorAll("input:not(:checked)")].map((box) => box.dataset.layer);
-  for (const part of stage.querySelectorAll("[data-class], .box, .corners, .points")) {
-    part.style.display = hidden.includes(part.dataset.class) || hidden.includes(part.classList[0]) ? "none" : "";
-  }
-  keepInAddress("hide", hidden.join());
-}
-
-function zoomTo(wanted, x = stage.clientWidth / 2, y = stage.clientHeight / 2) {
-  const picture = stage.firstElementChild;
-  const frame = stage.getBoundingClientRect();
-  const before = picture.getBoundingClientRect();
-  zoom = Math.min(Math.max(wanted, 0.1), 64);
-  stage.style.setProperty("--zoom", zoom);
-  stage.classList.toggle("zoomed", zoom > 2);
-  const after = picture.getBoundingClientRect();
-  const growth = after.width / before.width;
-  stage.scrollLeft += after.left - frame.left - x + (x + frame.left - before.left) * growth;
-  stage.scrollTop += after.top - frame.top - y + (y + frame.top - before.top) * growth;
-  keepInAddress("zoom", zoom === 1 ? "" : zoom.toFixed(2));
-}
-
-if (layers) {
-  const asked = new URLSearchParams(location.search);
-  for (const box of layers.querySelectorAll("input")) box.checked = !(asked.get("hide") ?? "").split(",").includes(box.dataset.layer);
-  showLayers();
-  zoomTo(Number(asked.get("zoom")) || 1);
-  layers.addEventListener("change", showLayers);
-  layers.addEventListener("click", ({ target }) => {
-    const full = zoom * stage.dataset.width / stage.firstElementChild.getBoundingClientRect().width;
-    const wanted = { in: zoom * 1.5, out: zoom / 1.5, fit: 1, full }[target.dataset.zoom];
-    if (wanted) zoomTo(wanted);
-  });
-  stage.addEventListener("wheel", (event) => {
-    if (!event.ctrlKey && !event.metaKey) return;
-    event.preventDefault();
-    const frame = stage.getBoundingClientRect();
-    zoomTo(zoom * Math.exp(-event.deltaY / 300), event.clientX - frame.left, event.clientY - frame.top);
-  }, { passive: false });
-  stage.addEventListener("dblclick", (event) => {
-    const frame = stage.getBoundingClientRect();
-    zoomTo(zoom > 1 ? 1 : 4, event.clientX - frame.left, event.clientY - frame.top);
-  });
-  stage.addEventListener("pointermove", (event) => {
-    if (event.buttons === 1 && event.pointerType === "mouse") stage.scrollBy(-event.movementX, -event.movementY);
-  });
-}
+setInterval(lookForNewBuild, 10_000);
+addEventListener("focus", lookForNewBuild);
 
 addEventListener("keydown", (event) => {
-  if (event.altKey || event.ctrlKey || event.metaKey || event.target.matches("select, [type=search]")) return;
-  const isMovingThePicture = event.target === stage && zoom > 1;
+  if (isTyping(event) || event.defaultPrevented) return;
   const link = document.querySelector({ ArrowLeft: "[rel=prev]", ArrowRight: "[rel=next]" }[event.key] ?? "nothing");
-  if (link && !isMovingThePicture && !event.target.matches(".scroll")) link.click();
-  if (layers && "+=-0".includes(event.key)) zoomTo({ "-": zoom / 1.5, 0: 1 }[event.key] ?? zoom * 1.5);
+  if (link && !event.target.matches(".scroll")) link.click();
   if (event.key === "/" && document.querySelector("[type=search]")) {
     event.preventDefault();
     document.querySelector("[type=search]").focus();
   }
 });
+

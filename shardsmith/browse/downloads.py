@@ -1,6 +1,8 @@
 """The samples of a filter or a selection: as a CSV file of their findings, and as a list for `exclude`."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -9,31 +11,71 @@ import numpy as np
 from shardsmith.browse.index import Index
 from shardsmith.browse.query import Query
 from shardsmith.browse.version import Version
+from shardsmith.errors import ShardsmithError
+from shardsmith.io import storage
 from shardsmith.records import manifest
-from shardsmith.strings.text import printable
+from shardsmith.rules.selection import NAMED
+from shardsmith.strings.text import decode, printable
 from shardsmith.versions.findings import findings_of
 
+Chosen = dict[str, dict[int | None, str]]
+"""By sample id, the note for each chosen object. None stands for the whole sample."""
 
-def id_lines(index: Index, rows: np.ndarray) -> Iterator[bytes]:
+
+def chosen_in(form: Mapping[str, list[str]]) -> Chosen:
+    """A form has `id` for a sample, `object` with an index before the id, and for either a field `note VALUE`."""
+    chosen: Chosen = defaultdict(dict)
+    for value in form.get("id", ()):
+        chosen[value][None] = "".join(form.get(f"note {value}", ()))
+    for value in form.get("object", ()):
+        index, _, sample_id = value.partition(":")
+        with suppress(ValueError):
+            chosen[sample_id][int(index)] = "".join(form.get(f"note {value}", ()))
+    return chosen
+
+
+def exclude_lines(version: Version, index: Index, rows: np.ndarray) -> Iterator[bytes]:
+    """The list takes the place of the one that the config has, so it begins with that one's entries."""
+    earlier = list(_excluded(version))
+    yield from (f"{line}\n".encode() for line in earlier)
+    known = set(map(str.strip, earlier))
     for _, ids in index.by_part(rows):
-        yield "".join(f"{printable(sample_id)}\n" for sample_id in ids.to_pylist()).encode()
+        yield "".join(f"{line}\n" for line in map(printable, ids.to_pylist()) if line not in known).encode()
 
 
-def finding_rows(version: Version, index: Index, rows: np.ndarray, query: Query | None) -> Iterator[dict[str, Any]]:
-    """A sample with no finding gets a row too, since a person has picked it. A selection has no `query`."""
-    wanted = {name: value for name in ("rule", "action") if query and (value := getattr(query, name))}
+def _excluded(version: Version) -> Iterator[str]:
+    """If the config's file cannot be read from here, the samples that it has excluded stand for it."""
+    if not isinstance(given := version.summary.config["exclude"], str):
+        return map(printable, given)
+    try:
+        return iter(decode(storage.read(given), "utf-8", given).splitlines())
+    except ShardsmithError:
+        found = findings_of(version.summary, "excluded")
+        return (printable(row["sample_id"]) for row in found if row["message"] == NAMED)
 
+
+def finding_rows(version: Version, index: Index, rows: np.ndarray, query: Query) -> Iterator[dict[str, Any]]:
     def is_wanted(row: dict[str, Any]) -> bool:
-        return all(row[name] == value for name, value in wanted.items())
+        return all(row[name] in (getattr(query, name) or [row[name]]) for name in ("rule", "action"))
 
-    if query and wanted and not replace(query, rule="", action="").is_filtered:  # Some findings have no sample.
+    if not replace(query, rule=(), action=()).is_filtered:  # Some findings have no sample.
         yield from filter(is_wanted, findings_of(version.summary))
         return
     for part, ids in index.by_part(rows):
-        findings = list(
-            filter(is_wanted, manifest.rows_for(version.table("findings", part), listed := ids.to_pylist()))
-        )
-        yield from findings
-        sound = sorted(set(listed) - {row["sample_id"] for row in findings})
-        for row in manifest.rows_for(version.table("samples", part), sound):
-            yield {"file": row["annotation"] or row["filename"], "sample_id": row["sample_id"]}
+        yield from filter(is_wanted, manifest.rows_for(version.table("findings", part), ids.to_pylist()))
+
+
+def chosen_rows(version: Version, index: Index, chosen: Chosen) -> Iterator[dict[str, Any]]:
+    """What a person has chosen gets a row of its own, with the note, unless its findings say it all."""
+    for part, ids in index.by_part(index.rows_of(list(chosen))):
+        for sample in (version.sample(part, sample_id) for sample_id in ids.to_pylist()):
+            row, notes = sample.states.row, chosen[sample.states.row["sample_id"]]
+            own = {"file": row["annotation"] or row["filename"], "sample_id": row["sample_id"]}
+            if None in notes:
+                yield from sample.findings
+                yield from [own | {"message": notes[None] or "chosen by eye"}] * bool(
+                    notes[None] or not sample.findings
+                )
+            for item in (item for item in sample.states.objects if item["object_index"] in notes):
+                name, note = item["text"] or item["label"], notes[item["object_index"]] or "chosen by eye"
+                yield own | {"location": item["location"], "message": f"{name}: {note}"}

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -10,16 +10,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shardsmith.browse import search
 from shardsmith.browse.version import Version
 from shardsmith.io import storage
 from shardsmith.records import manifest
 from shardsmith.records.manifest import EDGES
 from shardsmith.strings.text import normal_path
-from shardsmith.versions.filters import matching_rows
+from shardsmith.versions.filters import matching_fields, matching_rows
 
 SIZES = {"tiny": 8, "small": 32, "medium": 96, "large": np.inf}
 """Each size of object ends at a square of this side, in pixels. The last three are COCO's."""
 _AS_A_FILTER = re.compile(r"[=<>]|\w\(|\s(in|i?like|is|between|and|or)\s|^(not|exists)\s", re.IGNORECASE)
+_MOST_FIELDS = 20  # With more, each filter reads those that it names.
 _RAW = [f"raw_{edge}" for edge in EDGES]
 
 
@@ -42,8 +44,11 @@ class Coded(NamedTuple):
         )
         return cls(np.concatenate([np.zeros(0, kind), *codes]), list(numbers))
 
-    def equals(self, name: str) -> np.ndarray:
-        return self.codes == self.names.index(name) if name in self.names else np.zeros(len(self.codes), bool)
+    def is_in(self, names: Iterable[str]) -> np.ndarray:
+        found = np.zeros(len(self.codes), bool)
+        for name in set(names).intersection(self.names):
+            found |= self.codes == self.names.index(name)
+        return found
 
     def counts(self, chosen: np.ndarray | bool = True) -> dict[str, int]:
         # Moving the other rows to the code 0 is several times as quick as leaving them out.
@@ -55,7 +60,7 @@ class Index:
     """A sample is its row number, in the order of the parts."""
 
     def __init__(self, version: Version) -> None:
-        self.parts, self._summary = version.parts, version.summary
+        self.parts, self._version, self._summary = version.parts, version, version.summary
         with ThreadPoolExecutor(2 if storage.is_local(version.summary.folder.uri) else 32) as pool:
             loaded = list(pool.map(functools.partial(_load, version), self.parts))
         self._starts = np.cumsum([0, *(len(one["sample_id"]) for one in loaded)], dtype=np.int32)
@@ -73,6 +78,8 @@ class Index:
         self.sizes = np.concatenate(column("sizes"))  # A side in pixels, or 0 if the object has no extent.
         self.is_first_of_class = np.concatenate(column("is_first_of_class"))
         self.finding_rows = rows("finding_rows")
+        self._fields = pa.chunked_array(column("fields")) if "fields" in loaded[0] else None
+        self._twins = pa.concat_tables(column("twins"))
         self.findings = {name: Coded.joined(column(name)) for name in ("rule", "action")}
         pa.default_memory_pool().release_unused()
 
@@ -104,14 +111,37 @@ class Index:
 
     @functools.lru_cache(4)  # noqa: B019 - an index lasts as long as the process
     def searched(self, text: str) -> np.ndarray:
-        """For each sample, whether its name has the text. A text that no name has may be a filter."""
-        piece = pc.utf8_lower(normal_path(text)).as_py()
-        found = np.asarray(pc.match_substring(self._text, piece).to_numpy(zero_copy_only=False))
+        """For each sample, whether its name has the text. A text that no name has may be a place, or a filter."""
+        path = search.in_source(normal_path(text), self._version)
+        found = np.asarray(pc.match_substring(self._text, pc.utf8_lower(path).as_py()).to_numpy(zero_copy_only=False))
         is_flag = self._summary.field_types("samples").get(text) == "boolean"
-        if not is_flag and (found.any() or not _AS_A_FILTER.search(text)):
+        if not is_flag and found.any():
             return found
+        if not is_flag and not _AS_A_FILTER.search(text):
+            found = self._by_annotation(path)
+            # A file that labels one image names it, whatever the line.
+            return (
+                found
+                if found.any() or (whole := self._by_annotation(search.without_location(path))).sum() > 1
+                else whole
+            )
+        if self._fields and (rows := matching_fields(self._summary, text, self._fields)) is not None:
+            return self.having(rows)
         passing = matching_rows(self._summary, text, self.parts).values()
         return self.having(np.concatenate([rows + start for rows, start in zip(passing, self._starts, strict=False)]))
+
+    def _by_annotation(self, text: str) -> np.ndarray:
+        find = functools.partial(search.by_annotation, text, self._version)
+        remote = not storage.is_local(self._summary.folder.uri)
+        return np.concatenate(list(storage.read_ahead(find, self.parts, remote=remote)))
+
+    def twins_of(self, sample_id: str) -> np.ndarray:
+        """The samples that findings tie to this one: directly, or through a twin that they share."""
+        found = pa.array([sample_id])
+        for _ in range(2):
+            pairs = self._twins.filter(pc.or_(*(pc.is_in(column, found) for column in self._twins.columns)))
+            found = pc.unique(pa.chunked_array([chunk for one in pairs.columns for chunk in one.chunks], pa.string()))
+        return self.rows_of([one for one in found.to_pylist() if one != sample_id]) if len(found) else np.zeros(0, int)
 
     @functools.cached_property
     def by_name(self) -> np.ndarray:
@@ -127,12 +157,16 @@ def _load(version: Version, part: str) -> dict[str, Any]:
         known = pc.index_in(ids.dictionary, samples["sample_id"]).fill_null(-1).to_numpy()
         return np.asarray(np.append(known, -1)[ids.indices.fill_null(-1).to_numpy()], np.int32)
 
-    samples = read("samples", ["sample_id", "filename", "width", "height"], ["split", "status", "source"])
+    fields = ["fields"] * (0 < len(version.summary.field_types("samples")) <= _MOST_FIELDS)
+    samples = read("samples", ["sample_id", "filename", "width", "height", *fields], ["split", "status", "source"])
     ids, filenames = samples["sample_id"], samples.pop("filename")
     # An id ends with the file name, except for samples from another tool's TFRecords. For those, both are searched.
     is_plain = pc.all(pc.equal(pc.binary_join_element_wise(samples["source"].dictionary_decode(), filenames, "/"), ids))
     text = pc.utf8_lower(ids if is_plain.as_py() else pc.binary_join_element_wise(ids, filenames, "\n"))
-    objects = read("objects", ["area"], ["sample_id", "label"])
+    objects = read("objects", ["area", *["correction"] * bool(version.summary.corrections)], ["sample_id", "label"])
+    if "correction" in objects:  # An object that a correction has removed is on no wall.
+        is_removed = pc.match_substring(objects["correction"], "remove").fill_null(False)
+        objects["label"] = pc.if_else(is_removed, "", objects["label"].dictionary_decode()).dictionary_encode()
     areas = objects["area"].to_numpy(zero_copy_only=False)
     if version.schema.task.has_boxes and np.isnan(areas).any():
         left, top, right, bottom = (one.to_numpy(zero_copy_only=False) for one in read("objects", _RAW, []).values())
@@ -141,8 +175,9 @@ def _load(version: Version, part: str) -> dict[str, Any]:
     is_first = np.zeros(len(rows), bool)
     is_first[np.unique(rows.astype(np.int64) << 32 | objects["label"].indices.to_numpy(), return_index=True)[1]] = True
     findings = dict.fromkeys(("sample_id", "rule", "action"), pa.array([], pa.string()).dictionary_encode())
+    findings["twin_id"] = pa.array([], pa.string())
     if part in version.finding_parts:
-        findings = read("findings", [], list(findings))
+        findings = read("findings", ["twin_id"], ["sample_id", "rule", "action"])
     has_sample = (finding_rows := rows_of(findings["sample_id"])) >= 0
     width, height = (samples.pop(side).fill_null(0).to_numpy() for side in ("width", "height"))
     return samples | {
@@ -153,6 +188,7 @@ def _load(version: Version, part: str) -> dict[str, Any]:
         "label": objects["label"],
         "sizes": np.ceil(np.sqrt(np.nan_to_num(areas)).clip(0, 65_535)).astype(np.uint16),
         "is_first_of_class": is_first,
+        "twins": pa.table({"one": findings["sample_id"].dictionary_decode(), "other": findings["twin_id"]}).drop_null(),
         "finding_rows": finding_rows[has_sample],
         **{name: findings[name].filter(has_sample) for name in ("rule", "action")},
     }

@@ -1,14 +1,17 @@
 """What an address asks for: a filter, an order and a page."""
 
 import itertools
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
 import numpy as np
+from starlette.datastructures import QueryParams
 
 from shardsmith.browse.index import SIZES, Coded, Index
+from shardsmith.model.samples import Status
 
 Page = tuple[str, dict[str, Any]]
 """A template's name and its values."""
@@ -21,28 +24,42 @@ ORDERS = {
     "largest": "Largest",
     "smallest": "Smallest",
 }
+SAMPLES_PER_PAGE = 48
+_MOST_CELLS = 100_000_000
+WITHHELD = "withheld"
+"""As a status, it stands for all but `written`."""
+
+
+def local_address(address: str) -> str:
+    """An address to go back to. One that could lead to another site gives the first page."""
+    return address if re.match(r"/(\w*)([?#]|$)", address) else "/"
 
 
 @dataclass(frozen=True)
 class Query:
+    """A sample passes a filter if it has any of the filter's values."""
+
     q: str = ""
-    split: str = ""
-    label: str = ""
-    source: str = ""
-    status: str = ""
-    rule: str = ""
-    action: str = ""
-    size: str = ""
+    split: tuple[str, ...] = ()
+    label: tuple[str, ...] = ()
+    source: tuple[str, ...] = ()
+    status: tuple[str, ...] = ()
+    rule: tuple[str, ...] = ()
+    action: tuple[str, ...] = ()
+    size: tuple[str, ...] = ()
     sort: str = ""
     page: str = ""
 
     @classmethod
-    def of(cls, parameters: Mapping[str, str]) -> "Query":
-        return cls(**{one.name: parameters.get(one.name, "")[:10_000] for one in fields(cls)})
+    def of(cls, parameters: QueryParams) -> "Query":
+        given: dict[str, Any] = {name: parameters.get(name, "")[:10_000].strip() for name in ("q", "sort", "page")}
+        for name in [one.name for one in fields(cls) if one.name not in given]:
+            given[name] = tuple(filter(None, parameters.getlist(name)))
+        return cls(**given)
 
     def text(self, **changes: object) -> str:
         """As it stands in an address."""
-        return urlencode({name: value for name, value in (vars(self) | changes).items() if value})
+        return urlencode({name: value for name, value in (vars(self) | changes).items() if value}, doseq=True)
 
     @property
     def is_filtered(self) -> bool:
@@ -72,10 +89,12 @@ class Selection:
     def __init__(self, index: Index, query: Query) -> None:
         self._index, self._query = index, query
         self._tests = {
-            name: column.equals(value) for name, column in index.samples.items() if (value := getattr(query, name))
+            name: column.is_in(values) for name, column in index.samples.items() if (values := getattr(query, name))
         }
-        if query.q.strip():
-            self._tests["q"] = index.searched(query.q.strip())
+        if WITHHELD in query.status:
+            self._tests["status"] |= ~index.samples["status"].is_in([Status.WRITTEN])
+        if query.q:
+            self._tests["q"] = index.searched(query.q)
         self._objects = self._object_numbers()
         if self._objects is not None:
             self._tests["objects"] = index.having(index.object_rows[self._objects])
@@ -96,10 +115,11 @@ class Selection:
         return _sorted(rows, keys[order]()) if order in keys else rows
 
     def objects(self) -> np.ndarray:
-        """The numbers of the objects of the query's class, in the samples that pass."""
+        """The numbers of the objects of the query's class, in the samples that pass and are not excluded."""
         index, order = self._index, self._query.sort
         numbers = np.zeros(0, int) if self._objects is None else self._objects
-        numbers = numbers[self._passing()[index.object_rows[numbers]]]
+        is_excluded = index.having(index.finding_rows[index.findings["rule"].is_in(["excluded"])])
+        numbers = numbers[(self._passing() & ~is_excluded)[index.object_rows[numbers]]]
         if order in ("largest", "smallest"):
             return _sorted(numbers, index.sizes[numbers].astype(np.int32) * (-1 if order == "largest" else 1))
         return np.asarray(numbers)
@@ -108,8 +128,14 @@ class Selection:
         """For each filter, how many samples each of its choices would give, with the other filters as they are."""
         index = self._index
         counts = {name: column.counts(self._passing(but=name)) for name, column in index.samples.items()}
+        if withheld := sum(count for status, count in counts["status"].items() if status != Status.WRITTEN):
+            counts["status"][WITHHELD] = withheld
         chosen = np.repeat(self._passing(but="objects"), index.object_counts)
-        counts["label"] = index.labels.counts(chosen & index.is_first_of_class)  # Of any size, which is quicker.
+        if self._query.size:
+            chosen &= self._has_size(index.sizes, self._query.size)
+            counts["label"] = _samples_by_name(index.labels, index.object_rows, chosen, len(index))
+        else:
+            counts["label"] = index.labels.counts(chosen & index.is_first_of_class)
         chosen = self._passing(but="findings")[index.finding_rows]
         for name, column in index.findings.items():
             counts[name] = _samples_by_name(column, index.finding_rows, chosen & self._findings(but=name), len(index))
@@ -124,20 +150,25 @@ class Selection:
     def _object_numbers(self) -> np.ndarray | None:
         index, query = self._index, self._query
         if not query.label:
-            return np.flatnonzero(self._has_size(index.sizes)) if query.size else None
-        numbers = np.flatnonzero(index.labels.equals(query.label))
-        return numbers[self._has_size(index.sizes[numbers])] if query.size else numbers
+            return np.flatnonzero(self._has_size(index.sizes, query.size)) if query.size else None
+        numbers = np.flatnonzero(index.labels.is_in(query.label))
+        return numbers[self._has_size(index.sizes[numbers], query.size)] if query.size else numbers
 
-    def _has_size(self, sides: np.ndarray) -> np.ndarray:
-        ends = dict(zip(SIZES, itertools.pairwise([0, *SIZES.values()]), strict=True))
-        low, high = ends.get(self._query.size, (0, 0))
-        return np.asarray((sides > low) & (sides <= min(high, 65_535)))
+    @staticmethod
+    def _has_size(sides: np.ndarray, sizes: Iterable[str]) -> np.ndarray:
+        ends, found = (
+            dict(zip(SIZES, itertools.pairwise([0, *SIZES.values()]), strict=True)),
+            np.zeros(len(sides), bool),
+        )
+        for low, high in (ends[size] for size in ends.keys() & sizes):
+            found |= (sides > low) & (sides <= min(high, 65_535))
+        return found
 
     def _findings(self, but: str = "") -> np.ndarray:
         passes = np.ones(len(self._index.finding_rows), bool)
         for name, column in self._index.findings.items():
             if name != but and (value := getattr(self._query, name)):
-                passes &= column.equals(value)
+                passes &= column.is_in(value)
         return passes
 
 
@@ -147,5 +178,10 @@ def _sorted(numbers: np.ndarray, keys: np.ndarray) -> np.ndarray:
 
 
 def _samples_by_name(column: Coded, rows: np.ndarray, chosen: np.ndarray, samples: int) -> dict[str, int]:
+    if len(column.names) * samples <= _MOST_CELLS:  # Marking cells is several times as quick as sorting.
+        cells = np.zeros((len(column.names) + 1, samples), bool)
+        cells[(column.codes + 1) * chosen, rows] = True
+        counts = zip(column.names, np.count_nonzero(cells[1:], axis=1).tolist(), strict=True)
+        return {name: count for name, count in counts if name and count}
     pairs = np.sort(column.codes[chosen].astype(np.int64) * samples + rows[chosen])
     return Coded(pairs[np.diff(pairs, prepend=-1) > 0] // max(samples, 1), column.names).counts()

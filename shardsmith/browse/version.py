@@ -10,7 +10,9 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from shardsmith.browse.cached import CachedMasks
 from shardsmith.errors import (
     ConfigError,
     DataError,
@@ -26,6 +28,7 @@ from shardsmith.pictures.scene import colours_for
 from shardsmith.pictures.states import NoPictureError, Row, SampleStates
 from shardsmith.records import manifest
 from shardsmith.records.lookup import record_at
+from shardsmith.rules.selection import CORRECTED, NAMED
 from shardsmith.sources import archives
 from shardsmith.strings import names
 from shardsmith.strings.text import quoted
@@ -48,6 +51,11 @@ class Sample(NamedTuple):
     part: str
     states: SampleStates
     findings: list[Row]
+
+    @property
+    def is_excluded(self) -> bool:
+        """Whether someone has named it. Its image may be one to be erased, so it is never shown."""
+        return any(one["rule"] == "excluded" and one["message"] in (NAMED, CORRECTED) for one in self.findings)
 
     @property
     def twins(self) -> dict[str, str]:
@@ -76,20 +84,31 @@ class Version:
         self.parts = sorted(manifest.parts_of(summary.folder, "samples"), key=order)
         self.finding_parts = set(manifest.parts_of(summary.folder, "findings"))
         self.table = functools.lru_cache(3 * _PARTS_KEPT)(self._table)
+        self._masks = CachedMasks(summary)
         self._archive = functools.cache(self._archive_files)
 
-    def sample(self, part: str, sample_id: str) -> Sample:
-        if part not in self.parts or not (rows := manifest.rows_for(self.table("samples", part), [sample_id])):
+    def has(self, part: str, sample_id: str) -> bool:
+        return part in self.parts and pc.index(self.table("samples", part)["sample_id"], sample_id).as_py() >= 0
+
+    def sample(self, part: str, sample_id: str, *, is_hidden: bool = False) -> Sample:
+        if not self.has(part, sample_id):
             raise NotFoundError(f"Version {self.summary.version} has no sample {quoted(sample_id)}.")
-        objects, findings = (manifest.rows_for(self.table(name, part), [sample_id]) for name in ("objects", "findings"))
+        rows, objects, findings = (manifest.rows_for(self.table(name, part), [sample_id]) for name in _TILE_COLUMNS)
         row = rows[0]
 
         def source() -> bytes:
-            if any(one["rule"] == "excluded" and "`exclude`" in one["message"] for one in findings):
-                raise NoPictureError("An image that `exclude` names is not shown")  # It may be one to be erased.
+            if is_hidden or found.is_excluded:
+                raise NoPictureError("An excluded image is not shown")
             return self._source_image(row)
 
-        return Sample(part, SampleStates(row, objects, self.schema, lambda: self._record(row), source), findings)
+        states = SampleStates(
+            *(row, objects, self.schema),
+            record=lambda: None if is_hidden else self._record(row),
+            source=source,
+            with_mask=lambda scene, side: self._masks.drawn_on(scene, row, side),
+        )
+        found = Sample(part, states, findings)
+        return found
 
     def tiles(self, places: Sequence[tuple[str, str]]) -> list[Tile]:
         """For these parts and sample ids, in their order."""
@@ -117,7 +136,7 @@ class Version:
             }
         return [found[place] for place in places]
 
-    def source_file(self, row: Row, path: str) -> bytes:
+    def _source_file(self, row: Row, path: str) -> bytes:
         """A file that a row of the manifest names, if it still is where it was."""
         settings = next(one for one in self.summary.config["sources"] if one["name"] == row["source"])
         with suppress(StorageError, SourceChangedError, ConfigError):
@@ -142,7 +161,7 @@ class Version:
     def _source_image(self, row: Row) -> bytes:
         if row["source_bytes"] is None:
             raise NoPictureError("The source has no such image")
-        content = self.source_file(row, row["sample_id"].partition("/")[2])
+        content = self._source_file(row, row["sample_id"].partition("/")[2])
         if len(content) != row["source_bytes"] or row["source_sha256"] not in (
             None,
             hashlib.sha256(content).hexdigest(),

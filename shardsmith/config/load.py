@@ -57,8 +57,8 @@ def load_config(target: str | dict[str, Any], flags: Flags | None = None, *, def
     settings["out"] = storage.resolve(settings["out"], folder)
     if isinstance(settings["labels"]["classes"], str):
         settings["labels"]["classes"] = storage.resolve(settings["labels"]["classes"], folder)
-    if isinstance(settings["exclude"], str):
-        settings["exclude"] = storage.resolve(settings["exclude"], folder)
+    for name in (name for name in ("exclude", "corrections") if isinstance(settings[name], str)):
+        settings[name] = storage.resolve(settings[name], folder)
     if settings["checks"]:
         settings["checks_path"] = storage.resolve(settings["checks_path"] or ".", folder)
     if settings["audit"] and storage.is_local(folder or "/"):

@@ -257,6 +257,7 @@ class Config(Section):
         list[values.SampleKey] | Text,
         about("Samples to skip, as a list or a file of lines: ids, places as findings print them, or images' SHA-256"),
     ] = []
+    corrections: Annotated[Text | None, about("A file of [corrections](correcting.md) to the sources' labels")] = None
     limit: Annotated[int | None, Field(gt=0), about("Takes only this many samples, for a trial")] = None
     splits: Annotated[
         values.Shares, about("The share of each split. It assigns a split to each sample that has none")

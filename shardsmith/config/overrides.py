@@ -9,7 +9,7 @@ from shardsmith.io import storage
 from shardsmith.strings.parsing import load_yaml
 from shardsmith.strings.text import quoted, some
 
-_PATHS = ("out", "exclude", "checks_path", "classes", "path")
+_PATHS = ("out", "exclude", "corrections", "checks_path", "classes", "path")
 
 
 def apply_override(settings: dict[str, Any], override: str) -> None:

@@ -148,7 +148,7 @@ class _SourceChange:
         """Adds some samples to the totals of the current version and of the new build, as far as they compare."""
         old, new = case.old, case.new
         result, had, has = self.change.result, Counter[str](), Counter(one.name for one in _written(new))
-        is_let_in = self._is_let_in(old)
+        is_let_in = self._is_let_in(old) or (case.is_corrected and not (old and old.is_written))
         if old and new and new.is_written:
             self._check_exclusion(case.former_exclusion)
             result.seen.update(self._left_out_classes(old, is_let_in))
@@ -157,7 +157,7 @@ class _SourceChange:
         if self.has_new_min_score and any("score-low" in row.findings for row in (old, new) if row):
             return
         if old and old.is_written and not self._is_left_out(old, case):
-            had = self._expected(old, has)
+            had = has if case.is_corrected and new and new.is_written else self._expected(old, has)
             result.before.add(self.name, self._split(old), had, case.samples)
         if new and new.is_written:
             let_in = Counter(one.name for one in _written(new) if None in self.naming.classes_in(self.old_naming, one))

@@ -34,6 +34,7 @@ class Case(NamedTuple):
     new: Row | None
     was_excluded: bool  # The new `exclude` names the sample as the current version has it.
     is_excluded: bool  # It names the sample as it is now, or `limit` leaves it out.
+    is_corrected: bool  # Its corrections have changed.
     former_exclusion: str | None  # An entry of `exclude` that names it by the former name of its source.
 
 
@@ -79,6 +80,7 @@ def cases(database: Database, sources: list[str], exclude: Set[str]) -> Iterator
             old_id IN (FROM old_excluded),
             -- An image that has turned into one whose digest `exclude` names is a loss.
             is_named AND coalesce(new_image, '') NOT IN (FROM exclude) OR old_id IN (FROM beyond_limit),
+            new_id IN (FROM intended),
             CASE WHEN old_id != new_id AND old_id IN (FROM exclude) THEN old_id END
         FROM pairs SEMI JOIN shared_sources USING (source)
         LEFT JOIN {labels.format("old")} AS old ON old.part = old_part AND old.sample_id = old_id
@@ -88,7 +90,7 @@ def cases(database: Database, sources: list[str], exclude: Set[str]) -> Iterator
         GROUP BY ALL ORDER BY ALL
     """)
     for source, count, *row in found:
-        yield Case(source, count, _row(*row[:4]), _row(*row[4:8]), bool(row[8]), bool(row[9]), row[10])
+        yield Case(source, count, _row(*row[:4]), _row(*row[4:8]), bool(row[8]), bool(row[9]), bool(row[10]), row[11])
 
 
 def _find_beyond_limit(database: Database) -> None:

@@ -62,7 +62,7 @@ def find_changed(database: Database, old: Side, new: Side) -> None:
         CREATE TABLE changed AS FROM (
             SELECT differing.*, CASE
                 WHEN image != old_image AND id NOT IN (FROM saved_again) THEN 'picture'
-                WHEN NOT was_labelled THEN NULL
+                WHEN NOT was_labelled OR sample_id IN (FROM intended) THEN NULL
                 WHEN has_other_count THEN 'count'
                 WHEN has_other_box AND is_upside_down THEN 'upside down'
                 WHEN has_other_box AND is_mirrored THEN 'mirrored'
@@ -126,6 +126,7 @@ def _compare_objects(database: Database, old: Side, new: Side) -> None:
         SELECT id, old.label AS former, new.label AS label FROM paired_objects JOIN compared USING (id)
         WHERE old.label != new.label AND old.raw_label != new.raw_label AND old.class_id IS DISTINCT FROM new.class_id
             AND old.is_kept AND has_other_count IS NOT TRUE
+            AND id NOT IN (SELECT id FROM differing SEMI JOIN intended USING (sample_id))
             -- Where boxes have moved, they may have been paired wrongly.
             AND NOT (has_same_labels AND has_other_box IS TRUE);
     """)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from shardsmith.io.database import Database
+from shardsmith.model.samples import Action
 from shardsmith.rules import registry
 from shardsmith.rules.apply import action_of
 from shardsmith.rules.base import PairCheck, RuleSettings
@@ -41,10 +42,12 @@ def apply_pair_rules(database: Database, checks: Iterable[PairCheck], pairs: str
     """`pairs` is a query with the columns that `PairOutcome` lists, and `id`, `source`, `twin_id` and `twin_source`."""
     for rule, function in checks:
         condition, message = function()
+        if rule.action is Action.NOTED and rule.name != "near-duplicate":  # Nothing hides a leak from its gate.
+            condition = f"({condition}) AND id NOT IN (SELECT id FROM accepted WHERE rule IS NULL OR rule = $rule)"
         database.run(
             f"""
             INSERT INTO pair_findings
-            SELECT id, $rule, $action, substr(sample_id, length(source) + 2), {message}, twin_id FROM (
+            SELECT id, $rule, $action, substr(sample_id, length(source) + 2), {message}, twin_id, NULL FROM (
                 SELECT *,
                     CASE WHEN twin_source = source THEN substr(twin_id, length(source) + 2) ELSE twin_id END AS twin
                 FROM ({pairs})

@@ -25,5 +25,7 @@ def labelled_classes(
     else:
         declared = [one.name for one in labels.declared if one.source == source]
         declared += [name for table in layout.tables for name in own.table(table.names).values()]
-        classes = {*written, *map(class_of, declared)}
+        # That a correction has added one owl does not mean that the source labels owls.
+        read = {class_of(own.name_of(one.label) or "") for one in labels.totals if one.source == source}
+        classes = {*read.intersection(written), *map(class_of, declared)}
     return sorted(class_ids.keys() & {*classes, spec.rules.task.background}, key=class_ids.__getitem__)

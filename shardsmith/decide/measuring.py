@@ -6,6 +6,7 @@ from typing import NamedTuple
 from shardsmith.config.model import Config, Gates
 from shardsmith.decide import changed, leaks, measures
 from shardsmith.decide.baseline import compare_samples, compare_totals, needs_samples
+from shardsmith.decide.corrections import find_intended
 from shardsmith.decide.counts import Totals
 from shardsmith.decide.losses import follow_own_moves, measure_losses, measure_unlabelled
 from shardsmith.decide.measures import Measurement, Slack
@@ -47,10 +48,13 @@ def compare_builds(
     with suppress(MissingFileError, DamagedFileError):  # A damaged version must not block its own replacement.
         if builds.old:
             join_samples(database)
+            find_intended(database)
             changed.find_changed(database, builds.old, builds.new)
             summary = summary.amended(changes=summed(database, builds.old, builds.new))
             if needs_samples(current, summary):
-                totals = compare_samples(database, builds.old, builds.new, spec.rules.exclude)
+                totals = compare_samples(
+                    database, builds.old, builds.new, {*spec.rules.exclude, *spec.corrections.excluded}
+                )
             follow_own_moves(database, totals)
             if totals.before.objects - totals.now.objects or totals.before.classes - totals.now.classes:
                 load_objects(database, builds.old)

@@ -5,6 +5,7 @@ import functools
 from typing import NamedTuple
 
 from shardsmith.decide.copies import decide_copies
+from shardsmith.decide.corrections import account_for_corrections, load_accepted
 from shardsmith.decide.counts import Totals, count_samples
 from shardsmith.decide.fields import count_fields, settle_fields, typed_fields, use_for_splits
 from shardsmith.decide.findings import Shown, choose_shown, find_missing_splits, gather_findings, rule_counts
@@ -92,6 +93,7 @@ def _verdict(
     database: Database, examined: Examined, spec: BuildSpec, begun: Summary, gates: GateInputs, run: RunJob
 ) -> _Verdict:
     cache, current = load_examined(database, examined), load_current(database, gates.current)
+    load_accepted(database)
     fields = settle_fields(database, spec, gates.current.fields if gates.current and spec.keeps_field_types else ())
     if spec.where:
         apply_filter(database, cache, fields, spec)
@@ -107,11 +109,12 @@ def _verdict(
     decide_copies(database, spec.rules)
     decide_parted_groups(database, spec.rules)
     database.run("INSERT INTO pair_findings FROM sample_findings")
+    corrections = account_for_corrections(database, spec)
     decide_source_ids(database, spec)
     gather_findings(database)
     totals = count_samples(database)
     summary = with_counts(begun, spec, examined, totals, rule_counts(database))
-    summary = summary.amended(fields=count_fields(database, fields))
+    summary = summary.amended(fields=count_fields(database, fields), corrections=corrections)
     notes = [*notes_on(examined.labels, totals, summary, spec), *notes_on_history(database, spec, unread)]
     summary = summary.amended(
         notes=[*summary.notes, *notes],
@@ -141,14 +144,15 @@ def _decide_rows(database: Database, cache: Cache, spec: BuildSpec) -> int:
             SELECT id, part, row, sample_id, source, filename, annotation, split, split_reason, status, is_candidate,
                 order_key,
                 source_sha256, source_bytes, width, height, rows_digest, details_xxh3, pair_findings,
-                fields_digest,
+                fields_digest, corrections,
                 was_opened AND list_contains({own}::INT[], delta) AS was_opened,
                 id IN (SELECT id FROM new_findings WHERE id IS NOT NULL) AS has_findings,
                 CASE WHEN status = 'written' THEN repair END AS repair,
                 CASE WHEN status = 'written' THEN content_xxh3 END AS content_xxh3,
                 CASE WHEN status = 'written' THEN coalesce(spare_id, source_id) END AS source_id
             FROM samples LEFT JOIN spare_ids USING (sample_id) LEFT JOIN field_digests USING (id) LEFT JOIN (
-                SELECT id, list([file, rule, action, message, twin_id] ORDER BY rule) AS pair_findings
+                SELECT id, list([file, location, rule, action, message, twin_id] ORDER BY rule, location)
+                    AS pair_findings
                 FROM pair_findings GROUP BY id
             ) USING (id)
         );

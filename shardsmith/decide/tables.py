@@ -32,7 +32,9 @@ def load_examined(database: Database, examined: Examined) -> Cache:
         CREATE MACRO is_training(split) AS starts_with(split, 'train');
         CREATE MACRO precedence(split) AS (split != 'test', split != 'val', is_training(split), split);
         CREATE MACRO picture_of(sha256) AS ('0x' || sha256[:16])::UBIGINT;
-        CREATE TABLE pair_findings (id BIGINT, rule TEXT, action TEXT, file TEXT, message TEXT, twin_id TEXT);
+        CREATE TABLE pair_findings (
+            id BIGINT, rule TEXT, action TEXT, file TEXT, message TEXT, twin_id TEXT, location TEXT
+        );
         CREATE TABLE sample_findings AS FROM pair_findings;
     """)
     cache = Cache(database)

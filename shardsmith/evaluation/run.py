@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from shardsmith.corrections.accepted import without_accepted
 from shardsmith.errors import ConfigError
 from shardsmith.evaluation.boxes import BoxScorer
 from shardsmith.evaluation.classes import ClassScorer
@@ -42,6 +43,7 @@ def evaluate(summary: Summary, predictions: str, name: str, split: str, by: Sequ
         scorer.check()
     measures, classes = scorer.measures(np.ones(len(truth.samples), bool))
     suspects = as_table(assessments.SUSPECTS, (one | {"run": name} for one in scorer.suspects))
+    suspects = without_accepted(suspects, summary)
     run = Run(
         name=name,
         version=str(summary.version),

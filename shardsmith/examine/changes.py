@@ -145,6 +145,20 @@ def entries_to_check(database: Database, folder: str) -> Work:
     return Work(save_pages(folder, pages), groups, image_bytes + entry_bytes, 1 << max(large, small).bit_length())
 
 
+def want_corrected(database: Database, spec: BuildSpec) -> None:
+    """Adds to `wanted` the groups that were checked with other corrections than their images have now."""
+    digests = ((image, own.digest) for image, own in spec.corrections.by_image.items())
+    database.load_rows("corrected", dict.fromkeys(("source_sha256", "lines_digest"), pa.string()), digests)
+    database.run("""
+        INSERT INTO wanted SELECT key, digest FROM groups WHERE key IN (
+            SELECT key FROM (
+                FROM cached_samples LEFT JOIN corrected USING (source_sha256)
+                WHERE corrections_digest IS DISTINCT FROM lines_digest
+            ) SEMI JOIN live_groups USING (key, delta)
+        )
+    """)
+
+
 def settle_estimates(database: Database, spec: BuildSpec) -> Estimates:
     """Works out the estimates from the samples, and makes `wanted` the groups that were checked with other ones."""
     samples = "cached_samples SEMI JOIN live_groups USING (key, delta)"

@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from shardsmith.corrections.lines import Correction, Result
 from shardsmith.examine.class_masks import with_class_areas
+from shardsmith.examine.correcting import corrected_objects, with_corrected_mask, with_results
 from shardsmith.examine.scaling import with_mask_areas, within_side
 from shardsmith.images.inspect import inspect
 from shardsmith.io import storage
@@ -71,6 +73,9 @@ def check_samples(
 
 
 def _with_image_checked(verdict: Verdict, spec: BuildSpec, estimates: Estimates) -> Verdict:
+    own, results = spec.corrections.by_image.get(verdict.sample.facts.sha256), list[Result]()
+    if own:
+        verdict, results = _with_corrected_objects(verdict, own.lines, spec)
     sample, context, rules = verdict.sample, verdict.context, spec.rules
     if verdict.needs_image and sample.facts.levels:
         is_sound = enforce_quarantine(check_image(sample, context), rules).status is Status.WRITTEN
@@ -84,7 +89,24 @@ def _with_image_checked(verdict: Verdict, spec: BuildSpec, estimates: Estimates)
             sample = check_scaled(sample, context) if has_outlines else sample
         if rules.task.has_class_mask and sample.status is Status.WRITTEN:
             sample = check_class_mask(with_class_areas(sample, context.vocabulary, spec), context)
+    if own:
+        if rules.task.has_class_mask and verdict.needs_image and sample.status is Status.WRITTEN:
+            sample, results = with_corrected_mask(sample, context.vocabulary, own.lines, spec)
+        sample = with_results(sample, own.lines, results)
     return verdict._replace(sample=enforce_quarantine(sample, rules))
+
+
+def _with_corrected_objects(verdict: Verdict, lines: list[Correction], spec: BuildSpec) -> tuple[Verdict, list[Result]]:
+    """Only the image tells which corrections a sample has, so the rules on its annotation are applied once more."""
+    context = verdict.context
+    objects, results = corrected_objects(verdict.sample, context, lines)
+    paired = replace(context.paired, annotation=replace(context.annotation, objects=objects))
+    is_excluded = any(line.action == "exclude" for line in lines)
+    sample, context, needs_image = _check_annotation(
+        paired, verdict.sample.facts, spec, context.vocabulary, is_excluded
+    )
+    sample = replace(sample, details_key=verdict.sample.details_key)
+    return verdict._replace(sample=sample, context=context, needs_image=needs_image), results
 
 
 def _with_source_split(paired: PairedSample, spec: BuildSpec) -> PairedSample:
@@ -119,11 +141,13 @@ def _choose_image(paired: PairedSample, spec: BuildSpec) -> list[tuple[PairedSam
 
 
 def _check_annotation(
-    paired: PairedSample, facts: ImageFacts, spec: BuildSpec, vocabulary: Vocabulary
+    paired: PairedSample, facts: ImageFacts, spec: BuildSpec, vocabulary: Vocabulary, is_excluded: bool = False
 ) -> tuple[CheckedSample, RuleContext, bool]:
     """The sample, the context for its rules, and whether its image is still wanted."""
     annotation = paired.annotation or NO_ANNOTATION
-    context = RuleContext(paired, annotation, spec.sources[paired.source].layout.source, spec.rules, vocabulary)
+    context = RuleContext(
+        paired, annotation, spec.sources[paired.source].layout.source, spec.rules, vocabulary, is_excluded
+    )
     sample = CheckedSample(
         *(paired.source, paired.filename, paired.splits, paired.image),
         annotation_file=annotation.file,

@@ -1,12 +1,14 @@
 """Counts the pixels of each class in a sample's class mask, and later makes the mask that its record holds."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 import numpy as np
 import xxhash
 from msgspec.structs import replace
+from PIL import Image
 
+from shardsmith.config.model import Limits
 from shardsmith.images import class_masks, masks, pixels, png
 from shardsmith.images.fetch import file_of, read_image
 from shardsmith.io.files import changed, read_file
@@ -22,7 +24,7 @@ def with_class_areas(sample: CheckedSample, vocabulary: Vocabulary, spec: BuildS
     values: dict[str, tuple[int, ...]] = {}
     if mask.picture:
         if mask.size != sample.size:
-            content = _content(mask, spec)
+            content = _content(mask, spec.rules.limits)
             with pixels.DECODING:
                 found = class_masks.resized(class_masks.decoded(content, mask.reading, spec.rules.limits), sample.size)
                 mask = replace(mask, pixels=dict(sorted(found.counts().items())))
@@ -45,7 +47,35 @@ def stored_mask(sample: CheckedSample, class_ids: Mapping[str, int], spec: Build
     if mask.picture is None:
         return png.from_mask(class_masks.painted(mask, class_ids, sample.size))
     ids = {value: class_ids[item.label] for item in sample.kept_objects for value in item.pixel_values}
-    return class_masks.encoded(_content(mask, spec), mask, ids, sample.size, spec.rules.limits)
+    return class_masks.encoded(_content(mask, spec.rules.limits), mask, ids, sample.size, spec.rules.limits)
+
+
+def source_masks(sample: CheckedSample, limits: Limits, side: int) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """For a picture of at most that side: the pixels of each class, and those whose value stands for none.
+
+    The sample may be withheld. Raises ValueError if it has no mask that can be read.
+    """
+    mask, scale = sample.class_mask or _from_shapes(sample, ""), min(1, side / max(*sample.size, 1))
+    size = max(1, round(sample.size[0] * scale)), max(1, round(sample.size[1] * scale))
+    if mask.fault or sample.size[0] * sample.size[1] > limits.image_megapixels * 1e6:
+        raise ValueError(mask.fault)
+    values: dict[str, list[int]] = defaultdict(list)
+    if mask.picture:
+        found = class_masks.decoded(_content(mask, limits), mask.reading, limits).values()
+        for item in sample.kept_objects:
+            values[item.label] += item.pixel_values
+        known = [*mask.ignored_values, *(value for item in sample.objects for value in item.pixel_values)]
+        # Scaling must not lose a stray pixel.
+        unknown = (
+            np.asarray(Image.fromarray(~np.isin(found, known) * np.float32(1)).resize(size, Image.Resampling.BOX)) > 0
+        )
+    else:
+        labels = dict.fromkeys(filter(None, (mask.background, *(item.label for item in mask.shapes))))
+        values |= {label: [number] for number, label in enumerate(labels, IGNORE + 1)}
+        found = class_masks.painted(mask, {label: own[0] for label, own in values.items()}, sample.size, np.uint32)
+        unknown = np.zeros(size[::-1], bool)
+    smaller = class_masks.nearest(found, size)
+    return {label: np.isin(smaller, own) for label, own in values.items() if own}, unknown
 
 
 def _from_shapes(sample: CheckedSample, background: str) -> ClassMask:
@@ -55,11 +85,11 @@ def _from_shapes(sample: CheckedSample, background: str) -> ClassMask:
     return ClassMask(sample.annotation_file, size=sample.size, shapes=tuple(shapes), background=background)
 
 
-def _content(mask: ClassMask, spec: BuildSpec) -> bytes:
+def _content(mask: ClassMask, limits: Limits) -> bytes:
     assert mask.picture
-    content = read_image(mask.picture, "utf-8", spec.rules.limits)
+    content = read_image(mask.picture, "utf-8", limits)
     if mask.parts:
-        content = class_masks.joined([content, *map(read_file, mask.parts)], mask.reading, spec.rules.limits)
+        content = class_masks.joined([content, *map(read_file, mask.parts)], mask.reading, limits)
     if xxhash.xxh3_128_hexdigest(content) != mask.xxh3:
         raise changed(file_of(mask.picture))
     return content

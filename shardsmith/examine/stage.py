@@ -7,6 +7,7 @@ from shardsmith.examine import changes
 from shardsmith.examine.cache import Cache, Delta, Stored, commit, delta_folder, own_deltas, save_table
 from shardsmith.examine.check import Estimates
 from shardsmith.examine.compaction import copy_rows_in_use, deltas_to_replace
+from shardsmith.examine.correcting import check_classes
 from shardsmith.examine.groups import CheckSpec
 from shardsmith.examine.labels import DeclaredClass, Labels, LabelTotal, settle_labels
 from shardsmith.examine.read import ReadSpec
@@ -17,7 +18,18 @@ from shardsmith.model.vocabulary import Vocabulary
 from shardsmith.prepare.spec import BuildSpec
 from shardsmith.records import manifest
 
-_ESTIMATED = ("key", "source", "trial_key", "suits_trial", "is_beyond_limit", "is_deep", "levels", "pixel_range")
+_ESTIMATED = (
+    "key",
+    "source",
+    "source_sha256",
+    "corrections_digest",
+    "trial_key",
+    "suits_trial",
+    "is_beyond_limit",
+    "is_deep",
+    "levels",
+    "pixel_range",
+)
 
 
 class Examined(NamedTuple):
@@ -50,6 +62,7 @@ class _Stage:
         self.cache.load("groups", ())
         changes.find_groups(self.database, self.first_own)
         labels = self._labels()
+        check_classes(self.spec, labels.vocabulary, labels.counts)
         self.settings = self.spec.checking_digest(labels.vocabulary)
         self._check(labels.vocabulary)
         replaced = self._compact()
@@ -92,6 +105,7 @@ class _Stage:
         cache.load("images", range(len(cache.deltas)))
         self._load_samples([at for at, delta in enumerate(cache.deltas) if delta.settings == self.settings])
         database.run("CREATE TABLE wanted AS FROM groups ANTI JOIN live_groups USING (key)")
+        changes.want_corrected(database, spec)
         if database.value("SELECT count(*) FROM wanted"):
             self._check_wanted(vocabulary, Estimates(spec.pixel_ranges, 0 if spec.limit else None))
         while True:

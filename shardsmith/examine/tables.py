@@ -70,6 +70,8 @@ SCHEMAS: dict[Table, pa.Schema] = {
             **dict.fromkeys(("repair", "content_xxh3", "details_xxh3"), _TEXT),
             **dict.fromkeys(("source_bytes", "width", "height", "source_id"), _INT),
             "native_id": _TEXT,
+            "corrections": _TEXT,  # As in the manifest.
+            "corrections_digest": _TEXT,  # Of the lines for its image. It is checked again if they change.
             "rows_digest": _HASH,  # Of its rows of the manifests, as far as they are known before `decide`.
             "order_key": _HASH,
             "claims": _TEXTS,  # The splits that its source puts it in, in the order of precedence.

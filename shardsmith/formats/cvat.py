@@ -2,25 +2,21 @@
 
 import html
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
 
 from shardsmith.config.model import Source
 from shardsmith.errors import DataError
 from shardsmith.formats import cvat_skeletons, groups, values, xml
+from shardsmith.formats.cvat_shapes import attributes_of, group_of, object_of
 from shardsmith.formats.fields import fields_of
 from shardsmith.formats.layout import Layout, ReaderContext, UnusableError
 from shardsmith.formats.limits import name_fault
 from shardsmith.formats.named_images import survey
 from shardsmith.formats.whole_files import WholeFileLayout, other_splits_files, scan, shared_fields
-from shardsmith.images import masks
 from shardsmith.io.files import read_file, read_range
-from shardsmith.model import geometry
 from shardsmith.model.fields import Fields
-from shardsmith.model.samples import Annotation, Box, ClassTable, Entry, File, LabelKind, Object, Polygon, Pose, RleMask
+from shardsmith.model.samples import Annotation, ClassTable, Entry, File, LabelKind
 from shardsmith.sources.tree import Tree
 from shardsmith.strings import names
 from shardsmith.strings.text import decode_head, normal_name, some
@@ -29,10 +25,6 @@ _TAGS = re.compile(
     r"<(?:image\s([^<]{0,4000}?)/?>|(track|tag|box|polygon|ellipse|mask|cuboid|points|polyline|skeleton)\s)"
 )
 _ATTRIBUTE = re.compile(r"""(\w+)\s*=\s*(?:"([^"]*)"|'([^']*)')""")
-
-_MOST_LAYERS = 1 << 31  # CVAT keeps `z_order` in 32 bits.
-
-_Shape = tuple[Box | None, Polygon | RleMask | None, str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,7 +56,7 @@ class CvatLayout(WholeFileLayout):
                 )
             path = names.join(subset if subset in self.subset_folders else "", name)
             shapes = [shape for shape in image if (shape.tag == "tag") == (self.label_kind is LabelKind.TAGS)]
-            members = [(_group_of(shape), self._object(shape, known, poses)) for shape in shapes]
+            members = [(group_of(shape), object_of(shape, known, poses, self.context)) for shape in shapes]
             objects = groups.objects_of(members, self.context)
             drawn.update(item.label for _, item in members)
             used.update(item.label for item in objects)
@@ -83,68 +75,8 @@ class CvatLayout(WholeFileLayout):
         """Beside shapes, an image's tags and their attributes are its fields."""
         given: dict[str, object] = {}
         for tag in image.iterfind("tag") if self.label_kind is LabelKind.SHAPES else ():
-            given |= {tag.get("label", ""): True, **_attributes(tag)}
+            given |= {tag.get("label", ""): True, **attributes_of(tag)}
         return fields_of(given, is_untyped=True)
-
-    def _object(self, shape: xml.Element, known: set[str], poses: Mapping[str, Pose]) -> Object:
-        label, line = normal_name(shape.get("label", "")), str(shape.sourceline)
-        attributes = _attributes(shape)
-        fields = groups.flags_of({"score": shape.get("score")} | attributes)
-        fields |= {"undeclared": bool(known and label) and label not in known}
-        occluded = {"occluded": values.flag(shape.get("occluded"))} if shape.get("occluded") else {}
-        fields["fields"] = fields_of(occluded | attributes, is_untyped=True)
-        if "\ufffd" in label + "".join(one.get("label", "") for one in shape):
-            fault = "its label is not in the expected encoding; name the source's `encoding:`"
-            return values.boxed(label, line, None, fault, **fields)
-        if shape.tag == "polyline":
-            return Object(label, line, no_area="polyline")
-        if shape.tag == "points":
-            return groups.points(label, line, "points", _points(shape), _visibility(shape))
-        if shape.tag == "skeleton":
-            nodes = [
-                (normal_name(one.get("label", "")), _points(one), _visibility(one)) for one in shape.iterfind("points")
-            ]
-            return groups.skeleton(label, line, nodes, poses.get(label), **fields)
-        box, mask, fault = (None, None, "") if shape.tag == "tag" else self._shape(shape)
-        corners = geometry.turned(box, values.number(shape.get("rotation"))) if box and shape.tag == "box" else ()
-        if isinstance(mask, RleMask) and box and not box.area:
-            return Object(label, line, no_area="blank mask")
-        layer = int(values.number(shape.get("z_order")) or 0)
-        layer = max(-_MOST_LAYERS, min(layer, _MOST_LAYERS))
-        return values.boxed(label, line, box, fault, corners, layer=layer, **self.context.outline(mask), **fields)
-
-    def _shape(self, shape: xml.Element) -> _Shape:
-        def read(*keys: str) -> tuple[list[float], str]:
-            return values.read_numbers({key: shape.get(key, "0" if key == "rotation" else "") for key in keys})
-
-        match shape.tag:
-            case "box":
-                found, fault = read("xtl", "ytl", "xbr", "ybr", "rotation")
-                return (None, None, fault) if fault else (Box(*found[:4]), None, "")
-            case "ellipse":
-                found, fault = read("cx", "cy", "rx", "ry", "rotation")
-                return (None, None, fault) if fault else (*geometry.ellipse(*found), "")
-            case "polygon":
-                if not (points := _points(shape)):
-                    return None, None, "its `points` are not pairs of numbers"
-                return geometry.envelope([points]), points, ""
-            case "cuboid":
-                found, fault = read(
-                    *(f"{axis}{corner}{face}" for face in "12" for corner in ("tl", "tr", "bl", "br") for axis in "xy")
-                )
-                return geometry.envelope([found]), None, fault
-            case "mask":
-                found, fault = read("left", "top", "width", "height")
-                return (None, None, fault) if fault else self._mask(shape.get("rle", ""), *map(int, found))
-        return None, None, f"<{xml.tag_of(shape)}> is not a known shape"
-
-    def _mask(self, rle: str, left: int, top: int, width: int, height: int) -> _Shape:
-        # CVAT counts runs row by row, and RleMask column by column. So these runs describe the transposed mask.
-        turned = RleMask(tuple(map(int, values.numbers(rle.split(",")) or ())), height, width)
-        if not masks.is_whole(turned) or max(width * height, abs(left), abs(top)) > self.context.most_pixels:
-            return None, None, "its `rle` does not fill its `width` and `height`"
-        runs = masks.rle_of(np.transpose(masks.bitmap_of(turned)), (left, top))
-        return masks.envelope_of(runs), runs, ""
 
 
 def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
@@ -190,27 +122,6 @@ def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
     return CvatLayout(
         **shared_fields("CVAT", label_kind, used, tree, source, context, notes), subset_folders=frozenset(subsets)
     )
-
-
-def _points(shape: xml.Element) -> Polygon:
-    """It is empty unless the shape's `points` are pairs of numbers."""
-    found = values.numbers(re.split("[;,]", shape.get("points", "").strip().rstrip(";"))) or ()
-    return () if len(found) % 2 else tuple(found)
-
-
-def _attributes(shape: xml.Element) -> dict[str, Any]:
-    return {one.get("name", ""): one.text for one in shape.iterfind("attribute")}
-
-
-def _visibility(shape: xml.Element) -> int:
-    if values.flag(shape.get("outside")):
-        return groups.UNLABELLED
-    return groups.HIDDEN if values.flag(shape.get("occluded")) else groups.VISIBLE
-
-
-def _group_of(shape: xml.Element) -> str:
-    """The group 0 is none."""
-    return "" if (group := shape.get("group_id", "").strip()) == "0" else group
 
 
 def _candidates(tree: Tree, folder: str) -> list[File]:

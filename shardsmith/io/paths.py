@@ -148,6 +148,11 @@ def assessments_folder(out: str, version: str) -> str:
     return f"{assessments_root(out)}/{version}"
 
 
+def sent_folder(out: str) -> str:
+    """What has been sent to labellers. It outlasts its version, since a job may take weeks."""
+    return f"{assessments_root(out)}/sent"
+
+
 def versions_root(out: str) -> str:
     return f"{out}/versions"
 

@@ -267,6 +267,7 @@ class Object(Struct, frozen=True, gc=False, omit_defaults=True):
     area: float | None = None  # The object's own area, if the source gives one.
     text: str = ""  # It takes the place of the label, in a task that has no classes.
     fields: Fields = ()
+    correction: str = ""  # The actions that have changed it. It then is in pixels of the image, and `label` is a class.
     difficult: bool = False
     truncated: bool = False
     is_crowd: bool = False
@@ -426,6 +427,7 @@ class CheckedSample(Sample, frozen=True):
     fields: Fields = ()
     findings: tuple[Finding, ...] = ()
     details_key: str | None = None  # See `content.details_key`.
+    corrections: str | None = None  # See `lines.for_manifest`.
 
     @property
     def image_bytes(self) -> int:

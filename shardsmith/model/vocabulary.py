@@ -81,7 +81,7 @@ class Vocabulary:
         return tuple(map(self._named, objects)) if has_effect else objects
 
     def _named(self, item: Object) -> Object:
-        if item.ignored:
+        if item.ignored or item.correction:
             return item
         spelled, name = self.spelling.get(item.label, item.label), self.class_of(item.label)
         if name is None and (item.label or not item.fault):  # An object with no class may be of a kept one.

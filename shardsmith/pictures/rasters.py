@@ -65,3 +65,8 @@ def overlays(masks: Mapping[str, np.ndarray], colours: Mapping[str, str]) -> Ite
         image.putpalette([0, 0, 0, *ImageColor.getrgb(colours[label])])
         image.save(buffer := io.BytesIO(), "PNG", transparency=0, bits=1)
         yield Overlay(label, buffer.getvalue(), is_background(label) or label == "0")
+
+
+def highlight(mask: np.ndarray, colour: str) -> Overlay:
+    [overlay] = overlays({"": mask}, {"": colour})
+    return Overlay("", overlay.png, is_strong=True)

@@ -1,6 +1,7 @@
 """A picture and what is drawn on it. Coordinates are fractions of the picture, and may lie outside it."""
 
-import itertools
+import colorsys
+import zlib
 from collections import Counter
 from collections.abc import Iterable
 
@@ -13,6 +14,8 @@ COLOURS = (
     *("#e35dff", "#d9a679", "#ffffff", "#2fb5a8", "#c4c93a", "#ffc9c2", "#a8d8ff", "#4cb85f", "#e0709a", "#a9b2bd"),
 )
 """Light enough for dark text."""
+BEFORE, AFTER = "#ff5c57", "#2fd67b"
+_GOLDEN = 0.6180339887  # Steps of this size spread hues evenly.
 
 
 class Mark(Struct, frozen=True):
@@ -31,6 +34,7 @@ class Overlay(Struct, frozen=True):
     label: str
     png: bytes
     is_faint: bool = False  # A background would tint the whole picture.
+    is_strong: bool = False  # It marks pixels that have changed, or that are wrong.
 
 
 class Scene(Struct, frozen=True):
@@ -56,10 +60,15 @@ class Scene(Struct, frozen=True):
 
 
 def colours_for(classes: Iterable[tuple[int | None, str]]) -> dict[str, str]:
-    """A class has the colour of its id, unless another class in the same picture has taken it."""
-    colours: dict[str, str] = {}
-    for number, name in sorted({(-1 if number is None else number, name) for number, name in classes}):
-        choices = [COLOURS[(number + step) % len(COLOURS)] for step in range(len(COLOURS))]
-        taken = set(itertools.islice(colours.values(), len(COLOURS)))
-        colours.setdefault(name, next((colour for colour in choices if colour not in taken), choices[0]))
-    return colours
+    """A class has the same colour in every picture: by its id or, if it has none, by its name."""
+    ordered = sorted({(-1 if number is None else number, name) for number, name in classes})
+    return {
+        name: _colour(number if number >= 0 else zlib.crc32(name.encode(errors="replace"))) for number, name in ordered
+    }
+
+
+def _colour(number: int) -> str:
+    if number < len(COLOURS):
+        return COLOURS[number]
+    channels = colorsys.hls_to_rgb(number * _GOLDEN % 1, (0.6, 0.7, 0.8)[number % 3], 0.85)
+    return "#" + bytes(round(255 * channel) for channel in channels).hex()

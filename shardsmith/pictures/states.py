@@ -18,6 +18,7 @@ from shardsmith.tasks.base import Schema
 Row = dict[str, Any]
 _LARGEST_FRACTION = 2
 _TEXTS_SHOWN, _TEXT_SHOWN = 5, 500
+_CHANGES = ("dropped", "raw_label", "correction")
 
 
 class Caps(NamedTuple):
@@ -45,7 +46,10 @@ class SampleStates:
         schema: Schema,
         record: Callable[[], Values | None],
         source: Callable[[], bytes],
+        with_mask: Callable[[Scene, int], Scene],
     ) -> None:
+        """`with_mask` draws the class mask of a sample that has no record, with at most so many pixels a side."""
+        self._with_mask = with_mask
         self.row, self.objects, self._schema, self._read_record, self._source = row, objects, schema, record, source
 
     @cached_property
@@ -61,7 +65,23 @@ class SampleStates:
         """Those that the record does not have as the source has them."""
         if self.row["status"] != Status.WRITTEN:
             return []
-        return [one for one in self.objects if one["dropped"] or one["raw_label"] or not self._has_kept_its_box(one)]
+        changed = (one for one in self.objects if not self._schema.task.has_class_mask or one["dropped"])
+        return [one for one in changed if any(map(one.get, _CHANGES)) or not self._has_kept_its_box(one)]
+
+    def labels(self, size: tuple[int, int]) -> list[Row]:
+        """The objects that it has or, if it is withheld, that it would have. Boxes are in pixels of that size."""
+        found = []
+        for item in self._shown_objects:
+            edges = self.edges(item, size, is_raw=item["xmin"] is None) or ()
+            box = [round(edge * side, 2) for edge, side in zip(edges, size * 2, strict=False)]
+            found.append(item | {"fields": None} | dict(zip(EDGES, box, strict=False)))
+        return found
+
+    @property
+    def _shown_objects(self) -> list[Row]:
+        if self.row["status"] == Status.WRITTEN:
+            return [one for one in self.objects if not one["dropped"]]
+        return [one for one in self.objects if "remove" not in (one["correction"] or "")]
 
     def image(self) -> tuple[bytes, bool]:
         """The picture that the labels belong to, and whether it still has to be turned by its EXIF tag."""
@@ -73,11 +93,13 @@ class SampleStates:
         """As a trainer gets it or, if it is withheld, with the labels of its source."""
         if self.record:
             return of_record(self.record, self.row["split"], self._schema, caps)
-        objects = [one for one in self.objects if not one["dropped"] or self.row["status"] != Status.WRITTEN]
+        objects = self._shown_objects
         scene = self._from_source(caps, turn=self.row["repair"] in (None, Repair.TURN))
         marks = (self._mark("object", one, scene, is_raw=one["xmin"] is None) for one in objects[: caps.most_marks])
         texts = _shown([one["text"] for one in objects if one["text"]])
-        return replace(scene, classes=_colours(objects), marks=tuple(filter(None, marks)), texts=texts)
+        scene = replace(scene, classes=_colours(objects), marks=tuple(filter(None, marks)), texts=texts)
+        has_mask = self._schema.task.has_class_mask and self.row["annotation"] and scene.image
+        return self._with_mask(scene, caps.side) if has_mask else scene
 
     def before(self, after: Scene, caps: Caps, subjects: list[Row]) -> Scene:
         """As the source has it. An image keeps the way up in which it is stored, since TensorFlow would see it so."""
@@ -87,7 +109,8 @@ class SampleStates:
             self._mark("before" if one["object_index"] in indexes else "object", one, scene, is_raw=True)
             for one in objects
         )
-        classes = colours_for((one["class_id"], one["raw_label"] or one["label"]) for one in objects)
+        names = {one["raw_label"] or one["label"] for one in objects if one["correction"] != "add"}
+        classes = colours_for((self._schema.class_ids.get(name), name) for name in names)
         return replace(scene, title="In the source", classes=classes, marks=tuple(filter(None, marks)))
 
     def with_subjects(self, scene: Scene, subjects: list[Row]) -> Scene:

@@ -7,12 +7,11 @@ import math
 import textwrap
 from collections.abc import Iterator
 
-from shardsmith.pictures.scene import Mark, Scene
+from shardsmith.pictures.scene import AFTER, BEFORE, Mark, Scene
 from shardsmith.strings.text import printable
 
-BEFORE, AFTER = "#ff5c57", "#2fd67b"
 _FONT, _TAG_HEIGHT, _LETTER = 11, 14, 6.3
-_LONGEST_LABEL = 24
+_LONGEST_LABEL = 32
 _MOST_TAGS = 200
 _MARGIN = 0.06  # Shows a box that passes the edge.
 _SPECK = 5
@@ -26,7 +25,11 @@ _Place = tuple[float, float, float]
 def drawn(scene: Scene, side: int) -> str:
     """`side` is about how many pixels the longer side will have on the screen, which gives the text its size."""
     width, height = (max(1, one * side / max(scene.size)) for one in scene.size)
-    margin = _MARGIN * side * any(mark.kind == "before" for mark in scene.marks)
+    margin = (
+        _MARGIN
+        * side
+        * any(mark.kind == "before" and not 0 <= min(mark.edges) <= max(mark.edges) <= 1 for mark in scene.marks)
+    )
     frame = f"{-margin:g} {-margin:g} {width + 2 * margin:g} {height + 2 * margin:g}"
     digest = f' data-sha256="{scene.sha256}"' * bool(scene.sha256)
     return "".join(
@@ -51,7 +54,7 @@ def _layers(scene: Scene, width: float, height: float) -> Iterator[str]:
     numbers, sharp = {name: at for at, name in enumerate(scene.classes)}, 'style="image-rendering:pixelated"'
     yield picture(scene.image, f'class="photo" {sharp * (max(scene.size) < _SHARP_BELOW)}')
     for one in scene.overlays:
-        opacity = 0.15 if one.is_faint else 0.5
+        opacity = 0.15 if one.is_faint else 0.85 if one.is_strong else 0.5
         yield picture(one.png, f'class="mask" data-class="{numbers.get(one.label, -1)}" opacity="{opacity}" {sharp}')
     tags: list[str] = []
     placed: list[_Place] = []
@@ -110,7 +113,7 @@ def _tag(label: str, place: _Place, colour: str, number: int) -> str:
 
 
 def _notice(notice: str, width: float, height: float) -> Iterator[str]:
-    lines = textwrap.wrap(notice or "No picture can be shown", 34)[:6]
+    lines = textwrap.wrap(notice.replace("`", "") or "No picture can be shown", 34)[:6]
     size = width / 20
     for at, line in enumerate(lines):
         y = height / 2 + 1.3 * size * (at - len(lines) / 2 + 0.7)

@@ -11,6 +11,7 @@ import xxhash
 from shardsmith.config.model import Config
 from shardsmith.formats.layout import digest_of
 from shardsmith.formats.side_tables import side_table_file
+from shardsmith.prepare.corrections import effective_lines
 from shardsmith.prepare.exclusions import listed_exclusions
 from shardsmith.sources.tree import Tree
 from shardsmith.versions.classes import listed_classes
@@ -21,7 +22,18 @@ _LIBRARIES = (
     *("lxml", "pycocotools", "protobuf", "msgspec", "pydantic-core", "pyyaml"),
 )
 _CORE = Path(__file__).parents[1]
-_NOT_DATA = {"out", "gates", "runner", "schedule", "retention", "notify", "exports", "audit", "checks_path"}
+_NOT_DATA = {
+    "out",
+    "gates",
+    "runner",
+    "schedule",
+    "retention",
+    "notify",
+    "exports",
+    "audit",
+    "checks_path",
+    "corrections",
+}
 
 
 @functools.cache
@@ -36,13 +48,15 @@ def code_digest() -> str:
 def inputs_digest(config: Config, trees: Mapping[str, Tree]) -> str:
     """A digest of the listings, the settings that affect data, the files that they name and the code."""
     side_tables = list(map(side_table_file, config.sources))
-    return digest_of((_settings(config), [tree.digest for tree in trees.values()], side_tables, code_digest()))
+    listings = [tree.digest for tree in trees.values()]
+    corrections = [(number, line.key) for number, line in effective_lines(config).items()]
+    return digest_of((_settings(config), listings, side_tables, corrections, code_digest()))
 
 
 def results_digest(config: Config, summary: Summary, rows_digest: int) -> str:
     """A digest of the samples, the findings and the classes, and of the settings that they were built with."""
     classes, poses = [(one.id, one.name) for one in summary.classes], [one.model_dump() for one in summary.poses]
-    shared = [one.labelled for one in summary.sources], [one.type for one in summary.fields]
+    shared = [one.labelled for one in summary.sources], [one.type for one in summary.fields], summary.corrections
     return digest_of((_settings(config), rows_digest, classes, poses, summary.keypoints, summary.oriented, shared))
 
 

@@ -18,13 +18,19 @@ _MOST_IN_SPEC = 100
 def listed_exclusions(config: Config) -> list[str]:
     if not isinstance(config.exclude, str):
         return sorted(config.exclude)
-    if storage.find(config.exclude) is None:
-        raise ConfigError(f"exclude: there is no file {config.exclude}. Name a file, or list samples as [a, b].")
+    return sorted(keys_in(config.exclude, "exclude"))
+
+
+def keys_in(file: str, setting: str) -> set[str]:
+    """The samples that a file names, one on each line."""
+    if storage.find(file) is None:
+        hint = ", or list samples as [a, b]" * (setting == "exclude")
+        raise ConfigError(f"{setting}: there is no file {file}. Name a file{hint}.")
     try:
-        lines = decode(storage.read(config.exclude), "utf-8", config.exclude).splitlines()
+        lines = decode(storage.read(file), "utf-8", file).splitlines()
     except DataError as error:
         raise ConfigError(str(error)) from error
-    return sorted({sample_key(line) for line in map(str.strip, lines) if line and not line.startswith("# ")})
+    return {sample_key(line) for line in map(str.strip, lines) if line and not line.startswith("# ")}
 
 
 def exclusions_for(config: Config, scratch: str) -> Set[str]:

@@ -52,7 +52,7 @@ def select_alike(current: Summary, new: Summary) -> bool:
             for_labels(config),
             min_scores(config),
             config["rules"],
-            excluded,
+            (excluded, summary.corrections_digest),
             config.get("where"),
         )
 

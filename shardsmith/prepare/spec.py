@@ -17,6 +17,7 @@ from shardsmith.io.files import recording_reads
 from shardsmith.io.paths import VersionFolder
 from shardsmith.model.samples import PixelRange, Pose
 from shardsmith.model.vocabulary import LabelPolicy, Vocabulary
+from shardsmith.prepare.corrections import Corrections, corrections_for
 from shardsmith.prepare.digests import code_digest
 from shardsmith.prepare.exclusions import exclusions_for
 from shardsmith.prepare.preflight import check_labels, check_output, chosen_task
@@ -119,6 +120,7 @@ class BuildSpec:
     where: str | None
     is_remote: bool  # Whether any of its reads goes to a remote store.
     query_memory: int
+    corrections: Corrections
 
     def checking_digest(self, vocabulary: Vocabulary) -> str:
         """A digest of the settings that a checked sample depends on, with the settled spellings but no counts."""
@@ -250,6 +252,7 @@ def prepare(
         history=History(config.out, catalog.memory, catalog.current),
         keeps_source_ids=bool(current and current.config["output"].get("source_id") == config.output.source_id),
         query_memory=config.runner.query_memory,
+        corrections=corrections_for(config, scratch),
         keeps_field_types=reuse,
         limit=config.limit,
         where=config.where,

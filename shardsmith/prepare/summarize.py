@@ -56,4 +56,10 @@ def with_sources(summary: Summary, spec: BuildSpec) -> Summary:
     is_file = isinstance(summary.config["exclude"], str)
     digest = xxhash.xxh3_128_hexdigest(ascii(sorted(spec.rules.exclude)).encode()) if is_file else ""
     found = [note for layout in layouts for note in layout.notes]
-    return summary.amended(task=spec.rules.task.name, sources=sources, notes=found, exclude_digest=digest)
+    return summary.amended(
+        task=spec.rules.task.name,
+        sources=sources,
+        notes=found,
+        exclude_digest=digest,
+        corrections_digest=spec.corrections.digest,
+    )

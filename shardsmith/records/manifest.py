@@ -32,7 +32,8 @@ SCHEMAS = {
             **dict.fromkeys(("format", "sha256", "xxh3", "record_xxh3", "shard"), _TEXT),
             **dict.fromkeys(("offset", "length", "source_id", "source_width", "source_height"), _INT),
             **dict.fromkeys(QUALITY, pa.float64()),
-            **dict.fromkeys(("recipe", "outlines_xxh3", "content_xxh3", "details_xxh3", "fields_digest"), _TEXT),
+            **dict.fromkeys(("recipe", "outlines_xxh3", "content_xxh3", "details_xxh3", "corrections"), _TEXT),
+            "fields_digest": _TEXT,
             "fields": pa.null(),  # Each version has its own type here. See `fields.py`.
         }
     ),
@@ -47,7 +48,7 @@ SCHEMAS = {
             "area": pa.float64(),
             **dict.fromkeys(("raw_label", "location", "outline"), _TEXT),
             "score": pa.float64(),
-            "text": _TEXT,
+            **dict.fromkeys(("text", "correction"), _TEXT),
             "fields": pa.null(),
         }
     ),
@@ -64,9 +65,9 @@ SCHEMAS = {
 _ADDED_LATER = {
     "samples": (
         *("source_id", "source_width", "source_height", *QUALITY, "recipe"),
-        *("outlines_xxh3", "content_xxh3", "details_xxh3", "fields_digest", "fields"),
+        *("outlines_xxh3", "content_xxh3", "details_xxh3", "corrections", "fields_digest", "fields"),
     ),
-    "objects": ("area", "raw_label", "location", "outline", "score", "text", "fields"),
+    "objects": ("area", "raw_label", "location", "outline", "score", "text", "correction", "fields"),
 }
 
 
@@ -104,7 +105,7 @@ def sample_row(sample: CheckedSample, content_key: str | None, recipe: str | Non
         *(sample.source_size if sample.size[0] else (None, None)),
         *quality_columns(sample),
         *(recipe, outlines.digest_of(sample) if is_written else None, content_key, sample.details_key),
-        *(None, None),
+        *(sample.corrections, None, None),
     )
 
 
@@ -118,13 +119,13 @@ def object_rows(sample: CheckedSample, class_ids: Mapping[str, int]) -> Iterator
         written = has_record and not item.dropped
         yield (
             *(sample_id, index, item.label, class_ids.get(item.label)),
-            *(astuple(item.box) if written and item.box else _NO_EDGES),
+            *(astuple(item.box) if item.box and (written or (item.correction and not item.dropped)) else _NO_EDGES),
             *(astuple(item.raw) if item.raw else _NO_EDGES),
             *(not written, item.is_crowd, item.difficult, item.truncated, item.group_of),
             item.area_in(sample.size) if written else None,
             *(item.raw_label or None, item.location or None),
             outlines.encoded(item.mask, sample.size) if written and item.mask else None,
-            *(item.score, item.text or None, None),
+            *(item.score, item.text or None, item.correction or None, None),
         )
 
 

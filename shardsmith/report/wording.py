@@ -8,6 +8,7 @@ STATUSES = {
     "duplicate": "Left out, since a copy or a relative is in another split",
     "skipped": "Left out, since it has no labels or no split, or the config says so",
 }
+UNPUBLISHED = "It would have a record, but this build was not published"
 ACTIONS = STATUSES | {
     "noted": "Nothing was changed",
     "repaired": "Written, with the fault put right",

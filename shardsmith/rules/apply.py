@@ -24,30 +24,30 @@ def check_annotation(sample: CheckedSample, context: RuleContext) -> CheckedSamp
     sample = _apply(registry.SELECTION, sample, context)
     if sample.status is Status.SKIPPED:
         return sample
-    objects: Iterable[Object] = context.vocabulary.named(sample.objects)
-    if not context.settings.task.has_geometry:  # Of a shape, only the class counts.
-        objects = (replace(item, raw=None, box=None, area=None, no_area="", mask=(), corners=()) for item in objects)
-    if context.settings.output.keypoints is False or not context.settings.task.has_boxes:
-        objects = map(_without_keypoints, objects)
-    sample = _apply(registry.LABELS, replace(sample, objects=tuple(objects)), context)
+    sample = _apply(registry.LABELS, _with_classes(sample, context), context)
     if sample.fields or any(item.fields for item in sample.objects):
         sample = _apply(registry.FIELDS, sample, context)
     return sample if context.settings.task.has_classes else _apply(registry.TEXTS, sample, context)
 
 
+def as_labelled(sample: CheckedSample, context: RuleContext) -> CheckedSample:
+    """An inspected sample with the objects as a correction names them: by their classes, and in pixels of the image."""
+    sample = replace(sample, objects=context.annotation.objects, status=Status.WRITTEN)
+    sample = _fitted_to_image(_with_classes(sample, context), context)
+    if context.settings.output.oriented:
+        return replace(
+            sample, objects=tuple(_with_corners(one, sample.size) if one.mask else one for one in sample.objects)
+        )
+    return sample
+
+
 def check_image(sample: CheckedSample, context: RuleContext) -> CheckedSample:
-    """Applies the rules that need `sample.facts`. The rules on objects run only if no earlier one has withheld it."""
+    """Applies the rules that need `sample.facts`, as far as the sample's other faults leave them anything to judge."""
     sample = _apply(registry.DECODING, sample, context)
-    if sample.status is not Status.WRITTEN:
+    if not _can_be_judged(sample, context):
         return sample
-    sample = _apply(registry.IMAGE, sample, context)
-    if not context.settings.task.has_geometry:
-        return sample
-    sample = _in_pixels(sample, context.annotation.declared_size)
-    if context.source.sixth_column:
-        sample = replace(sample, objects=tuple(map(_turned, sample.objects)))
-    sample = _apply(registry.SIZE, sample, context)
-    if sample.status is not Status.WRITTEN:
+    sample = _fitted_to_image(sample, context)
+    if not (context.settings.task.has_geometry and _can_be_judged(sample, context)):
         return sample
     if not context.settings.task.has_boxes:
         return _apply(registry.OUTLINES, sample, context)
@@ -96,6 +96,33 @@ def with_findings(sample: CheckedSample, findings: Sequence[Finding]) -> Checked
     return replace(sample, status=status, findings=(*sample.findings, *findings))
 
 
+def _with_classes(sample: CheckedSample, context: RuleContext) -> CheckedSample:
+    objects: Iterable[Object] = context.vocabulary.named(sample.objects)
+    if not context.settings.task.has_geometry:  # Of a shape, only the class counts.
+        objects = (replace(item, raw=None, box=None, area=None, no_area="", mask=(), corners=()) for item in objects)
+    if context.settings.output.keypoints is False or not context.settings.task.has_boxes:
+        objects = map(_without_keypoints, objects)
+    return replace(sample, objects=tuple(objects))
+
+
+def _can_be_judged(sample: CheckedSample, context: RuleContext) -> bool:
+    """A fault in one object does not hide those of the other boxes, so that an image has to be mended only once."""
+    if sample.status is Status.WRITTEN:
+        return True
+    withholding = {one.rule for one in sample.findings if one.action in STATUS_BY_ACTION}
+    return context.settings.task.has_boxes and withholding <= {"label-unknown", "object-unreadable"}
+
+
+def _fitted_to_image(sample: CheckedSample, context: RuleContext) -> CheckedSample:
+    sample = _apply(registry.IMAGE, sample, context)
+    if not context.settings.task.has_geometry:
+        return sample
+    sample = _in_pixels(sample, context.annotation.declared_size)
+    if context.source.sixth_column:
+        sample = replace(sample, objects=tuple(map(_turned, sample.objects)))
+    return _apply(registry.SIZE, sample, context)
+
+
 def _apply(checks: registry.Checks, sample: CheckedSample, context: RuleContext) -> CheckedSample:
     findings: list[Finding] = []
     for check in checks:
@@ -126,7 +153,11 @@ def _apply_outcome(
     is_set_to_keep = outcome.action is None and context.settings.overrides.get(rule.name) == "keep"
     if outcome.message:
         action = Action.NOTED if is_set_to_keep else outcome.action or rule.action
-        file, location, message = outcome.file or file, outcome.location or location, outcome.message
+        file, location, message = (
+            outcome.file or file or context.paired.filename,
+            outcome.location or location,
+            outcome.message,
+        )
         if file == context.annotation.file and not (location or context.annotation.is_own_file):
             image = context.paired.filename  # The file labels many images, so it does not tell which is meant.
             message = message if image in message else f"{image}: {message}"
@@ -160,7 +191,8 @@ def _in_pixels(sample: CheckedSample, declared: Size | None) -> CheckedSample:
         return sample
     is_other_size = declared and min(declared) > 0 and not sample.facts.has_size(declared)
     size = declared if declared and is_other_size else sample.size
-    return replace(sample, objects=tuple(from_fractions(item, size) for item in sample.objects), units=Units.PIXELS)
+    objects = tuple(item if item.correction else from_fractions(item, size) for item in sample.objects)
+    return replace(sample, objects=objects, units=Units.PIXELS)
 
 
 def _turned(item: Object) -> Object:

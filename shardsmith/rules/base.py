@@ -51,10 +51,11 @@ class RuleContext(NamedTuple):
     """What a rule on an object or a sample may look at, besides the sample."""
 
     paired: PairedSample
-    annotation: Annotation  # As it was read. It is empty if the sample has none.
+    annotation: Annotation  # As it was read and corrected. It is empty if the sample has none.
     source: Source
     settings: RuleSettings
     vocabulary: Vocabulary
+    is_excluded: bool = False  # By a correction.
 
 
 class Outcome(NamedTuple, Generic[T]):

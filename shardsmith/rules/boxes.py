@@ -85,7 +85,7 @@ def no_objects_left(sample: CheckedSample, context: RuleContext) -> SampleOutcom
     Someone saw an object there, so the image is not written as background unless the rule is set to `keep`. Draw its
     boxes again.
     """
-    if not sample.kept_objects and not all(item.ignored for item in sample.objects):
+    if not sample.kept_objects and not all(item.ignored or "remove" in item.correction for item in sample.objects):
         yield Outcome("all its boxes were dropped", file=sample.annotation_file)
 
 

@@ -103,3 +103,12 @@ def filtered_out() -> PairOutcome:
     A comparison with a field that the sample lacks is not true. To take such samples, add `OR field IS NULL`.
     """
     return PairOutcome("true", "'it does not pass `where`'")
+
+
+@pair_rule(Action.NOTED, choices=("fail",))
+def correction_stale() -> PairOutcome:
+    """A line of the corrections no longer fits: its image is gone, or its object has moved or has another class.
+
+    The line changes nothing. Look at the sample: delete the line if the source is right by now, or else make it anew.
+    """
+    return PairOutcome("true", "reason")

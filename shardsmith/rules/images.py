@@ -222,6 +222,8 @@ def _is_labelled_as_stored(facts: ImageFacts, declared: Size | None, source: Sou
 
 def _rescaled(item: Object, across: float, down: float) -> Object:
     """An RLE mask that covers a part of the image cannot follow, so the object then counts as having no mask."""
+    if item.correction:
+        return item
     has_patch = any(isinstance(part, RleMask) and part.origin is not None for part in item.mask)
     return scaled(replace(item, mask=()) if has_patch else item, across, down)
 

@@ -49,6 +49,7 @@ def score_low(sample: CheckedSample, context: RuleContext) -> SampleOutcomes:
         return
     objects, file = list(sample.objects), sample.annotation_file
     low = [at for at, item in enumerate(objects) if item.score is not None and item.score < least and not item.dropped]
+    low = [at for at in low if not objects[at].correction]  # A person has looked at it.
     for at in low:
         objects[at] = item = replace(objects[at], dropped=True)
         message = f"{quoted(item.label)} has the score {item.score:g}, and `min_score` is {least:g}"
@@ -68,7 +69,7 @@ def label_variant(sample: CheckedSample, context: RuleContext) -> SampleOutcomes
     names are never merged. To keep two spellings apart, list both in `labels.classes`; `keep` merges none.
     """
     for item in context.annotation.objects if sample.objects and context.vocabulary.spelling else ():
-        if spelled := context.vocabulary.spelling.get(item.label):
+        if not item.correction and (spelled := context.vocabulary.spelling.get(item.label)):
             message = f"{quoted(item.label)} was merged into {quoted(spelled)}"
             yield Outcome(message, file=sample.annotation_file, location=item.location)
 

@@ -99,8 +99,9 @@ QUALITY = (quality.image_blurred, quality.image_dark, quality.image_bright)
 HELD_OUT = (dataset.held_out_relative,)
 COPIES = (dataset.duplicate_image, dataset.split_leak)
 SIMILAR = (dataset.near_duplicate,)
+CORRECTIONS = (dataset.correction_stale,)
 FAULTS = (dataset.annotation_orphan, dataset.link_broken, dataset.split_missing, dataset.metadata_orphan)
 
 _ON_SAMPLES = (*SELECTION, *LABELS, *TEXTS, *FIELDS, *DECODING, *IMAGE, *SIZE, *OBJECTS, *OUTLINES, *SCALED, *PIXELS)
-_IN_DECIDE = (*METADATA, *FILTER, *QUALITY, *HELD_OUT, *COPIES, *SIMILAR)
+_IN_DECIDE = (*METADATA, *FILTER, *QUALITY, *HELD_OUT, *COPIES, *SIMILAR, *CORRECTIONS)
 RULES = {check.rule.name: check.rule for check in (*_ON_SAMPLES, *_IN_DECIDE, *FAULTS)}

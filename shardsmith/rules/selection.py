@@ -11,17 +11,21 @@ from shardsmith.strings.text import normal_path, place_of, printable
 
 # The gates tell by these messages why a sample is excluded.
 NAMED, BEYOND_LIMIT = "named in `exclude`", "not among the samples that `limit` takes"
+CORRECTED = "excluded by a correction"
 
 
 @sample_rule(Action.SKIPPED, choices=("fail",))
 def excluded(sample: CheckedSample, context: RuleContext) -> SampleOutcomes:
     """The config leaves the sample out.
 
-    `exclude` names its sample id, the SHA-256 of its image, or its place as a finding prints it; or it is not
-    among the samples of `--limit`; or all its labels are ignored, in classification or with `labels.drop_empty`.
+    `exclude` names its sample id, the SHA-256 of its image, or its place as a finding prints it; or a correction
+    excludes it; or it is not among the samples of `--limit`; or all its labels are ignored, in classification or with
+    `labels.drop_empty`.
     """
     if exclusions_of(sample, context):
         yield Outcome(NAMED, _without_findings(sample))
+    elif context.is_excluded:
+        yield Outcome(CORRECTED, _without_findings(sample))
     elif context.paired.is_beyond_limit:
         yield Outcome(BEYOND_LIMIT, _without_findings(sample))
     elif (context.settings.task.has_one_label or context.settings.drop_empty) and _is_emptied(sample):
@@ -39,7 +43,7 @@ def annotation_missing(sample: CheckedSample, context: RuleContext) -> SampleOut
     task = context.settings.task
     can_be_empty = not task.has_one_label and bool(task.background or not task.has_class_mask)
     has_no_label = task.has_one_label and not sample.objects and not context.annotation.fault
-    if sample.image and (has_no_label or not sample.annotation_file):
+    if sample.image and (has_no_label or not (sample.annotation_file or sample.objects)):
         choice = context.settings.overrides.get("annotation-missing")
         is_background = choice == "keep" or (context.paired.is_background and choice != "skip")
         if is_background and can_be_empty:
@@ -72,7 +76,8 @@ def exclusions_of(sample: CheckedSample, context: RuleContext) -> Set[str]:
 
 
 def _is_emptied(sample: CheckedSample) -> bool:
-    is_left = (not (item.ignored or (item.pixel_values and is_background(item.label))) for item in sample.objects)
+    present = (item for item in sample.objects if "remove" not in item.correction)
+    is_left = (not (item.ignored or (item.pixel_values and is_background(item.label))) for item in present)
     return any(item.ignored for item in sample.objects) and not any(is_left)
 
 

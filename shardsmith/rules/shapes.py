@@ -80,7 +80,7 @@ def mask_unreadable(item: Object, sample: CheckedSample, context: RuleContext) -
     draw the outline.
     """
     needs_mask = context.settings.output.masks or (context.settings.task.has_class_mask and not sample.class_mask)
-    if needs_mask and (fault := masks.drawing_fault(item.mask, sample.size)):
+    if needs_mask and not (item.fault or item.outline_fault) and (fault := masks.drawing_fault(item.mask, sample.size)):
         yield Outcome(fault)
 
 

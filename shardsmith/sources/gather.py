@@ -67,7 +67,7 @@ def _source_files(
     )
     has_labels = has_masks = False
     for place, file in _all_files(source, config, cache):
-        if place == source.metadata and place not in source.annotations:
+        if place in (source.metadata, config.corrections) and place not in source.annotations:
             continue  # A reader could take it for a table of labels.
         if file.link_fault and names.may_be_folder(file.path):
             wanted = [pattern for pattern in named if _matches(place, pattern)]

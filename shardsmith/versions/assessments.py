@@ -3,8 +3,10 @@
 Each has a folder, in which the JSON document is written last. The folders go when their version does.
 """
 
+import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
@@ -162,3 +164,12 @@ def sweep(out: str) -> None:
     if found := set(filter(paths.start_of, storage.folders(paths.assessments_root(out)))):
         for version in found.difference(read_catalog(out).ids):
             storage.remove(paths.assessments_folder(out, version))
+
+
+def erase_sent(out: str, is_sample: Callable[[str, str], bool]) -> None:
+    """Removes the labels that were sent to labellers for a sample, which is told by its id and its image's digest."""
+    for entry in list(storage.walk(paths.sent_folder(out))):
+        with suppress(MissingFileError, ValueError):
+            sent = json.loads(storage.read(entry.uri))
+            if is_sample(sent["sample_id"], sent["image"]):
+                storage.remove_file(entry.uri)

@@ -120,6 +120,7 @@ def erase(out: str, sample: str, planned: Removal, now: datetime) -> Removal:
     removal = _carry_out(out, decide, now, dry_run=False)
     sweep_cache(out, now)
     storage.remove(paths.embedding_cache(out))
+    assessments.erase_sent(out, functools.partial(is_sample, sample))
     return removal
 
 

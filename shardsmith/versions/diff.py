@@ -1,6 +1,5 @@
 """Tells how the records of two builds differ. A sample has changed if its content has, whichever release wrote it."""
 
-import itertools
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from typing import Literal, NamedTuple
@@ -11,7 +10,7 @@ from shardsmith.model.fields import is_dropped
 from shardsmith.model.samples import FLAGS
 from shardsmith.records import manifest, order
 from shardsmith.records.manifest import EDGES
-from shardsmith.versions.differences import Row, differences, field_differences
+from shardsmith.versions.differences import Row, box_of, differences, field_differences
 from shardsmith.versions.pairs import (
     FieldsById,
     Side,
@@ -24,13 +23,14 @@ from shardsmith.versions.pairs import (
 from shardsmith.versions.summary import Change, Changes, Summary, ValueChange
 
 _KINDS: tuple[Literal["added", "removed", "moved", "changed"], ...] = ("added", "removed", "moved", "changed")
-_ASPECTS = {"label": ("label",), "box": EDGES, "flag": FLAGS, "outline": ("outline",), "caption": ("text",)}
+_ASPECTS = ("object", "label", "box", "flag", "outline", "caption")
 _MOST_VALUES = 20
 _EXAMPLES = 5
+_APPLIED = '"outcome":"applied"'
 
 
 class Located(NamedTuple):
-    """A change, with the part of each manifest that has the sample's record."""
+    """A change, with the part of each manifest that has the sample, whether or not it is written."""
 
     change: Change
     old_part: str | None
@@ -166,7 +166,12 @@ def _described(
                 change = change.amended(
                     detail=f"was {row['old_status']}" if kind == "added" else f"now {row['new_status']}"
                 )
-            yield change, None if kind == "added" else row["old_part"], None if kind == "removed" else row["new_part"]
+            if is_same_id and row["old_corrections"] != row["new_corrections"] and kind != "moved":
+                before_count, count = ((row[f"{side}_corrections"] or "").count(_APPLIED) for side in ("old", "new"))
+                cause = "by a correction" if count and count >= before_count else "and a correction no longer applies"
+                change = change.amended(detail=f"{change.detail}, {cause}") if count or before_count else change
+            parts = (row[f"{side}_part"] if row[f"{side}_id"] == sample_id else None for side in ("old", "new"))
+            yield change, next(parts), next(parts)
 
 
 def _by_part(side: Side, changed: list[Row]) -> Iterable[tuple[int, list[str]]]:
@@ -202,21 +207,22 @@ def _with_differences(
     )
     if None in (row["old_content"], row["new_content"]):  # An earlier release has stored no outline.
         had, has = ([item | {"outline": None} for item in items] for items in (had, has))
-    of_objects = list(itertools.islice(differences(had, has), _MOST_VALUES))
-    words = _aspects(had, has)
+    of_objects = differences(had, has)
+    words = _aspects(had, has, of_objects)
     if has_class_mask:
         is_other_mask = any(not one.field.startswith("fields.") for one in of_objects)
         words = ["mask"] if is_other_mask or (row["is_changed"] and not is_other_image) else []
     words = [*["image"] * is_other_image, *words] or ["other features"] * bool(row["is_changed"])
     detail = ", ".join([*words, *["fields"] * row["has_new_fields"]]) or "source id"
     image = [ValueChange(field="image", old=row["old_image"], new=row["new_image"])] if is_other_file else []
-    return change.amended(detail=detail, values=[*image, *fields[:_MOST_VALUES], *of_objects])
+    more = sum(max(len(own) - _MOST_VALUES, 0) for own in (fields, of_objects))
+    return change.amended(detail=detail, values=[*image, *fields[:_MOST_VALUES], *of_objects[:_MOST_VALUES]], more=more)
 
 
-def _aspects(had: list[Row], has: list[Row]) -> list[str]:
+def _aspects(had: list[Row], has: list[Row], values: list[ValueChange]) -> list[str]:
+    found = {"flag" if one.field in FLAGS else one.field for one in values}
+    words = [name for name in _ASPECTS if name in found]
     if len(had) != len(has):
-        return [f"objects: {len(had):,} to {len(has):,}"]
-    pairs = list(zip(had, has, strict=True))
-    return [
-        name for name, keys in _ASPECTS.items() if any(one[key] != other[key] for one, other in pairs for key in keys)
-    ]
+        words[0] = f"objects: {len(had):,} to {len(has):,}"
+    before, after = ([(row["label"], row["text"], box_of(row)) for row in own] for own in (had, has))
+    return words or ["no change of labels, only of their order"] * (before != after)

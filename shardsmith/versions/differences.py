@@ -1,8 +1,9 @@
 """What differs between two lists of an image's objects, as rows of the manifest."""
 
-from collections import defaultdict
+import itertools
+from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from shardsmith.model import geometry
 from shardsmith.model.samples import FLAGS, Box
@@ -12,27 +13,49 @@ from shardsmith.strings.text import quoted
 from shardsmith.versions.summary import ValueChange
 
 Row = dict[str, Any]
-_MOST_PAIRS = 10_000  # With more, a box that has moved counts as removed and added.
+_RELABELLED = 0.5
+_MOST_PAIRS = 100_000  # With more, a box that has moved counts as removed and added.
 
 
-def differences(old: Sequence[Row], new: Sequence[Row]) -> Iterator[ValueChange]:
+class Pair(NamedTuple):
+    """An object before and after. One that was added has no `before`, and one that was removed no `after`."""
+
+    before: Row | None
+    after: Row | None
+
+
+def differences(old: Sequence[Row], new: Sequence[Row]) -> list[ValueChange]:
+    return [one for pair in changed_pairs(old, new) for one in differences_in(pair)]
+
+
+def changed_pairs(old: Sequence[Row], new: Sequence[Row]) -> list[Pair]:
+    """The removed objects come first, then the added and the relabelled ones. The order of a list does not count."""
     pairs, removed, added = _matched(old, new)
-    for before, after in pairs:
-        if before["label"] != after["label"]:
-            yield ValueChange(field="label", old=before["label"], new=after["label"])
-        if before.get("text") != after.get("text"):
-            yield ValueChange(field="caption", old=before["text"], new=after["text"])
-        yield from field_differences(before.get("fields"), after.get("fields"), after["label"])
-        if box_of(before) != box_of(after):
-            yield ValueChange(field="box", of=after["label"], old=box_of(before), new=box_of(after))
-        if before.get("outline") != after.get("outline"):  # Rows that are made from a record have none.
-            was, now = (row["outline"] and outlines.described(row["outline"]) for row in (before, after))
-            yield ValueChange(field="outline", of=after["label"], old=was, new=now)
-        has_areas = not box_of(after) and None not in (before["area"], after["area"])
-        for field in (field for field in (*FLAGS, *["area"] * has_areas) if before[field] != after[field]):
-            yield ValueChange(field=field, of=after["label"], old=before[field], new=after[field])
-    yield from (ValueChange(field="object", of=_name(row), old=box_of(row) or _name(row)) for row in removed)
-    yield from (ValueChange(field="object", of=_name(row), new=box_of(row) or _name(row)) for row in added)
+    changed = [Pair(*pair) for pair in pairs if any(differences_in(Pair(*pair)))]
+    changed.sort(key=lambda pair: len({row["label"] for row in pair if row}) == 1)
+    return [*(Pair(row, None) for row in removed), *(Pair(None, row) for row in added), *changed]
+
+
+def differences_in(pair: Pair) -> Iterator[ValueChange]:
+    before, after = pair
+    if before is None or after is None:
+        old, new = (row and (box_of(row) or _name(row)) for row in pair)
+        yield ValueChange(field="object", of=_name(before or after or {}), old=old, new=new)
+        return
+    if before["label"] != after["label"]:
+        yield ValueChange(field="label", old=before["label"], new=after["label"])
+    if before.get("text") != after.get("text"):
+        yield ValueChange(field="caption", old=before["text"], new=after["text"])
+    yield from field_differences(before.get("fields"), after.get("fields"), after["label"])
+    if box_of(before) != box_of(after):
+        yield ValueChange(field="box", of=after["label"], old=box_of(before), new=box_of(after))
+    if before.get("outline") != after.get("outline"):
+        was, now = (row.get("outline") and outlines.described(row["outline"]) for row in (before, after))
+        yield ValueChange(field="outline", of=after["label"], old=was, new=now)
+    for field in (field for field in FLAGS if before[field] != after[field]):
+        yield ValueChange(field=field, of=after["label"], old=before[field], new=after[field])
+    if not box_of(after) and None not in (before["area"], after["area"]) and before["area"] != after["area"]:
+        yield ValueChange(field="area", of=after["label"], old=round(before["area"]), new=round(after["area"]))
 
 
 def field_differences(old: Row | None, new: Row | None, label: str = "") -> Iterator[ValueChange]:
@@ -55,28 +78,31 @@ def box_of(row: Row) -> list[float] | None:
 
 
 def _matched(old: Sequence[Row], new: Sequence[Row]) -> tuple[list[tuple[Row, Row]], list[Row], list[Row]]:
-    """Pairs the objects that are the same, then those with the same box, then those of one class that overlap."""
+    """Pairs the objects that are the same, then those with the same box, then those that overlap most."""
     pairs, removed, added = [], list(old), list(new)
     keys: list[Callable[[Row], Hashable]] = [lambda row: (row["label"], str(box_of(row))), lambda row: str(box_of(row))]
-    keys.insert(0, lambda row: (row["label"], str(box_of(row)), row.get("outline"), row.get("text")))
+    keys.insert(0, lambda row: str([box_of(row), *map(row.get, ("label", "outline", "text", "fields", *FLAGS))]))
     for key in keys[: 2 + (len(old) == len(new) == 1 or any(map(box_of, new)))]:
-        waiting: dict[Hashable, list[Row]] = defaultdict(list)
+        waiting: dict[Hashable, deque[Row]] = defaultdict(deque)
         for row in removed:
             waiting[key(row)].append(row)
-        found = [(waiting[key(row)].pop() if waiting[key(row)] else None, row) for row in added]
+        found = [(waiting[key(row)].popleft() if waiting[key(row)] else None, row) for row in added]
         pairs += [(before, after) for before, after in found if before]
         removed, added = (
             [row for rows in waiting.values() for row in rows],
             [row for before, row in found if not before],
         )
-    for after in list(added) if len(added) * len(removed) <= _MOST_PAIRS else ():
-        overlap, at = max(((_overlap(before, after), at) for at, before in enumerate(removed)), default=(0, 0))
-        if overlap > 0:
-            pairs.append((removed.pop(at), after))
-            added.remove(after)
-    return pairs, removed, added
+    near = itertools.product(removed, added) if len(added) * len(removed) <= _MOST_PAIRS else ()
+    taken: set[int] = set()
+    for before, after in sorted((pair for pair in near if _overlap(*pair)), key=lambda pair: -_overlap(*pair)):
+        if taken.isdisjoint((id(before), id(after))):
+            pairs.append((before, after))
+            taken.update((id(before), id(after)))
+    return pairs, [row for row in removed if id(row) not in taken], [row for row in added if id(row) not in taken]
 
 
 def _overlap(before: Row, after: Row) -> float:
+    """An object that has another class too has to overlap well, and even then it is the last choice."""
     one, other = box_of(before), box_of(after)
-    return geometry.overlap(Box(*one), Box(*other)) if one and other and before["label"] == after["label"] else 0
+    overlap = geometry.overlap(Box(*one), Box(*other)) if one and other else 0
+    return overlap if before["label"] == after["label"] else overlap * (overlap >= _RELABELLED) / 2

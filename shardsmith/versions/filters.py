@@ -114,9 +114,7 @@ def check_filter(text: str) -> None:
 
 def matching_rows(summary: Summary, text: str, parts: Sequence[str]) -> dict[str, np.ndarray]:
     """For each of these parts of the manifest, the numbers of its rows of `samples` that pass, in their order."""
-    if not isinstance(text, str) or not text.strip():
-        raise ConfigError(f"The filter is {text!r}. Give an SQL expression, such as \"site = 'north'\".")
-    given = Filter(text, [name for name in manifest.SCHEMAS["samples"].names if name != "fields"], summary.fields)
+    given = _on_manifest(summary, text)
     found: dict[str, np.ndarray] = {}
     at_once = max(1, SAMPLES_AT_ONCE * max(1, sum(summary.shards.values())) // max(1, sum(summary.samples.values())))
     for start in range(0, len(parts), at_once):
@@ -127,6 +125,16 @@ def matching_rows(summary: Summary, text: str, parts: Sequence[str]) -> dict[str
     return found
 
 
+def matching_fields(summary: Summary, text: str, fields: pa.ChunkedArray) -> np.ndarray | None:
+    """The rows that pass, of a column `fields` that is in memory. None if the filter needs more than that."""
+    given = _on_manifest(summary, text)
+    if given.sample_columns or given.object_columns is not None or not (wanted := given.fields_of("samples")):
+        return None
+    members = (pc.struct_field(fields, [one.name]).combine_chunks() for one in wanted)
+    struct = pa.StructArray.from_arrays(list(members), [one.name for one in wanted])
+    return given.passing(lambda: {"own": pa.table({"fields": struct, KEY: np.arange(len(fields))})})
+
+
 def matching_ids(summary: Summary, text: str, parts: Sequence[str]) -> Iterator[tuple[str, pa.Table]]:
     """Each part that has any, with the `sample_id` and the `offset` of its samples that pass."""
     found = {part: rows for part, rows in matching_rows(summary, text, parts).items() if rows.size}
@@ -135,6 +143,12 @@ def matching_ids(summary: Summary, text: str, parts: Sequence[str]) -> Iterator[
         return part, manifest.read_part(summary.folder, "samples", part, ["sample_id", "offset"]).take(found[part])
 
     return storage.read_ahead(read, found, remote=not storage.is_local(summary.folder.uri))
+
+
+def _on_manifest(summary: Summary, text: str) -> Filter:
+    if not isinstance(text, str) or not text.strip():
+        raise ConfigError(f"The filter is {text!r}. Give an SQL expression, such as \"site = 'north'\".")
+    return Filter(text, [name for name in manifest.SCHEMAS["samples"].names if name != "fields"], summary.fields)
 
 
 def _tables(summary: Summary, given: Filter, parts: Sequence[str]) -> Tables:
@@ -159,4 +173,4 @@ def _tables(summary: Summary, given: Filter, parts: Sequence[str]) -> Tables:
 
     with ThreadPoolExecutor(2 if storage.is_local(summary.folder.uri) else 32) as pool:
         found = list(pool.map(read, range(len(parts))))
-    return {name: pa.concat_tables(one[name] for one in found) for name in found[0]}
+    return {name: pa.concat_tables(one[name] for one in found).combine_chunks() for name in found[0]}

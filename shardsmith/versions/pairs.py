@@ -22,7 +22,7 @@ from shardsmith.versions.summary import Summary
 
 COMPARED = (
     *("sample_id", "source", "split", "status", "annotation", "source_sha256", "repair", "width", "height"),
-    *("source_id", "record_xxh3", "content_xxh3", "fields_digest"),
+    *("source_id", "record_xxh3", "content_xxh3", "fields_digest", "corrections"),
 )
 _OBJECT_COLUMNS = (
     *("sample_id", "object_index", "label", "raw_label", "dropped", "location", "area"),
@@ -108,7 +108,8 @@ def join_samples(database: Database) -> None:
     columns = {"id": "sample_id", "image": "source_sha256", "content": "content_xxh3", "record": "record_xxh3"}
     columns["fields"] = "fields_digest"
     columns |= {
-        name: name for name in ("part", "split", "status", "annotation", "repair", "width", "height", "source_id")
+        name: name
+        for name in ("part", "split", "status", "annotation", "repair", "width", "height", "source_id", "corrections")
     }
     listed = ", ".join(
         f"{side}.{column} AS {side}_{name}" for side in ("old", "new") for name, column in columns.items()

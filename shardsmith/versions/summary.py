@@ -143,6 +143,7 @@ class Change(Stored):
     split: str  # Where it is now or, if it was removed, where it was.
     detail: str = ""
     values: list[ValueChange] = []  # The first few, if the sample has changed.
+    more: int = 0  # How many further values differ.
 
 
 class Changes(Stored):
@@ -196,6 +197,7 @@ class Summary(Document):
     samples: Annotated[dict[str, int], about("Samples, by status")] = {status.value: 0 for status in Status}
     findings: Annotated[dict[str, int], about("Findings, by rule")] = {}
     rules: Annotated[list[RuleCount], about("Counts by rule and action, with the first few findings")] = []
+    corrections: Annotated[dict[str, int], about("The corrections that were `applied`, are `done` or are `stale`")] = {}
     gates: Annotated[list[Gate], about("Each gate's verdict")] = []
     losses: Annotated[Losses, about("The records and objects that earlier builds have lost, which add up")] = Losses()
     changes: Annotated[Changes | None, about("The changes since the version that was current before")] = None
@@ -214,6 +216,7 @@ class Summary(Document):
     content_digest: Annotated[str, about("A digest of each split's records, whatever their order and shard")] = ""
     results_digest: Annotated[str, about("An opaque digest. If it is the same, a build has nothing to publish")] = ""
     exclude_digest: Annotated[str, about("An opaque digest of the file that `exclude` names, if it names one")] = ""
+    corrections_digest: Annotated[str, about("An opaque digest of the corrections, if there are any")] = ""
     memory_parts: Annotated[int, about("The number of files of the output's memory that the build wrote")] = 0
     files_digest: Annotated[str, about("An opaque digest, by which a build notices that a file has been lost")] = ""
 

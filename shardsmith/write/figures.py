@@ -16,7 +16,7 @@ def figures_of(samples: pa.Table, objects: pa.Table) -> Figures:
     """Takes a part's tables. An object's `position` is the row of its sample."""
     is_written = pc.equal(samples["status"], Status.WRITTEN.value).to_numpy()
     width, height = (samples[side].fill_null(1).to_numpy() for side in ("width", "height"))
-    boxes = objects.filter(pc.is_valid(objects["xmin"]))
+    boxes = objects.filter(pc.and_not(pc.is_valid(objects["xmin"]), objects["dropped"]))
     left, top, right, bottom = (boxes[edge].to_numpy() for edge in EDGES)
     own = boxes["position"].to_numpy()
     sides = np.sqrt((right - left) * (bottom - top) / width[own] / height[own])

@@ -1,30 +1,29 @@
 """Makes the report's pictures: from the shards, and from the source for a withheld sample or a refused build."""
 
+import functools
 import hashlib
-import itertools
-import operator
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
 from shardsmith.errors import DamagedFileError, DataError, MissingFileError, SourceChangedError, StorageError
 from shardsmith.examine.cache import CachedFile
+from shardsmith.examine.class_masks import source_masks
 from shardsmith.images import pixels
 from shardsmith.images.fetch import read_image
 from shardsmith.io import storage
 from shardsmith.io.scratch import save_result
-from shardsmith.model.samples import FLAGS, Action, CheckedSample, File, Pixels, Status, Values
+from shardsmith.model.samples import Action, CheckedSample, File, Finding, Object, Pixels, Status, Values
+from shardsmith.pictures.comparison import compare, with_changed_pixels
 from shardsmith.pictures.scene import Scene
+from shardsmith.pictures.source_masks import with_mask
 from shardsmith.pictures.states import Caps, NoPictureError, SampleStates, of_record
 from shardsmith.records import manifest
 from shardsmith.records.lookup import find_record
-from shardsmith.records.manifest import EDGES
 from shardsmith.report.material import MOST_MARKS, Case, Figures, ListedFinding, ReportContent
-from shardsmith.tasks.base import Schema
+from shardsmith.rules.doubtful_boxes import close_pairs
 from shardsmith.tfrecord.reading import values_of
-from shardsmith.versions.differences import differences
 from shardsmith.write.records import encode, image_from_source
 from shardsmith.write.samples import as_decided, fetch
 from shardsmith.write.spec import WriteSpec
@@ -54,27 +53,51 @@ class Illustrator:
             return of_record(found[1], found[0], self._schema, _CAPS) if found else None
 
     def _case(self, pictured: ListedFinding) -> Case:
-        finding, schema, sample = pictured.finding, self._schema, self._sample(pictured.sample_id)
-        drawn = sorted(sample.objects, key=lambda item: item.location != finding.location)[:MOST_MARKS]
-        sample = replace(sample, objects=tuple(replace(item, mask=()) for item in drawn))
-        row = manifest.as_dict("samples", manifest.sample_row(sample, None, None)) | {"repair": sample.repair}
-        objects = [manifest.as_dict("objects", one) for one in manifest.object_rows(sample, schema.class_ids)]
-        found = self._record(sample.id) if sample.status is Status.WRITTEN else None
-        twin = self._record(finding.twin) if finding.twin else None
-        states = SampleStates(row, objects, schema, lambda: found and found[1], lambda: self._source_image(sample))
-        subjects = [one for one in objects if finding.location and one["location"] == finding.location]
+        finding, sample = pictured.finding, self._sample(pictured.sample_id)
+        meant = _objects_meant(finding, sample)
+        states = self._states(sample, meant)
+        subjects = states.objects if finding.rule == "size-mismatch" else states.objects[: len(meant)]
         with pixels.DECODING:
             scene = states.current(_CAPS)
-            if twin:
-                scenes = [scene, of_record(twin[1], twin[0], schema, _CAPS)]
-                digest = found[1]["image/key/sha256"] if found else [sample.facts.sha256.encode()]
-                is_copy = twin[1]["image/key/sha256"] == digest
-                return Case(finding, scenes, _differences(sample, twin[1], schema) if is_copy else [])
+            if finding.twin and (twin := self._record(finding.twin)):
+                return self._twins(finding, states, [scene, of_record(twin[1], twin[0], self._schema, _CAPS)])
+            if sample.class_mask and sample.class_mask.picture and finding.file == sample.class_mask.file:
+                scene = self._with_mask(sample, scene, _CAPS.side)
+                return Case(finding, [replace(scene, sample_id=f"{sample.source}/{finding.file}")])
             is_repair = finding.rule.startswith("image-") and finding.action is Action.REPAIRED
-            if (is_repair and states.is_image_repaired) or (found and finding.rule == "label-variant"):
+            if (is_repair and states.is_image_repaired) or (states.record and finding.rule == "label-variant"):
                 return Case(finding, [states.before(scene, _CAPS, subjects), replace(scene, title="As written")])
-        subjects = objects if finding.rule == "size-mismatch" else subjects
-        return Case(finding, [states.with_subjects(scene, subjects) if subjects and schema.task.has_boxes else scene])
+        has_marks = subjects and self._schema.task.has_boxes
+        return Case(finding, [states.with_subjects(scene, subjects) if has_marks else scene])
+
+    def _states(self, sample: CheckedSample, first: Sequence[Object] = ()) -> SampleStates:
+        drawn = sorted(sample.objects, key=lambda item: not any(item is one for one in first))[:MOST_MARKS]
+        plain = replace(sample, objects=tuple(replace(item, mask=()) for item in drawn))
+        row = manifest.as_dict("samples", manifest.sample_row(plain, None, None)) | {"repair": sample.repair}
+        objects = [manifest.as_dict("objects", one) for one in manifest.object_rows(plain, self._schema.class_ids)]
+        return SampleStates(
+            *(row, objects, self._schema),
+            record=lambda: found[1] if (found := self._record(sample.id)) else None,
+            source=lambda: self._source_image(sample),
+            with_mask=functools.partial(self._with_mask, sample),
+        )
+
+    def _twins(self, finding: Finding, states: SampleStates, scenes: list[Scene]) -> Case:
+        """The labels of a copy are marked where they differ."""
+        twin, size = self._states(self._sample(finding.twin)), scenes[1].size
+        is_cut = max(len(states.objects), len(twin.objects)) >= MOST_MARKS
+        if is_cut or twin.row["source_sha256"] != states.row["source_sha256"]:
+            return Case(finding, scenes)
+        scene, differences, more = compare(scenes[1], states.labels(size), twin.labels(size), _MOST_DIFFERENCES)
+        scene = with_changed_pixels(scene, scenes[0]) if self._schema.task.has_class_mask else scene
+        return Case(finding, [scenes[0], scene], differences + [f"and {more:,} more"] * bool(more))
+
+    def _with_mask(self, sample: CheckedSample, scene: Scene, side: int) -> Scene:
+        with suppress(StorageError, SourceChangedError, *pixels.DAMAGE):
+            scene = with_mask(scene, *source_masks(sample, self._build.rules.limits, side), self._schema.class_ids)
+            if (mask := sample.class_mask) and mask.picture and mask.size != sample.source_size:
+                return replace(scene, title=f"Stretched from {mask.size[0]}x{mask.size[1]}")
+        return scene
 
     def _sample(self, sample_id: str) -> CheckedSample:
         at = self._plan.shown.samples[sample_id]
@@ -118,19 +141,14 @@ class Illustrator:
             self._opened.add(sample.id)
 
 
-def _differences(sample: CheckedSample, twin: Values, schema: Schema) -> list[str]:
-    """How the labels of a copy differ from those of the record that has the same image."""
-    if len(twin[schema.labels.key]) >= MOST_MARKS or not schema.task.has_classes:
-        return []
-    boxes = list(zip(*schema.columns("boxes", twin), strict=True))
-
-    def row(label: str, box: Iterable[float]) -> dict[str, Any]:
-        edges: list[Any] = [round(edge, 1) for edge in box] or [None] * 4
-        return {"label": label, "area": None, **dict.fromkeys(FLAGS), **dict(zip(EDGES, edges, strict=True))}
-
-    ours = [row(item.label, astuple(item.box) if item.box else ()) for item in sample.kept_objects]
-    theirs = [
-        row(name, map(operator.mul, boxes[at] if boxes else (), sample.size * 2))
-        for at, (_, name) in enumerate(schema.classes_in(twin))
-    ]
-    return list(map(str, itertools.islice(differences(ours, theirs), _MOST_DIFFERENCES)))
+def _objects_meant(finding: Finding, sample: CheckedSample) -> list[Object]:
+    """The object at the finding's place and, if the finding is about two boxes, the other."""
+    meant = [item for item in sample.objects if finding.location and item.location == finding.location]
+    if finding.rule in ("box-conflict", "box-near-duplicate"):
+        pairs = close_pairs(sample, same_class=finding.rule == "box-near-duplicate")
+        meant += [other for item, other, _ in pairs if item.location == finding.location and other not in meant]
+    elif finding.rule == "box-duplicate":
+        meant += [
+            item for item in sample.kept_objects if (item.label, item.box) in {(one.label, one.box) for one in meant}
+        ]
+    return meant

@@ -55,7 +55,8 @@ class Part:
             sample = as_decided(content, split, status, source_id, self.spec.plan)
             if pair_findings:
                 found = (
-                    Finding(file, "", rule, Action(action), *texts) for file, rule, action, *texts in pair_findings
+                    Finding(file, location or "", rule, Action(action), *texts)
+                    for file, location, rule, action, *texts in pair_findings
                 )
                 sample = replace(sample, findings=(*sample.findings, *found))
             self._samples[position] = sample

@@ -4,19 +4,23 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from shardsmith.errors import ConfigError
-from shardsmith.io import storage
+from shardsmith.io import paths, storage
 from shardsmith.loaders.epochs import check_split
 from shardsmith.strings.text import counted, place_of
-from shardsmith.versions.opening import open_build, open_version
+from shardsmith.versions.opening import open_build, open_version, summary_if_any
+from shardsmith.versions.summary import Summary
 from shardsmith_cli.commands.options import Json, Out, Where
 from shardsmith_cli.commands.registration import command
 from shardsmith_cli.console import OUT, plain, print_json
-from shardsmith_cli.render import batches, show_info
+from shardsmith_cli.render import batches, near, show_info
+
+if TYPE_CHECKING:
+    from shardsmith.corrections.file import CorrectionsFile
 
 app = typer.Typer()
 
@@ -87,7 +91,12 @@ def _on_this_machine(uri: str) -> Path:
 
 @command(app, "datasets/voc")
 def browse(
-    out: Out,
+    out: Annotated[
+        str,
+        typer.Argument(
+            metavar="OUT", help="An output folder, OUT@VERSION or OUT@PIN; or a YAML config, to correct its labels too."
+        ),
+    ],
     port: Annotated[
         int | None, typer.Option(metavar="N", min=0, max=65535, help="By default 8471, or any that is free.")
     ] = None,
@@ -100,9 +109,9 @@ def browse(
 
     from shardsmith.browse import access, server
 
-    summary = open_build(out)
+    summary, corrections = _to_browse(out)
     token = secrets.token_hex(24)
-    application = server.application(summary, token)
+    application = server.application(summary, token, corrections)
     with server.listen(port) as listener, ExitStack() as stack, suppress(KeyboardInterrupt):
         address = f"http://127.0.0.1:{listener.getsockname()[1]}/?token={token}"
         OUT.print(
@@ -110,10 +119,33 @@ def browse(
             + plain(address, "bold")
             + plain("  Ctrl-C stops it.")
         )
+        if corrections:
+            OUT.print(plain(f"Corrections are saved in {near(str(corrections.path))}."))
         if not no_open:
             page = stack.enter_context(access.redirect_file(address))
             threading.Thread(target=webbrowser.open, args=[page], daemon=True).start()
         server.serve(application, listener)
+
+
+def _to_browse(target: str) -> tuple[Summary, "CorrectionsFile | None"]:
+    """A config gives its newest build, even if that was refused, since that is the one to mend."""
+    from shardsmith.config.load import load_config
+    from shardsmith.corrections.file import CorrectionsFile
+
+    if not (target.lower().endswith((".yaml", ".yml")) and storage.find(storage.resolve(target))):
+        return open_build(target), None
+    config = load_config(target)
+    summary = open_build(config.out)
+    later = (one for one in storage.folders(paths.versions_root(config.out)) if paths.start_of(one))
+    builds = (summary_if_any(config.out, one) for one in later if one[:15] >= str(summary.version)[:15])
+    summary = max(
+        [summary, *(one for one in builds if one and one.status == "refused")], key=lambda one: str(one.started_at)
+    )
+    if config.corrections is None:
+        OUT.print(plain("To correct labels here, add `corrections: corrections.jsonl` to the config.", "yellow"))
+        return summary, None
+    (corrections := CorrectionsFile.of(config)).lines()
+    return summary, corrections
 
 
 @command(app, "datasets/voc --rule box-outside-image --csv to-mend.csv")

@@ -65,8 +65,8 @@ def test_filters(browser, parameters, expected):
 
 
 def test_choices_have_their_counts_and_samples_can_be_sorted(browser):
-    choices = browser.page("/", split="train").xpath("//select[@name='status']/option/text()")
-    assert choices == ["All", "duplicate (1)", "quarantined (2)", "written (4)"]
+    choices = browser.page("/", split="train").xpath("//input[@name='status']/../text()")
+    assert choices == ["duplicate (1)", "quarantined (2)", "withheld (3)", "written (4)"]
     assert browser.listed(sort="objects")[0] == "many"
 
 
@@ -78,7 +78,7 @@ def test_sample_page_has_its_place_its_repair_and_its_twin(browser):
     assert len(page("past").xpath("//section//g[@class='before']")) == 1
     frames = [one.split()[2:] for one in page("turned").xpath("//section//svg/@viewbox")]
     assert frames == [["400", "600"], ["600", "400"]]
-    assert page("leak").xpath("//section//a/@href") == ["/sample?id=main/JPEGImages/many.jpg"]
+    assert page("leak").xpath("//figure//a/@href") == ["/sample?id=main/JPEGImages/many.jpg"]
 
 
 def test_classes_mark_their_gaps_and_have_a_crop_for_each_object(browser):
@@ -92,7 +92,7 @@ def test_classes_mark_their_gaps_and_have_a_crop_for_each_object(browser):
 
 
 def test_changes_have_the_old_and_the_new_labels(browser, built):
-    assert [one.xpath("//text/text()") for one in browser.pictures("/changes", kind="changed")] == [["fox"], ["owl"]]
+    assert browser.page("/changes", kind="changed").xpath("//svg//text/text()") == ["fox → owl"]
     assert 'label: "fox" to "owl"' in invoke("diff", built.folder.parents[1])[1]
     [change] = (one for one in invoke_json("diff", built.folder.parents[1])["samples"] if one["kind"] == "changed")
     assert [(one["field"], one["old"], one["new"]) for one in change["values"]] == [("label", "fox", "owl")]
@@ -107,7 +107,7 @@ def test_downloads_are_those_of_the_filter_or_the_selection_and_hold_no_formula(
     assert browser.client.post("/exclude.txt", data=chosen).text == "main/JPEGImages/plain.jpg\n"
     flat = Voc(tmp_path / "flat").add("a", at=("", "")).add(FORMULA, xml=None, at=("", ""))
     rows = rows_of(Browser(build(flat.root).folder).client.get("/findings.csv"))
-    assert sorted(row["file"] for row in rows) == [f"'{FORMULA}.jpg", "a.xml"]
+    assert [row["file"] for row in rows] == [f"'{FORMULA}.jpg"]
 
 
 def test_only_what_the_manifest_names_is_served_and_only_to_this_machine(browser):
@@ -198,7 +198,7 @@ def test_version_of_format_1_opens(tmp_path):
     browser = Browser(shutil.copytree(Path(__file__).parents[1] / "format-1/out", tmp_path / "out"))
     assert browser.listed(status="quarantined") == ["cut"]
     assert "In the records" in browser.text("/sample", id="main/JPEGImages/plain.jpg")
-    assert any(one.xpath("//image") for one in browser.pictures("/changes"))
+    assert browser.page("/changes").xpath("//image")
 
 
 def test_notebook_shows_a_summary_and_a_picture(built):

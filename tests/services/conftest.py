@@ -1,4 +1,7 @@
+import sys
+
 import emulators
+import parts
 import pytest
 from drawing import Voc, photo, thing
 from harness import build
@@ -52,3 +55,17 @@ def large(tmp_path_factory):
 @pytest.fixture(scope="session")
 def small(tmp_path_factory):
     return Dataset(tmp_path_factory.mktemp("small"), 30)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    sys.path.append(parts.packages("playwright-1.66.1", "playwright==1.66.1"))
+    from playwright.sync_api import sync_playwright
+
+    flags = [
+        "--disable-quic",
+        "--disable-background-networking",
+        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    ]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=parts.chromium(), args=flags)

@@ -1,7 +1,6 @@
 """`report.html` and `browse` in headless Chromium."""
 
 import re
-import sys
 
 import parts
 import pytest
@@ -14,20 +13,6 @@ from shardsmith.browse.access import redirect_file
 pytestmark = pytest.mark.ci
 
 HOSTILE = "<script>alert(1)</script><img src=//x onerror=alert(2)>"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    sys.path.append(parts.packages("playwright-1.66.1", "playwright==1.66.1"))
-    from playwright.sync_api import sync_playwright
-
-    flags = [
-        "--disable-quic",
-        "--disable-background-networking",
-        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-    ]
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=parts.chromium(), args=flags)
 
 
 @pytest.fixture(scope="module")
@@ -138,7 +123,8 @@ def test_redirect_file_leads_to_the_pictures_and_the_token_leaves_the_address(br
 
 
 def test_app_keeps_each_view_in_its_address(app, address):
-    app.get_by_label("Status").select_option("written")
+    app.get_by_label("Status", exact=True).click()
+    app.get_by_label("written (3)").click()
     app.wait_for_url(f"{address}/?status=written")
     assert (
         app.locator(".grid img").evaluate_all("images => images.map(image => image.alt.includes('main/'))")
@@ -151,7 +137,7 @@ def test_app_keeps_each_view_in_its_address(app, address):
     app.reload()
     assert (app.locator("#stage .box:visible").count(), app.locator("#stage svg").bounding_box()["width"]) == (0, width)
     app.go_back()
-    assert (app.get_by_label("Status").input_value(), app.locator(".grid img").count()) == ("written", 3)
+    assert (app.get_by_label("Status", exact=True).inner_text(), app.locator(".grid img").count()) == ("written", 3)
 
 
 def test_app_is_usable_by_keyboard_and_downloads_a_selection(app, address):

@@ -10,14 +10,21 @@ TOKEN = "0123456789abcdef"
 
 
 class Browser:
-    def __init__(self, out):
-        self.client = TestClient(application(open_build(str(out)), TOKEN), base_url="http://127.0.0.1")
+    def __init__(self, out, corrections=None):
+        self.client = TestClient(application(open_build(str(out)), TOKEN, corrections), base_url="http://127.0.0.1")
         self.client.get("/browse.css", params={"token": TOKEN})  # That sets the cookie.
+
+    @property
+    def version(self):
+        return self.client.app.state.site.version.summary.version
+
+    def decide(self, action, headers=None, **rest):
+        return self.client.post("/correct", json={"version": self.version, "action": action, **rest}, headers=headers)
 
     def page(self, path, **parameters):
         response = self.client.get(path, params=parameters or None)
         assert response.status_code == 200, response.text
-        return lxml.html.fromstring(response.content)
+        return lxml.html.fromstring(response.text)
 
     def text(self, path, **parameters):
         return " ".join(self.page(path, **parameters).text_content().split())

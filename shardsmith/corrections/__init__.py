@@ -1,0 +1,1 @@
+"""Corrections to a source's labels: the file that holds them, and how each one finds and changes its object."""

@@ -1,0 +1,99 @@
+"""Applies a sample's corrections: to its objects before the rules, and to its class mask and findings after them."""
+
+import functools
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from msgspec.structs import replace
+
+from shardsmith.corrections.lines import APPLIED, STALE, Correction, Result, for_manifest
+from shardsmith.corrections.objects import ObjectEditor
+from shardsmith.corrections.pixels import MaskEditor
+from shardsmith.errors import ConfigError
+from shardsmith.examine.class_masks import stored_mask
+from shardsmith.images import masks, pixels
+from shardsmith.model.samples import CheckedSample, ClassMask, Finding, Object, Status
+from shardsmith.model.vocabulary import ClassGuesser, Vocabulary
+from shardsmith.prepare.spec import BuildSpec
+from shardsmith.rules.apply import STATUS_BY_ACTION, as_labelled
+from shardsmith.rules.base import RuleContext
+from shardsmith.strings.text import quoted
+
+
+def class_named(vocabulary: Vocabulary, name: str) -> str | None:
+    """A line names a class. If the config has renamed that class since, the line follows."""
+    is_class = name in vocabulary.policy.rename.values() and name not in vocabulary.policy.ignore
+    return name if is_class else vocabulary.class_of(name)
+
+
+def check_classes(spec: BuildSpec, vocabulary: Vocabulary, labels: Iterable[str]) -> None:
+    """Stops at a class that is not declared, or that looks like a slip for another. It would get an id for good."""
+    policy, by_image = vocabulary.policy, spec.corrections.by_image
+    if not (by_image and spec.rules.task.has_classes):
+        return
+    read = filter(None, map(vocabulary.class_of, {*labels, *vocabulary.in_sources}))
+    known = policy.declared or {*read, *policy.issued, *policy.rename.values(), spec.rules.task.background or ""}
+    guesser = ClassGuesser(known)
+    for number, line in sorted(one for own in by_image.values() for one in zip(*own, strict=True)):
+        name = line.label and class_named(vocabulary, line.label)
+        if name and name not in known and ((guess := guesser.class_for(name)) or policy.declared):
+            raise ConfigError(
+                f"{spec.corrections.file}:{number}: {quoted(name)} is not a class"
+                + f"; the nearest is {quoted(guess)}" * bool(guess)
+                + ". Mend the line, or list the class in labels.classes."
+            )
+
+
+def corrected_objects(
+    sample: CheckedSample, context: RuleContext, lines: Sequence[Correction]
+) -> tuple[tuple[Object, ...], list[Result]]:
+    """The annotation's objects, of which only those that are corrected have been converted to pixels and classes."""
+    given, task = context.annotation.objects, context.settings.task
+    if task.has_class_mask or sample.facts.damage or sample.facts.excess:
+        reason = "the sample is withheld" if task.has_class_mask else "the image cannot be read"
+        return given, [Result(APPLIED) if _changes_no_label(line) else Result(STALE, reason) for line in lines]
+    labelled = as_labelled(sample, context)
+    editor = ObjectEditor(labelled.objects, labelled.size, task, functools.partial(class_named, context.vocabulary))
+    results = editor.apply_all(lines)
+    return tuple(item if item.correction else given[at] for at, item in enumerate(editor.objects)), results
+
+
+def with_corrected_mask(
+    sample: CheckedSample, vocabulary: Vocabulary, lines: Sequence[Correction], spec: BuildSpec
+) -> tuple[CheckedSample, list[Result]]:
+    """A mask that has been changed becomes a shape for each of its classes."""
+    names = dict(enumerate(item.label for item in sample.kept_objects))
+    content = stored_mask(sample, {name: number for number, name in names.items()}, spec)
+    ids = np.asarray(pixels.opened_record(content))
+    editor = MaskEditor.of(ids, names, sample.source_size, functools.partial(class_named, vocabulary))
+    results = list(map(editor.apply, lines))
+    if not editor.touched:
+        return sample, results
+    runs = {name: masks.rle_of(editor.pixels == number) for number, name in enumerate(editor.names)}
+    areas = {name: area for name, one in runs.items() if (area := masks.area_of(one))}
+    shapes = tuple(Object(name, "", mask=(runs[name],)) for name in areas)
+    classes = (Object(name, "", area=area, correction=editor.touched.get(name, "")) for name, area in areas.items())
+    objects = (*classes, *(item for item in sample.objects if item.dropped))
+    mask = ClassMask(sample.annotation_file, size=sample.size, shapes=shapes)
+    return replace(sample, class_mask=mask, objects=objects), results
+
+
+def with_results(sample: CheckedSample, lines: Sequence[Correction], results: Sequence[Result]) -> CheckedSample:
+    """Silences the findings that are accepted, and notes what has become of each line."""
+    findings, final = list(sample.findings), list(results)
+    for at, (line, result) in enumerate(zip(lines, results, strict=True)):
+        if line.action == "accept" and result.outcome == APPLIED and sample.status is not Status.SKIPPED:
+            meant = [one for one in findings if _is_meant(one, line, result, sample)]
+            findings = [one for one in findings if one not in meant or one.action in STATUS_BY_ACTION]
+            if line.rule and any(one.action in STATUS_BY_ACTION for one in meant):
+                final[at] = Result(STALE, f"{line.rule} withholds the sample, so it has to be mended")
+    return replace(sample, findings=tuple(findings), corrections=for_manifest(zip(lines, final, strict=True)))
+
+
+def _is_meant(finding: Finding, line: Correction, result: Result, sample: CheckedSample) -> bool:
+    objects = [] if result.object_index is None else sample.objects[result.object_index :][:1]
+    return line.rule in ("", finding.rule) and all(finding.location == item.location for item in objects)
+
+
+def _changes_no_label(line: Correction) -> bool:
+    return line.action in ("exclude", "accept")
