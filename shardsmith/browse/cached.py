@@ -1,4 +1,4 @@
-"""The class mask of a sample that has no record. The manifest lacks it, so it is made from the cache and the source."""
+"""What the manifest lacks of a sample that has no record, such as its mask. The output's cache may still have it."""
 
 import functools
 from contextlib import suppress
@@ -15,27 +15,42 @@ from shardsmith.examine.rows import decoded_sample
 from shardsmith.examine.tables import CONTENT
 from shardsmith.images import pixels
 from shardsmith.io.parquet import with_constant, with_place
+from shardsmith.model.samples import CheckedSample
 from shardsmith.pictures.scene import Scene
 from shardsmith.pictures.source_masks import with_mask
 from shardsmith.pictures.states import Row
+from shardsmith.records import manifest
 from shardsmith.versions.summary import Summary
 
+_OF_OBJECTS = ("label", "text", *(f"raw_{edge}" for edge in manifest.EDGES))
 _KEYS = ("sample_id", "source_sha256", "details_xxh3", "corrections", "content_xxh3")
 
 
-class CachedMasks:
+class CachedSamples:
     def __init__(self, summary: Summary) -> None:
         self._summary = summary
 
-    def drawn_on(self, scene: Scene, row: Row, side: int) -> Scene:
-        with suppress(ShardsmithError, *pixels.DAMAGE):
+    def find(self, row: Row, objects: list[Row]) -> CheckedSample | None:
+        """The sample as this very build has checked it."""
+        keys, labels = (
+            _KEYS if row["content_xxh3"] else _KEYS[:-1],
+            [[one[key] for key in _OF_OBJECTS] for one in objects],
+        )
+        with suppress(ShardsmithError):
             files, table = self._samples
             for one in table.filter(pc.equal(table["sample_id"], row["sample_id"])).to_pylist():
-                keys = _KEYS if row["content_xxh3"] else _KEYS[:-1]
                 if all(one[key] == row[key] for key in keys):
                     sample = decoded_sample(files[one["file"]].read()[CONTENT][one["row"]].as_py())
-                    masks, unknown = source_masks(sample, Limits(image_megapixels=40), side)
-                    return with_mask(scene, masks, unknown, self._summary.record_schema.class_ids)
+                    own = (manifest.as_dict("objects", item) for item in manifest.object_rows(sample, {}))
+                    if [[item[key] for key in _OF_OBJECTS] for item in own] == labels:
+                        return sample
+        return None
+
+    def with_mask(self, scene: Scene, row: Row, objects: list[Row], side: int) -> Scene:
+        with suppress(ShardsmithError, *pixels.DAMAGE):
+            if sample := self.find(row, objects):
+                masks, unknown = source_masks(sample, Limits(image_megapixels=40), side)
+                return with_mask(scene, masks, unknown, self._summary.record_schema.class_ids)
         return replace(scene, title="Its mask cannot be shown: it is unreadable, or has changed since this build")
 
     @functools.cached_property

@@ -57,6 +57,7 @@ def _shown(row: dict[str, Any], site: Site, old: Site, new: Site) -> dict[str, A
     withheld = [one for one in (before, after) if one and one.states.row["status"] != Status.WRITTEN]
     written = [one.states for one in (before, after) if one and one.states.row["status"] == Status.WRITTEN]
     is_hidden = any(one.is_excluded for one in withheld)
+    is_hidden |= any(one.row["source_sha256"] in own.version.excluded_images for one in written for own in (old, new))
     return {
         "change": change,
         "version": (new if after else old).version.summary.version,

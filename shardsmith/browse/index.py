@@ -76,6 +76,7 @@ class Index:
         self.pixels, self.object_counts = np.concatenate(column("pixels")), np.concatenate(column("object_counts"))
         self.object_rows, self.labels = rows("object_rows"), Coded.joined(column("label"))
         self.sizes = np.concatenate(column("sizes"))  # A side in pixels, or 0 if the object has no extent.
+        self.is_dropped = np.concatenate(column("is_dropped"))
         self.is_first_of_class = np.concatenate(column("is_first_of_class"))
         self.finding_rows = rows("finding_rows")
         self._fields = pa.chunked_array(column("fields")) if "fields" in loaded[0] else None
@@ -163,7 +164,9 @@ def _load(version: Version, part: str) -> dict[str, Any]:
     # An id ends with the file name, except for samples from another tool's TFRecords. For those, both are searched.
     is_plain = pc.all(pc.equal(pc.binary_join_element_wise(samples["source"].dictionary_decode(), filenames, "/"), ids))
     text = pc.utf8_lower(ids if is_plain.as_py() else pc.binary_join_element_wise(ids, filenames, "\n"))
-    objects = read("objects", ["area", *["correction"] * bool(version.summary.corrections)], ["sample_id", "label"])
+    objects = read(
+        "objects", ["area", "dropped", *["correction"] * bool(version.summary.corrections)], ["sample_id", "label"]
+    )
     if "correction" in objects:  # An object that a correction has removed is on no wall.
         is_removed = pc.match_substring(objects["correction"], "remove").fill_null(False)
         objects["label"] = pc.if_else(is_removed, "", objects["label"].dictionary_decode()).dictionary_encode()
@@ -186,6 +189,7 @@ def _load(version: Version, part: str) -> dict[str, Any]:
         "object_counts": np.bincount(rows, minlength=len(ids)).astype(np.int32),
         "object_rows": rows,
         "label": objects["label"],
+        "is_dropped": objects["dropped"].to_numpy(zero_copy_only=False),
         "sizes": np.ceil(np.sqrt(np.nan_to_num(areas)).clip(0, 65_535)).astype(np.uint16),
         "is_first_of_class": is_first,
         "twins": pa.table({"one": findings["sample_id"].dictionary_decode(), "other": findings["twin_id"]}).drop_null(),

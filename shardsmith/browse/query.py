@@ -115,11 +115,13 @@ class Selection:
         return _sorted(rows, keys[order]()) if order in keys else rows
 
     def objects(self) -> np.ndarray:
-        """The numbers of the objects of the query's class, in the samples that pass and are not excluded."""
+        """The numbers of the objects of the query's class that pass, and are neither dropped nor excluded."""
         index, order = self._index, self._query.sort
         numbers = np.zeros(0, int) if self._objects is None else self._objects
         is_excluded = index.having(index.finding_rows[index.findings["rule"].is_in(["excluded"])])
         numbers = numbers[(self._passing() & ~is_excluded)[index.object_rows[numbers]]]
+        is_written = index.samples["status"].is_in([Status.WRITTEN])  # A withheld sample has only dropped objects.
+        numbers = numbers[~(index.is_dropped[numbers] & is_written[index.object_rows[numbers]])]
         if order in ("largest", "smallest"):
             return _sorted(numbers, index.sizes[numbers].astype(np.int32) * (-1 if order == "largest" else 1))
         return np.asarray(numbers)

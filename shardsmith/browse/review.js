@@ -33,6 +33,7 @@ if (bar) {
   }
 
   function choose(target, scrolls = true) {
+    cancel(); // A question that is open was about the target before.
     current?.classList.remove("current");
     current = target ?? null;
     current?.classList.add("current");
@@ -42,9 +43,15 @@ if (bar) {
     keepInAddress("object", current?.dataset.object);
   }
 
+  // Past the last target there is none, so that a quick key cannot hit that one again.
   function step(by) {
-    const next = targets[current ? targets.indexOf(current) + by : 0];
-    next ? choose(next) : document.querySelector(by > 0 ? "[rel=next]" : "[rel=prev]")?.click();
+    const next = current ? targets[targets.indexOf(current) + by] : targets.at(by > 0 ? 0 : -1);
+    const link = !next && document.querySelector(by > 0 ? "[rel=next]" : "[rel=prev]");
+    choose(next);
+    if (!link) return;
+    remember("after", { message: document.getElementById("said").textContent });
+    link.click();
+    return leaving();
   }
 
   function ask(question, value, then, list) {
@@ -75,17 +82,23 @@ if (bar) {
     return reply?.ok ? answer : null;
   }
 
+  // Keys that are pressed while the next page loads are for something that has not been seen, so they do nothing.
+  function leaving() {
+    return new Promise((resolve) => addEventListener("pageshow", resolve, { once: true }));
+  }
+
   // A sample's page is loaded again, since the server draws its pending corrections.
-  function reload(message, place) {
-    remember("after", { message, place });
+  function reload(message, place, object) {
+    remember("after", { message, place, object });
     location.reload();
-    return new Promise(() => {});
+    return leaving();
   }
 
   async function save(action, details = {}) {
     const { id = page?.dataset.sample, object, rule = "" } = current?.dataset ?? {};
     const index = object === undefined || action === "add" ? null : Number(object);
-    const answer = id && await send({ action, id, object: index, rule, ...details });
+    if (!id) return say("Choose a picture first.", true);
+    const answer = await send({ action, id, object: index, rule, ...details });
     if (!answer) return;
     const place = targets.indexOf(current);
     remember("undo", [...(recall("undo") ?? []), { line: answer.line, page: location.pathname, id, object }]);
@@ -96,7 +109,7 @@ if (bar) {
       badge.dataset.line = answer.line;
       target.querySelector(".badges").append(badge);
     }
-    if (action !== "note") step(1);
+    if (action !== "note") return step(1);
   }
 
   async function undo(line) {
@@ -108,7 +121,7 @@ if (bar) {
     if (!answer) return;
     const target = targets.find((one) => one.dataset.id === last.id && one.dataset.object === last.object);
     const badges = document.querySelectorAll(`[data-line="${last.line}"]`);
-    if (page || !badges.length) return reload(answer.message, targets.indexOf(target ?? current));
+    if (page || !badges.length) return reload(answer.message, page ? undefined : targets.indexOf(target ?? current), page && last.object);
     badges.forEach((badge) => badge.remove());
     choose(target);
   }
@@ -152,16 +165,19 @@ if (bar) {
     },
     add() {
       if (bar.dataset.boxes === "false") return askForClass([]);
-      page ? askForBox("", (box) => { outline(box); askForClass(box); }) : open("add");
+      page ? askForBox("", (box) => { outline(box); askForClass(box); }) : current && open("add");
     },
     remove: () => save("remove"),
-    accept: () => save("accept"),
+    accept() {
+      const { object, box } = current?.dataset ?? {};
+      return save("accept", { box: object === undefined && box ? numbersIn(box) : null });
+    },
     exclude: () => save("exclude"),
     note: () => ask("A note:", "", (note) => save("note", { note })),
     undo: () => undo(),
     next: () => step(1),
     previous: () => step(-1),
-    open: () => open(),
+    open: () => current && open(),
   };
   const inTurn = (work) => { queue = queue.then(work).catch((error) => say(String(error), true)); };
 
@@ -175,7 +191,7 @@ if (bar) {
     cancel();
     inTurn(() => then(text));
   });
-  asking.addEventListener("reset", () => { cancel(); choose(current, false); });
+  asking.addEventListener("reset", () => choose(current, false));
   addEventListener("keydown", (event) => {
     if (event.key === "Escape") asking.reset();
     const button = [...bar.querySelectorAll("[data-key]")].find((one) => one.dataset.key === event.key.toLowerCase());
@@ -217,7 +233,8 @@ if (bar) {
   const named = page ? targets.find((one) => one.dataset.object === asked.get("object")) : targets.find((one) => `#${one.id}` === location.hash);
   const first = !page || targets.length === 1 || bar.dataset.boxes === "false" ? targets[0] : null;
   remember("after", null);
-  choose(after ? targets[Math.min(after.place, targets.length - 1)] ?? first : named ?? first, false);
+  const placed = after?.place === undefined ? named ?? first : targets[after.place] ?? (targets.length === 1 ? first : null);
+  choose(after?.object ? rowOf(after.object) : placed, false);
   if (after) say(after.message);
   if (page && ["move", "add"].includes(asked.get("do"))) actions[asked.get("do")]();
   keepInAddress("do", "");

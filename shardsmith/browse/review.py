@@ -14,7 +14,7 @@ from shardsmith.corrections.file import CorrectionsFile
 from shardsmith.corrections.lines import APPLIED, DONE, Correction, Edges, Result, Verb
 from shardsmith.corrections.objects import ObjectEditor, rounded
 from shardsmith.corrections.stored import sizes_of, stored_objects
-from shardsmith.errors import ConfigError
+from shardsmith.errors import ConfigError, ShardsmithError
 from shardsmith.model.samples import Action, Box, Status
 from shardsmith.records import manifest
 from shardsmith.rules.registry import RULES
@@ -64,6 +64,15 @@ class Reviewed(NamedTuple):
 class Review:
     def __init__(self, file: CorrectionsFile) -> None:
         self.file = file
+
+    @property
+    def fault(self) -> str:
+        """Why the file cannot be read, if an edit has broken it."""
+        try:
+            self.file.lines()
+        except ShardsmithError as error:
+            return str(error)
+        return ""
 
     def of(self, sample: Sample, version: Version) -> Reviewed:
         row, task = sample.states.row, version.schema.task
@@ -125,7 +134,10 @@ def _line_for(decision: Decision, sample: Sample, reviewed: Reviewed, version: V
     line = replace(line, note=decision.note.strip()[:2000])
     if decision.action == "exclude":
         return line
-    if at is not None and not (0 <= at < len(editor.objects) and "remove" not in editor.objects[at].correction):
+    is_repeated = decision.rule == "box-duplicate" and decision.action == "accept"  # It stands for its equal.
+    if at is not None and not (
+        0 <= at < len(editor.objects) and (is_repeated or "remove" not in editor.objects[at].correction)
+    ):
         raise ValueError("the object has been removed")
     if at is not None and decision.action != "add":
         line = replace(line, object=editor.target(at))
@@ -135,7 +147,7 @@ def _line_for(decision: Decision, sample: Sample, reviewed: Reviewed, version: V
         return line
     if decision.action == "accept":
         _check_acceptable(decision.rule)
-        return replace(line, rule=decision.rule)
+        return replace(line, rule=decision.rule, box=decision.box)
     _check_editable(decision, sample, reviewed, version)
     if decision.action in ("relabel", "add"):
         line = replace(line, **{"label" if version.schema.task.has_classes else "text": decision.label})

@@ -37,7 +37,7 @@ def sample(site: Site, parameters: QueryParams) -> Page:
     site = shown.for_version(parameters.get("version", ""))
     found = shown.sample(sample_id, parameters.get("part"), site)
     scene, row = found.states.current(FULL), found.states.row
-    reviewed = site.review.of(found, site.version) if site.review else None
+    reviewed = site.review.of(found, site.version) if site.review and not site.review.fault else None
     run, outcomes = parameters.get("run"), list[Row]()
     if run:
         scene, outcomes = assessed.with_predictions(site, scene, row, found.part, run)

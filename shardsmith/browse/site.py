@@ -73,10 +73,14 @@ class Site:
                 raise NotFoundError(f"Version {own.version.summary.version} has no sample {quoted(sample_id)}.")
             part = own.index.place(row)[0]
         is_known = own is not self and self.index.row_of(sample_id) is not None
-        return own.version.sample(part, sample_id, is_hidden=is_known and self.sample(sample_id).is_excluded)
+        found = own.version.sample(part, sample_id)
+        is_hidden = own is not self and found.states.row["source_sha256"] in self.version.excluded_images
+        if is_hidden or (is_known and self.sample(sample_id).is_excluded):
+            return own.version.sample(part, sample_id, is_hidden=True)
+        return found
 
     def pending(self, places: Iterable[tuple[str, str]]) -> dict[str, list[Line]]:
-        return self.review.on_page(self.version, places) if self.review else {}
+        return self.review.on_page(self.version, places) if self.review and not self.review.fault else {}
 
     def newer(self) -> Summary | None:
         """The build that has become current, or has been refused, since this one was opened."""

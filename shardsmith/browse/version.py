@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardsmith.browse.cached import CachedMasks
+from shardsmith.browse.cached import CachedSamples
 from shardsmith.errors import (
     ConfigError,
     DataError,
@@ -84,8 +84,21 @@ class Version:
         self.parts = sorted(manifest.parts_of(summary.folder, "samples"), key=order)
         self.finding_parts = set(manifest.parts_of(summary.folder, "findings"))
         self.table = functools.lru_cache(3 * _PARTS_KEPT)(self._table)
-        self._masks = CachedMasks(summary)
+        self.cached = CachedSamples(summary)
         self._archive = functools.cache(self._archive_files)
+
+    @functools.cached_property
+    def excluded_images(self) -> frozenset[str]:
+        """The digests of the images that are excluded by their content, under whatever name."""
+        found = set[str]()
+        for part in self.finding_parts.intersection(self.parts) if "excluded" in self.summary.findings else ():
+            findings = self._table("findings", part, ["sample_id", "message"])
+            if ids := findings.filter(pc.is_in(findings["message"], pa.array([NAMED, CORRECTED])))[
+                "sample_id"
+            ].to_pylist():
+                rows = manifest.rows_for(self._table("samples", part, ["sample_id", "source_sha256"]), ids)
+                found.update(filter(None, (row["source_sha256"] for row in rows)))
+        return frozenset(found)
 
     def has(self, part: str, sample_id: str) -> bool:
         return part in self.parts and pc.index(self.table("samples", part)["sample_id"], sample_id).as_py() >= 0
@@ -97,15 +110,16 @@ class Version:
         row = rows[0]
 
         def source() -> bytes:
-            if is_hidden or found.is_excluded:
-                raise NoPictureError("An excluded image is not shown")
-            return self._source_image(row)
+            is_shown = not (is_hidden or found.is_excluded)
+            if is_shown and hashlib.sha256(content := self._source_image(row)).hexdigest() not in self.excluded_images:
+                return content
+            raise NoPictureError("An excluded image is not shown")
 
         states = SampleStates(
             *(row, objects, self.schema),
             record=lambda: None if is_hidden else self._record(row),
             source=source,
-            with_mask=lambda scene, side: self._masks.drawn_on(scene, row, side),
+            with_mask=lambda scene, side: self.cached.with_mask(scene, row, objects, side),
         )
         found = Sample(part, states, findings)
         return found

@@ -28,7 +28,7 @@ _KEYS: dict[Verb, set[str]] = {
     "remove": {"object", "outline"},
     "add": {"label", "text", "box", "outline", "corners"},
     "exclude": set(),
-    "accept": {"object", "rule"},
+    "accept": {"object", "rule", "box"},
     "note": {"object"},
 }
 _FARTHEST = 1e7  # pixels

@@ -8,6 +8,8 @@ from shardsmith.corrections.lines import APPLIED, DONE, STALE, Correction, Edges
 from shardsmith.images import masks
 from shardsmith.model import geometry
 from shardsmith.model.samples import Box, Object, Polygon, RleMask
+from shardsmith.model.vocabulary import ClassGuesser
+from shardsmith.strings.text import quoted
 from shardsmith.tasks.base import Task
 
 # Formats round differently, and some count pixels from 1. So an edge may be off by so many pixels,
@@ -31,6 +33,11 @@ class ObjectEditor:
 
     def apply_all(self, lines: Sequence[Correction]) -> list[Result]:
         results = list(map(self.apply, lines))
+        # The source may have come to have an object that was added here, and then relabelled or moved.
+        for at in [at for at in self._present() if self.objects[at].correction.startswith("add, ")]:
+            if any(not self.objects[other].correction for other in self._near(self.target(at))):
+                self.objects[at] = replace(self.objects[at], dropped=True, correction="add, remove")
+                results = [Result(DONE) if one.object_index == at else one for one in results]
         # If the source has taken over a whole chain of lines, only the last one finds its result there.
         reached: set[Target | None] = set()
         for at, line in reversed(list(enumerate(lines))):
@@ -51,6 +58,10 @@ class ObjectEditor:
         if line.action == "add":
             return self._add(line)
         found = self._find(line.object)
+        if not found and (slip := self._slip(line)):
+            return Result(STALE, f"the image has no {line.object}; the nearest class is {quoted(slip)}")
+        if line.action == "remove":  # Of a corrected object and its equal from the source, the source's stays.
+            found = [at for at in found if self.objects[at].correction] or found
         if len({self._identity(at) for at in found}) > 1:
             return Result(STALE, f"several objects fit {line.object or 'it'}")
         if line.action == "remove":
@@ -63,7 +74,7 @@ class ObjectEditor:
         return Target(item.label, item.text, edges_of(item))
 
     def count(self, name: str) -> int:
-        return len({self._identity(at) for at in self._named(name)})
+        return len({(self._identity(at), self.objects[at].correction) for at in self._named(name)})
 
     def _misfit(self, line: Correction) -> str:
         task = self._task
@@ -79,23 +90,38 @@ class ObjectEditor:
             return f"{Box(*line.box)} lies outside the image"
         return ""
 
+    def _slip(self, line: Correction) -> str:
+        """A class of the image that the line's object may be a slip for. That must not pass for a line that is done."""
+        name, present = line.object.label if line.object else "", {self.objects[at].label for at in self._present()}
+        guess = ClassGuesser(present).class_for(name) if name and not self._named(name) else ""
+        return "" if guess == line.label else guess
+
     def _relabel(self, line: Correction, found: list[int]) -> Result:
         if not found:
             return Result(DONE) if self._find(_result_of(line)) else self._missing(line)
-        if self._has_name(self.objects[found[0]], line.name):
-            return Result(DONE)
+        if self._has_name(first := self.objects[found[0]], line.name):
+            # If the config merges the two classes, the line is still needed for when it no longer does.
+            is_merged = line.object and line.name not in (
+                line.object.label or line.object.text,
+                first.raw_label or first.label,
+            )
+            return Result(APPLIED if is_merged else DONE)
         for at in found:
             item = self.objects[at]
             is_mended = not item.label and (item.box or not self._task.has_boxes)
             item = replace(item, raw_label=item.raw_label or item.label, fault="" if is_mended else item.fault)
+            if item.pose or item.keypoint_names:  # Named keypoints are those of the old class.
+                item = replace(item, keypoints=(), keypoint_names=(), pose=None)
             self.objects[at] = _marked(self._with_name(item, line.name), line)
         return Result(APPLIED, object_index=found[0])
 
     def _move(self, line: Correction, found: list[int]) -> Result:
         assert line.object
         assert line.box
-        there = self._find(_result_of(line))
-        if there and (not found or self._distance(there[0], line.box) < self._distance(found[0], line.object.box)):
+        there = self._find(_result_of(line), is_result=True)
+        if there and (
+            not found or self._distance(there[0], line.box, is_result=True) < self._distance(found[0], line.object.box)
+        ):
             return Result(DONE)
         if not found:
             return self._missing(line)
@@ -103,7 +129,7 @@ class ObjectEditor:
         if item.corners and not (line.corners or line.outline or item.mask or geometry.is_upright(item.corners)):
             return Result(STALE, f"{line.object} is a turned box, so the line needs `corners`")
         shape = self._shape(line) or item.mask
-        if self._distance(found[0], line.box) <= _EXACT and shape == item.mask and not line.corners:
+        if self._distance(found[0], line.box, is_result=True) <= _EXACT and shape == item.mask and not line.corners:
             return Result(DONE)
         for at in found:
             item = replace(self.objects[at], box=Box(*line.box), corners=line.corners, mask=shape, no_area="")
@@ -118,11 +144,7 @@ class ObjectEditor:
         count = self.count(line.object.text or line.object.label)
         has_fewer = line.count is not None and count < line.count
         if not found:
-            is_overlapped = any(
-                self._overlap(at, line.object.box) >= (_PROBABLY_SAME if count else _POSSIBLY_SAME)
-                for at in self._present()
-                if self._task.has_boxes and not (has_fewer and self._has_name(self.objects[at], line.object.label))
-            )
+            is_overlapped = any(self._overlap(at, line.object.box) >= _POSSIBLY_SAME for at in self._present())
             return Result(DONE) if (has_fewer or not count) and not is_overlapped else self._missing(line)
         if has_fewer and self._distance(found[0], line.object.box) > _EXACT and line.object.box:
             return Result(STALE, f"the source may have removed {line.object} already, and another object is near it")
@@ -135,7 +157,7 @@ class ObjectEditor:
 
     def _add(self, line: Correction) -> Result:
         may_be_there = line.count is None or self.count(line.name) > line.count
-        if self._find(_result_of(line)) and (may_be_there or not line.box):
+        if self._find(_result_of(line), is_result=True):
             return Result(DONE)
         least = _PROBABLY_SAME if line.count is None else _POSSIBLY_SAME
         for at in self._named(line.name) if may_be_there else ():
@@ -150,18 +172,22 @@ class ObjectEditor:
         self.objects.append(_marked(self._with_name(item, line.name), line))
         return Result(APPLIED, object_index=len(self.objects) - 1)
 
-    def _find(self, target: Target | None) -> list[int]:
+    def _find(self, target: Target | None, *, is_result: bool = False) -> list[int]:
         """The nearest of the objects that fit. There are several if they are equally near."""
         if target is None:
             return [] if self._task.has_boxes else [at for at in self._present() if not self.objects[at].dropped]
+        near = self._near(target, is_result=is_result)
+        return [at for at, distance in near.items() if distance == min(near.values())]
+
+    def _near(self, target: Target, *, is_result: bool = False) -> dict[int, float]:
+        """The objects that fit, each with its distance."""
         named = self._named(target.text or target.label)
         if not (target.box and self._task.has_boxes):
-            return [at for at in named if not self.objects[at].box] or named
+            return dict.fromkeys([at for at in named if not self.objects[at].box] or named, 0)
         box = Box(*target.box).ordered().clipped(self._size)
         leeway = max(_LEEWAY, _LEEWAY_SHARE * min(box.x_max - box.x_min, box.y_max - box.y_min))
-        distances = {at: self._distance(at, target.box) for at in named}
-        least = min(distances.values(), default=0)
-        return [at for at, distance in distances.items() if distance == least <= leeway]
+        distances = {at: self._distance(at, target.box, is_result=is_result) for at in named}
+        return {at: distance for at, distance in distances.items() if distance <= leeway}
 
     def _present(self) -> list[int]:
         return [at for at, item in enumerate(self.objects) if "remove" not in item.correction]
@@ -187,12 +213,12 @@ class ObjectEditor:
         box = item.box and rounded(astuple(item.box.ordered().clipped(self._size)))
         return item.label, item.text.strip(), box, item.corners, item.mask, item.keypoints
 
-    def _distance(self, at: int, edges: Edges | None) -> float:
-        """How far the farthest edge is off. A withheld sample's manifest has only the box that the source gives."""
+    def _distance(self, at: int, edges: Edges | None, *, is_result: bool = False) -> float:
+        """How far the farthest edge is off. A line may name an object by its raw box, as a withheld sample has it."""
         item = self.objects[at]
         if edges is None:
             return 0 if item.box is None else float("inf")
-        boxes = filter(None, (item.box, None if "move" in item.correction else item.raw))
+        boxes = filter(None, (item.box, None if is_result or "move" in item.correction else item.raw))
         wanted = astuple(Box(*edges).ordered().clipped(self._size))
         gaps = (zip(astuple(box.ordered().clipped(self._size)), wanted, strict=True) for box in boxes)
         return min((max(abs(one - other) for one, other in gap) for gap in gaps), default=float("inf"))

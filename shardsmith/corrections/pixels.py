@@ -7,6 +7,8 @@ import numpy as np
 from shardsmith.corrections.lines import APPLIED, DONE, STALE, Correction, Result
 from shardsmith.images import class_masks, masks, strokes
 from shardsmith.model.samples import Polygon, RleMask
+from shardsmith.model.vocabulary import ClassGuesser
+from shardsmith.strings.text import quoted
 
 NO_CLASS = -1
 
@@ -40,7 +42,11 @@ class MaskEditor:
             return Result(STALE, "in a class mask, a line names a class or an `outline`, and no box")
         if any(not isinstance(part, RleMask) and masks.drawing_fault([part], self._size) for part in line.mask):
             return Result(STALE, "its outline lies far outside the image")
-        old, new = self.number_of(line.object.label if line.object else ""), self.number_of(line.label)
+        name = line.object.label if line.object else ""
+        slip = ClassGuesser(self.names).class_for(name) if name and self._class_of(name) not in self.names else ""
+        if slip not in ("", line.label):
+            return Result(STALE, f"the mask has no {line.object}; the nearest class is {quoted(slip)}")
+        old, new = self.number_of(name), self.number_of(line.label)
         region = bitmap_of(line.mask, self._size, self.pixels.shape[::-1]) if line.outline else np.True_
         if old == new or not (changed := region & (self.pixels == old)).any():
             is_done = (self.pixels[region] == new).all() if line.outline else new == NO_CLASS or new in self.pixels

@@ -1,7 +1,7 @@
 """Measures how the samples that remain from the current version have changed, for `max_changed` and for `freeze`.
 
 A label or a box counts as changed only if it differs both as the source gives it and as it is written. So neither a
-change of the config counts, nor another format for the same labels.
+change of the config counts, nor another format for the same labels. A correction counts as part of the source.
 """
 
 from collections import Counter
@@ -62,7 +62,7 @@ def find_changed(database: Database, old: Side, new: Side) -> None:
         CREATE TABLE changed AS FROM (
             SELECT differing.*, CASE
                 WHEN image != old_image AND id NOT IN (FROM saved_again) THEN 'picture'
-                WHEN NOT was_labelled OR sample_id IN (FROM intended) THEN NULL
+                WHEN NOT was_labelled OR id IN (FROM excused) THEN NULL
                 WHEN has_other_count THEN 'count'
                 WHEN has_other_box AND is_upside_down THEN 'upside down'
                 WHEN has_other_box AND is_mirrored THEN 'mirrored'
@@ -84,7 +84,8 @@ def _compare_objects(database: Database, old: Side, new: Side) -> None:
         classes = ((one.name, one.id) for one in side.summary.classes)
         database.load_rows(f"{side.name}_classes", {"label": pa.string(), "class_id": pa.int64()}, classes)
     objects = """
-        SELECT id, '{1}' AS side, label, coalesce(raw_label, label) AS raw_label, class_id, object_index,
+        SELECT id, '{1}' AS side, label, class_id, object_index, correction,
+            CASE WHEN correction LIKE '%relabel%' THEN label ELSE coalesce(raw_label, label) END AS raw_label,
             NOT dropped AS is_kept, [raw_xmin, raw_ymin, raw_xmax, raw_ymax] AS raw, area,
             xmin / {0}width AS xmin, ymin / {0}height AS ymin, xmax / {0}width AS xmax, ymax / {0}height AS ymax
         FROM differing JOIN {1}_objects AS objects ON objects.part = differing.{0}part AND objects.sample_id = {2}
@@ -110,23 +111,29 @@ def _compare_objects(database: Database, old: Side, new: Side) -> None:
 
         CREATE TABLE compared AS
         SELECT id,
-            count(old.id) != count(new.id) AND count(*) FILTER (old.is_kept) != count(*) FILTER (new.is_kept)
+            (count(old.id) != count(new.id) OR count(old.correction) != count(new.correction))
+                AND count(*) FILTER (old.is_kept) != count(*) FILTER (new.is_kept)
                 AS has_other_count,
-            bool_or(old.raw != new.raw OR is_other_file) AND bool_or(
+            bool_or(old.raw != new.raw OR old.correction IS DISTINCT FROM new.correction OR is_other_file) AND bool_or(
                 greatest({", ".join(f"abs(old.{edge} - new.{edge})" for edge in _EDGES)}) > tolerance
             ) AS has_other_box,
             abs(avg(old.ymin + new.ymax) - 1) < min(tolerance) AND abs(avg(old.xmin - new.xmin)) < min(tolerance)
                 AS is_upside_down,
             abs(avg(old.xmin + new.xmax) - 1) < min(tolerance) AND abs(avg(old.ymin - new.ymin)) < min(tolerance)
                 AS is_mirrored,
-            list_sort(list(old.label)) = list_sort(list(new.label)) AS has_same_labels
+            list_sort(list(old.label)) = list_sort(list(new.label)) AS has_same_labels,
+            list_sort(list(old.label) FILTER (old.is_kept)) IS NOT DISTINCT FROM
+                list_sort(list(new.label) FILTER (new.is_kept)) AS keeps_its_labels
         FROM paired_objects GROUP BY id;
+
+        CREATE TABLE excused AS SELECT id FROM differing LEFT JOIN compared USING (id)
+        WHERE sample_id IN (FROM intended) OR keeps_its_labels AND sample_id IN (FROM taken_over);
 
         CREATE TABLE relabelled AS
         SELECT id, old.label AS former, new.label AS label FROM paired_objects JOIN compared USING (id)
         WHERE old.label != new.label AND old.raw_label != new.raw_label AND old.class_id IS DISTINCT FROM new.class_id
             AND old.is_kept AND has_other_count IS NOT TRUE
-            AND id NOT IN (SELECT id FROM differing SEMI JOIN intended USING (sample_id))
+            AND id NOT IN (FROM excused)
             -- Where boxes have moved, they may have been paired wrongly.
             AND NOT (has_same_labels AND has_other_box IS TRUE);
     """)

@@ -11,7 +11,7 @@ from shardsmith.records import manifest
 from shardsmith.rules.dataset import correction_stale
 from shardsmith.strings.names import name_of
 
-_BEST_FIRST = (APPLIED, DONE, STALE)
+_GRAVEST_FIRST = (STALE, APPLIED, DONE)
 _TEXT = pa.string()
 
 
@@ -21,18 +21,21 @@ def load_accepted(database: Database) -> None:
         (number, one.get("rule"))
         for number, text in database.rows("SELECT id, corrections FROM examined WHERE corrections IS NOT NULL")
         for one in in_manifest(text)
-        if one["action"] == "accept" and "object" not in one
+        if one["action"] == "accept" and one.keys().isdisjoint(("object", "box"))
     )
     database.load_rows("accepted", {"id": pa.int64(), "rule": _TEXT}, rows)
 
 
 def account_for_corrections(database: Database, spec: BuildSpec) -> dict[str, int]:
-    """Counts the lines by their outcome. A line that fits no copy of its image is stale, and gets a finding."""
+    """Counts the lines by their outcome. One that misses any written copy of its image is stale."""
     if not spec.corrections.by_image:
         return {}
     samples = defaultdict(list)
-    query = "SELECT source_sha256, id, corrections FROM examined WHERE corrections IS NOT NULL ORDER BY sample_id"
-    for image, number, text in database.rows(query):
+    for image, number, text in database.rows("""
+        SELECT source_sha256, id, corrections FROM samples WHERE corrections IS NOT NULL
+        QUALIFY status = 'written' OR NOT bool_or(status = 'written') OVER (PARTITION BY source_sha256)
+        ORDER BY sample_id
+    """):
         samples[image].append((number, in_manifest(text)))
     left_out = set(database.column("SELECT sample_id FROM examined_findings WHERE rule = 'excluded'"))
     counts, of_samples, of_none = Counter[str](), [], []
@@ -40,7 +43,7 @@ def account_for_corrections(database: Database, spec: BuildSpec) -> dict[str, in
     for image, own in spec.corrections.by_image.items():
         for at, (line_number, line) in enumerate(zip(*own, strict=True)):
             found = [(number, results[at]) for number, results in samples[image]]
-            number, result = min(found, key=lambda one: _BEST_FIRST.index(one[1]["outcome"]), default=(None, {}))
+            number, result = min(found, key=lambda one: _GRAVEST_FIRST.index(one[1]["outcome"]), default=(None, {}))
             if not found and (spec.limit or line.sample_id in left_out):
                 continue  # The config leaves the sample out, so its image has not been opened.
             counts[outcome := result.get("outcome") or _without_image(line)] += 1
@@ -54,22 +57,30 @@ def account_for_corrections(database: Database, spec: BuildSpec) -> dict[str, in
     database.load_rows("stale_lines", {"id": pa.int64(), **texts}, of_samples)
     database.run("INSERT INTO pair_findings FROM stale_lines")
     database.load_rows("faults", dict.fromkeys(manifest.SCHEMAS["findings"].names, _TEXT), of_none)
-    return {outcome: counts[outcome] for outcome in _BEST_FIRST}
+    return {outcome: counts[outcome] for outcome in (APPLIED, DONE, STALE)}
 
 
 def find_intended(database: Database) -> None:
-    """Makes the table `intended`, of the samples whose corrections have changed.
+    """Makes two tables of samples: `intended` has a new line, and `taken_over` one that the source has just followed.
 
-    A line that has just gone stale shows that the source has changed under it, and the gates have to see that.
+    A line that has gone stale shows that the source has changed under it, and the gates have to see that. They also see
+    what a deleted line undoes, since a bad merge can lose many.
     """
-    stale = """len(string_split(coalesce({}.corrections, ''), '"outcome":"stale"'))"""
-    database.run(f"""
-        CREATE TABLE intended AS
-        SELECT new.sample_id FROM decided AS new LEFT JOIN successors USING (id)
+    intended, taken_over = [], []
+    for sample_id, *texts in database.rows("""
+        SELECT new.sample_id, old.corrections, new.corrections FROM decided AS new LEFT JOIN successors USING (id)
         JOIN old_samples AS old ON old.sample_id = coalesce(old_id, new.sample_id)
-        WHERE old.corrections IS DISTINCT FROM new.corrections AND {stale.format("new")} <= {stale.format("old")}
-            AND old.source_sha256 = new.source_sha256
-    """)
+        WHERE old.corrections IS DISTINCT FROM new.corrections AND old.source_sha256 = new.source_sha256
+    """):
+        before, now = (
+            {(one["key"], one["outcome"]) for one in in_manifest(text) if one["action"] != "accept"} for text in texts
+        )
+        known, changed = {key for key, _ in before}, now - before
+        if not any(outcome == STALE and key in known for key, outcome in changed):
+            intended += [[sample_id]] * any(outcome == APPLIED and key not in known for key, outcome in changed)
+            taken_over += [[sample_id]] * any(outcome == DONE and key in known for key, outcome in changed)
+    for name, rows in (("intended", intended), ("taken_over", taken_over)):
+        database.load_rows(name, {"sample_id": _TEXT}, rows)
 
 
 def _without_image(line: Correction) -> str:

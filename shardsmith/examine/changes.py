@@ -14,6 +14,7 @@ from shardsmith.io.database import Database
 from shardsmith.io.parquet import with_constant
 from shardsmith.io.scratch import Pages, save_pages
 from shardsmith.model.samples import Levels
+from shardsmith.prepare.corrections import NAMED
 from shardsmith.prepare.spec import BuildSpec
 from shardsmith.sources.listing import FILE_COLUMNS, LISTING, files_in
 
@@ -149,11 +150,12 @@ def want_corrected(database: Database, spec: BuildSpec) -> None:
     """Adds to `wanted` the groups that were checked with other corrections than their images have now."""
     digests = ((image, own.digest) for image, own in spec.corrections.by_image.items())
     database.load_rows("corrected", dict.fromkeys(("source_sha256", "lines_digest"), pa.string()), digests)
-    database.run("""
+    database.load_rows("named", {"sample_id": pa.string()}, ([one] for one in spec.corrections.sample_ids))
+    database.run(f"""
         INSERT INTO wanted SELECT key, digest FROM groups WHERE key IN (
             SELECT key FROM (
-                FROM cached_samples LEFT JOIN corrected USING (source_sha256)
-                WHERE corrections_digest IS DISTINCT FROM lines_digest
+                FROM cached_samples LEFT JOIN corrected USING (source_sha256) WHERE corrections_digest
+                IS DISTINCT FROM coalesce(lines_digest, CASE WHEN sample_id IN (FROM named) THEN '{NAMED}' END)
             ) SEMI JOIN live_groups USING (key, delta)
         )
     """)

@@ -29,6 +29,7 @@ from shardsmith.records import order
 from shardsmith.records.content import details_key
 from shardsmith.rules.apply import check_annotation, check_class_mask, check_image, check_scaled, enforce_quarantine
 from shardsmith.rules.base import RuleContext
+from shardsmith.rules.selection import BEYOND_LIMIT, NAMED
 
 
 class Estimates(NamedTuple):
@@ -91,7 +92,7 @@ def _with_image_checked(verdict: Verdict, spec: BuildSpec, estimates: Estimates)
             sample = check_class_mask(with_class_areas(sample, context.vocabulary, spec), context)
     if own:
         if rules.task.has_class_mask and verdict.needs_image and sample.status is Status.WRITTEN:
-            sample, results = with_corrected_mask(sample, context.vocabulary, own.lines, spec)
+            sample, results = with_corrected_mask(sample, context, own.lines, spec)
         sample = with_results(sample, own.lines, results)
     return verdict._replace(sample=enforce_quarantine(sample, rules))
 
@@ -106,6 +107,10 @@ def _with_corrected_objects(verdict: Verdict, lines: list[Correction], spec: Bui
         paired, verdict.sample.facts, spec, context.vocabulary, is_excluded
     )
     sample = replace(sample, details_key=verdict.sample.details_key)
+    if sample.coarse_label is not None and any(item.correction for item in objects):
+        sample = replace(
+            sample, coarse_label=-1
+        )  # The superclass was that of the old label. TFDS takes -1 for unknown.
     return verdict._replace(sample=sample, context=context, needs_image=needs_image), results
 
 
@@ -170,7 +175,10 @@ def _check_annotation(
 
 def _inspected(verdict: Verdict, spec: BuildSpec) -> Verdict:
     sample = verdict.sample
-    if not verdict.needs_image or sample.facts.sha256:
+    # A correction may let in a sample that its labels have left out.
+    is_named = sample.id in spec.corrections.sample_ids and sample.status is Status.SKIPPED
+    is_named = is_named and not any(one.message in (NAMED, BEYOND_LIMIT) for one in sample.findings)
+    if not (verdict.needs_image or is_named) or sample.facts.sha256:
         return verdict
     facts = _facts(sample.source, sample.image, spec)
     return verdict._replace(sample=replace(sample, facts=facts, size=facts.stored_size))

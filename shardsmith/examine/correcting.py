@@ -13,7 +13,7 @@ from shardsmith.errors import ConfigError
 from shardsmith.examine.class_masks import stored_mask
 from shardsmith.images import masks, pixels
 from shardsmith.model.samples import CheckedSample, ClassMask, Finding, Object, Status
-from shardsmith.model.vocabulary import ClassGuesser, Vocabulary
+from shardsmith.model.vocabulary import ClassGuesser, SourceLabels, Vocabulary
 from shardsmith.prepare.spec import BuildSpec
 from shardsmith.rules.apply import STATUS_BY_ACTION, as_labelled
 from shardsmith.rules.base import RuleContext
@@ -26,6 +26,14 @@ def class_named(vocabulary: Vocabulary, name: str) -> str | None:
     return name if is_class else vocabulary.class_of(name)
 
 
+def _class_in_source(context: RuleContext, name: str) -> str | None:
+    """As `class_named`, after the source's own `rename` and `ignore`."""
+    source, vocabulary = context.source, context.vocabulary
+    is_class = name in (*source.rename.values(), *vocabulary.policy.rename.values())
+    own = name if is_class else SourceLabels(source.rename, source.ignore).name_of(name)
+    return own and class_named(vocabulary, own)
+
+
 def check_classes(spec: BuildSpec, vocabulary: Vocabulary, labels: Iterable[str]) -> None:
     """Stops at a class that is not declared, or that looks like a slip for another. It would get an id for good."""
     policy, by_image = vocabulary.policy, spec.corrections.by_image
@@ -33,10 +41,16 @@ def check_classes(spec: BuildSpec, vocabulary: Vocabulary, labels: Iterable[str]
         return
     read = filter(None, map(vocabulary.class_of, {*labels, *vocabulary.in_sources}))
     known = policy.declared or {*read, *policy.issued, *policy.rename.values(), spec.rules.task.background or ""}
+    renamed = {name for one in spec.sources.values() for name in (*one.layout.source.rename, *one.layout.source.ignore)}
     guesser = ClassGuesser(known)
     for number, line in sorted(one for own in by_image.values() for one in zip(*own, strict=True)):
         name = line.label and class_named(vocabulary, line.label)
-        if name and name not in known and ((guess := guesser.class_for(name)) or policy.declared):
+        if (
+            name
+            and name not in known
+            and name not in renamed
+            and ((guess := guesser.class_for(name)) or policy.declared)
+        ):
             raise ConfigError(
                 f"{spec.corrections.file}:{number}: {quoted(name)} is not a class"
                 + f"; the nearest is {quoted(guess)}" * bool(guess)
@@ -53,19 +67,19 @@ def corrected_objects(
         reason = "the sample is withheld" if task.has_class_mask else "the image cannot be read"
         return given, [Result(APPLIED) if _changes_no_label(line) else Result(STALE, reason) for line in lines]
     labelled = as_labelled(sample, context)
-    editor = ObjectEditor(labelled.objects, labelled.size, task, functools.partial(class_named, context.vocabulary))
+    editor = ObjectEditor(labelled.objects, labelled.size, task, functools.partial(_class_in_source, context))
     results = editor.apply_all(lines)
     return tuple(item if item.correction else given[at] for at, item in enumerate(editor.objects)), results
 
 
 def with_corrected_mask(
-    sample: CheckedSample, vocabulary: Vocabulary, lines: Sequence[Correction], spec: BuildSpec
+    sample: CheckedSample, context: RuleContext, lines: Sequence[Correction], spec: BuildSpec
 ) -> tuple[CheckedSample, list[Result]]:
     """A mask that has been changed becomes a shape for each of its classes."""
     names = dict(enumerate(item.label for item in sample.kept_objects))
     content = stored_mask(sample, {name: number for number, name in names.items()}, spec)
     ids = np.asarray(pixels.opened_record(content))
-    editor = MaskEditor.of(ids, names, sample.source_size, functools.partial(class_named, vocabulary))
+    editor = MaskEditor.of(ids, names, sample.source_size, functools.partial(_class_in_source, context))
     results = list(map(editor.apply, lines))
     if not editor.touched:
         return sample, results
@@ -91,8 +105,16 @@ def with_results(sample: CheckedSample, lines: Sequence[Correction], results: Se
 
 
 def _is_meant(finding: Finding, line: Correction, result: Result, sample: CheckedSample) -> bool:
-    objects = [] if result.object_index is None else sample.objects[result.object_index :][:1]
-    return line.rule in ("", finding.rule) and all(finding.location == item.location for item in objects)
+    if line.rule not in ("", finding.rule) or line.box:
+        return False
+    if result.object_index is None or result.object_index >= len(sample.objects):
+        return True
+    item = sample.objects[result.object_index]
+    equals = [one for one in sample.objects if (one.label, one.box) == (item.label, item.box)]
+    # A file may have all its objects on one line. The message then tells them apart.
+    is_shared = any(one.location == finding.location and one not in equals for one in sample.objects)
+    is_named = any(str(box) in finding.message for box in (item.box, item.raw) if box)
+    return finding.location in {one.location for one in equals} and (is_named or not is_shared)
 
 
 def _changes_no_label(line: Correction) -> bool:

@@ -69,7 +69,7 @@ def _sample_row(verdict: Verdict, other_rows: object, spec: BuildSpec) -> Row:
         *(sample.annotation_file or None, facts.sha256 or None, sample.repair and sample.repair.value, content),
         sample.details_key,
         *(image.size if image else None, *sample.size, _usual_id(sample_id, native_id, output), native_id),
-        *(sample.corrections, own.digest if (own := spec.corrections.by_image.get(facts.sha256)) else None),
+        *(sample.corrections, spec.corrections.digest_for(facts.sha256, sample_id)),
         xxhash.xxh3_64_intdigest(msgspec.msgpack.encode((own_row, other_rows, fields))),
         order.order_key(sample_id, output.seed) >> 64,
         *(sample.splits, needs_split, group, order.split_point(group or facts.sha256) if needs_split else None),

@@ -22,6 +22,7 @@ _ESTIMATED = (
     "key",
     "source",
     "source_sha256",
+    "sample_id",
     "corrections_digest",
     "trial_key",
     "suits_trial",

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from msgspec.structs import astuple, replace
 
-from shardsmith.corrections.lines import Correction, Target, as_outline
+from shardsmith.corrections.lines import APPLIED, Correction, Result, Target, as_outline
 from shardsmith.corrections.objects import ObjectEditor, edges_of
 from shardsmith.corrections.pixels import NO_CLASS, MaskEditor, bitmap_of
 from shardsmith.corrections.stored import as_row
@@ -22,8 +22,11 @@ from shardsmith.versions.differences import Row, changed_pairs
 _UNTOUCHED = 0.26  # A tool rounds a coordinate by less than so many pixels.
 
 
-def corrections_for(returned: Returned, earlier: Sequence[Correction]) -> list[Correction]:
-    """`earlier` are the lines that this image of the job has given before. They count as part of what was sent."""
+def corrections_for(returned: Returned, earlier: Sequence[Correction]) -> list[tuple[Correction, Result]]:
+    """Each line, with what would become of it.
+
+    `earlier` are the lines that this image of the job has given before. They count as part of what was sent.
+    """
     sent = returned.sent
     blank = Correction(image=sent.image, sample_id=sent.sample_id, action="note", job=sent.key)
     names = {as_text(name): name for one in sent.labels for name in (one.label, one.text)}
@@ -31,13 +34,14 @@ def corrections_for(returned: Returned, earlier: Sequence[Correction]) -> list[C
         replace(item, label=names.get(item.label, item.label), text=names.get(text := as_text(item.text), text))
         for item in returned.objects
     ]
-    found = (_of_mask if sent.task.has_class_mask else _of_objects)(sent, objects, earlier, blank)
-    return list(found)
+    if sent.task.has_class_mask:
+        return [(line, Result(APPLIED)) for line in _of_mask(sent, objects, earlier, blank)]
+    return list(_of_objects(sent, objects, earlier, blank))
 
 
 def _of_objects(
     sent: Sent, returned: list[Object], earlier: Sequence[Correction], blank: Correction
-) -> Iterator[Correction]:
+) -> Iterator[tuple[Correction, Result]]:
     editor = ObjectEditor((one.as_object for one in sent.labels), sent.source_size, sent.task)
     for line in earlier:
         editor.apply(line)
@@ -62,8 +66,7 @@ def _of_objects(
     for line in lines:
         if sent.task.has_boxes and line.action in ("add", "remove"):
             line = replace(line, count=editor.count(line.object.label if line.object else line.label))
-        editor.apply(line)
-        yield line
+        yield line, editor.apply(line)
 
 
 def _removal(editor: ObjectEditor, at: int, blank: Correction) -> Correction:
@@ -94,6 +97,10 @@ def _in_source(item: Object, sent: Sent) -> Object:
     """In pixels of the source's image, except that a mask keeps the size that was sent."""
     if not sent.task.has_boxes:
         return replace(item, box=None, mask=(), corners=())
+    # One turned box would give every record corners.
+    item = replace(
+        item, corners=item.corners * sent.has_corners, mask=item.mask * (sent.has_outlines or sent.has_corners)
+    )
     if any(isinstance(part, RleMask) for part in item.mask):
         item = replace(item, mask=(masks.resized(item.mask, sent.size, sent.size),))
     item = scaled(item, *(source / side for source, side in zip(sent.source_size, sent.size, strict=True)))

@@ -3,30 +3,27 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
+from datetime import UTC, datetime
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
 from shardsmith.browse.version import Sample, Version
 from shardsmith.corrections.lines import as_outline
 from shardsmith.corrections.objects import edges_of
-from shardsmith.corrections.stored import sizes_of, stored_objects
+from shardsmith.corrections.stored import sizes_of
 from shardsmith.errors import ConfigError
-from shardsmith.exports.base import Item
 from shardsmith.exports.marker import check_apart
-from shardsmith.images import masks, pixels
 from shardsmith.io import paths, storage
 from shardsmith.labelling import cvat, label_studio
+from shardsmith.labelling.pictures import Picture, picture_of
 from shardsmith.labelling.sent import Label, Sent, Shown, as_text, file_name_for, remember
-from shardsmith.model import geometry
 from shardsmith.model.samples import Object, RleMask, Status
 from shardsmith.model.units import scaled
 from shardsmith.model.vocabulary import is_background
-from shardsmith.pictures import rasters
-from shardsmith.pictures.states import NoPictureError, Row
-from shardsmith.records import manifest, outlines
+from shardsmith.pictures.states import NoPictureError
+from shardsmith.records import manifest
 from shardsmith.strings.names import EXPORT_MARKER, is_hidden_or_system
 from shardsmith.strings.text import counted, quoted, some
 from shardsmith.versions.assessments import Assessments
@@ -49,40 +46,33 @@ def write_job(summary: Summary, tool: str, to: str, places: list[tuple[str, str]
     if storage.find(to) or not all(map(is_hidden_or_system, storage.children(to))):
         raise ConfigError(f"{to} is not empty, and a job there may have been worked on. Choose a new folder.")
     suspects, left_out, splits = assessments.suspects(), defaultdict[str, list[str]](list), Counter[str]()
-    every_sent, every_shown = list[Sent](), list[Shown]()
+    every_sent, every_shown, name = dict[str, Sent](), list[Shown](), paths.new_version_id(datetime.now(UTC))
 
     def images() -> Iterator[tuple[str, list[bytes]]]:
         for part, sample_id in places:
+            sample = version.sample(part, sample_id)
             try:
-                content, extension, size = _picture(sample := version.sample(part, sample_id), version)
+                if sample.states.row["source_sha256"] in every_sent:
+                    raise NoPictureError("A copy of the image is in the job, and a correction goes for every copy")
+                picture = picture_of(sample, version)
             except NoPictureError as error:
                 left_out[str(error)].append(sample_id)
                 continue
-            if sample.states.row["source_sha256"] in seen:
-                left_out["A copy of the image is in the job, and a correction goes for every copy"].append(sample_id)
-                continue
-            seen.add(sample.states.row["source_sha256"])
             splits[sample.states.row["split"] or "in no split"] += 1
-            every_sent.append(sent := _sent(sample, version, size))
-            every_shown.append(shown := _shown(sent, file_name_for(sent, extension), sample, suspects))
-            yield f"images/{shown.file_name}", [content]
+            every_sent[sample.states.row["source_sha256"]] = sent = _sent(name, sample, picture, summary)
+            every_shown.append(shown := _shown(sent, sample, picture, suspects))
+            yield f"images/{shown.file_name}", [picture.content]
 
-    seen: set[str] = set()
     list(storage.write_all(to, images()))
     notes = [f"Left out {some(ids)}. {reason}." for reason, ids in left_out.items()]
     if not every_sent:
         raise ConfigError(" ".join(["No sample can be sent.", *notes]))
-    remember(assessments.out, every_sent)
-    names = [one.name for one in summary.classes] + sorted(
-        {one.label for own in every_sent for one in own.labels} - {""}
-    )
-    files = TOOLS[tool].files(every_shown, list(dict.fromkeys(map(as_text, names))), version.schema.task)
-    marker = json.dumps({"format": tool, "dataset": summary.name, "version": summary.version})
-    list(
-        storage.write_all(
-            to, ((name, [content]) for name, content in {**files, EXPORT_MARKER: marker.encode()}.items())
-        )
-    )
+    labels = sorted({one.label for own in every_sent.values() for one in own.labels} - {""})
+    classes = dict.fromkeys(map(as_text, [*(one.name for one in summary.classes), *labels]))
+    files = TOOLS[tool].files(every_shown, list(classes), version.schema.task)
+    remember(assessments.out, every_sent.values(), files.values())
+    files[EXPORT_MARKER] = json.dumps({"format": tool, "dataset": summary.name, "version": summary.version}).encode()
+    list(storage.write_all(to, ((path, [content]) for path, content in files.items())))
     return Job(dict(splits), notes + ["A job has no keypoints. They stay as they are."] * bool(summary.keypoints))
 
 
@@ -95,89 +85,51 @@ def chosen_samples(
     found, unknown = [], set(named or ())
     for part in parts:
         wanted = None if passing is None else set(passing[part]["sample_id"].to_pylist() if part in passing else ())
-        for row in manifest.read_rows(summary.folder, "samples", part, ["sample_id", "source_sha256", "split"]):
+        for row in manifest.read_rows(
+            summary.folder, "samples", part, ["sample_id", "source_sha256", "split", "status"]
+        ):
             keys = {row["sample_id"], row["sample_id"].partition("/")[2], row["source_sha256"]}
             unknown -= keys
             is_named = named is None or any(key in named for key in keys)
             if is_named and (wanted is None or row["sample_id"] in wanted) and (not splits or row["split"] in splits):
-                found.append((part, row["sample_id"]))
+                found.append((row["status"] != Status.WRITTEN, part, row["sample_id"]))
     if unknown:
         raise ConfigError(f"--samples: version {summary.version} has no sample {some(map(quoted, sorted(unknown)))}.")
     if not 0 < len(found) <= MOST_IMAGES:
         raise ConfigError(f"That chooses {counted(len(found), 'sample')}, and a job has from 1 to {MOST_IMAGES:,}.")
-    return found
+    return [(part, sample_id) for _, part, sample_id in sorted(found)]  # Of two copies, the written one is sent.
 
 
-def _picture(sample: Sample, version: Version) -> tuple[bytes, str, tuple[int, int]]:
-    """It has no EXIF orientation, so that every tool shows it as the labels have it."""
-    states, row = sample.states, sample.states.row
-    if row["status"] == Status.SKIPPED or not row["source_sha256"]:
-        raise NoPictureError("The build has skipped it, or has not opened its image")
-    if states.record:
-        item = Item(states.record, version.schema, "")
-        return item.image, item.extension, item.size
-    if version.schema.task.has_class_mask:
-        raise NoPictureError("Only a mask that has been published can be corrected")
-    content, size = states.image()[0], sizes_of(row)[1]
-    for turn in () if any(one["rule"] == "image-undecodable" for one in sample.findings) else (True, False):
-        if (found := rasters.decoded(content, 2 * max(size), turn=turn)) and found[0].size == size:
-            return rasters.as_jpeg(found[0], 1 << 30), "jpg", size
-    raise NoPictureError("The image cannot be decoded")
-
-
-def _sent(sample: Sample, version: Version, size: tuple[int, int]) -> Sent:
-    states, row, task = sample.states, sample.states.row, version.schema.task
-    sent = Sent(row["source_sha256"], row["sample_id"], task.name, size, sizes_of(row)[1], [])
-    item = states.record and Item(states.record, version.schema, "")
-    if item and task.has_class_mask:
-        ids, classes = np.asarray(pixels.opened_record(item.class_mask)), version.schema.class_ids
-        runs = {name: masks.rle_of(ids == classes[name]) for name in item.class_names}
-        background = next((name for name in classes if is_background(name) or name == "0"), "")
-        return replace(
-            sent, labels=[Label(name, outline=as_outline([one])) for name, one in runs.items()], background=background
-        )
-    kept = [
-        pair for pair in zip(stored_objects(row, states.objects), states.objects, strict=True) if not pair[0].dropped
-    ]
-    corners = [tuple(one.corners) for one in item.objects] if item and task.has_boxes else [()] * len(kept)
-    labels = [_label(*pair, turned, sent) for pair, turned in zip(kept, corners, strict=True)]
-    return replace(sent, labels=[one for one in labels if (one.box or not task.has_boxes) and (one.label or one.text)])
-
-
-def _label(item: Object, row: Row, corners: tuple[float, ...], sent: Sent) -> Label:
-    """Neither tool has a shape of several polygons, so that becomes a mask."""
-    label = Label(item.label, item.text, edges_of(item))
-    if item.mask[1:]:
-        parts = [tuple(one) for one in outlines.decoded(row["outline"])]  # type: ignore[union-attr]
-        return replace(label, outline=as_outline([masks.resized(parts, sent.size, sent.size)]))
-    if item.mask or not corners or geometry.is_upright(corners):
-        return replace(label, outline=as_outline(item.mask))
-    across, down = (source / side for source, side in zip(sent.source_size, sent.size, strict=True))
-    return replace(label, corners=scaled(replace(item, corners=corners), across, down).corners)
-
-
-def _shown(sent: Sent, file_name: str, sample: Sample, suspects: pa.Table) -> Shown:
-    rows, across, down = (
-        sample.states.objects,
-        *(side / source for side, source in zip(sent.size, sent.source_size, strict=True)),
+def _sent(job: str, sample: Sample, picture: Picture, summary: Summary) -> Sent:
+    row, has_mask = sample.states.row, summary.record_schema.task.has_class_mask
+    source_size = sizes_of(row)[1] if summary.record_schema.task.has_geometry else picture.size
+    scale = [source / side for source, side in zip(source_size, picture.size, strict=True)]
+    items = (scaled(item, *scale) for item in picture.objects.values())
+    grounds = (one.name for one in summary.classes if has_mask and (is_background(one.name) or one.name == "0"))
+    return Sent(
+        *(job, row["source_sha256"], row["sample_id"], str(summary.task), picture.size, source_size),
+        labels=[Label(one.label, one.text, edges_of(one), as_outline(one.mask), one.corners) for one in items],
+        background=next(grounds, ""),
+        has_outlines=bool(summary.outlines or summary.masks or any(one.mask for one in picture.objects.values())),
+        has_corners=summary.oriented,
     )
-    items, problems = stored_objects(sample.states.row, rows), list[tuple[str, set[int]]]()
+
+
+def _shown(sent: Sent, sample: Sample, picture: Picture, suspects: pa.Table) -> Shown:
+    problems = list[tuple[str, set[int]]]()
     for one in sample.findings:
-        meant = {row["object_index"] for row in rows if one["location"] and row["location"] == one["location"]}
-        problems.append((f"{one['rule']}: {one['message']}".replace("`", ""), meant if sent.task.has_boxes else set()))
+        rows = (row for row in sample.states.objects if one["location"] and row["location"] == one["location"])
+        problems.append((f"{one['rule']}: {one['message']}".replace("`", ""), {row["object_index"] for row in rows}))
     for one in manifest.rows_for(suspects, [sent.sample_id]):
         name = f"{quoted(one['label'])}, " if one["label"] else ""
-        problems.append((f"{one['rule']}: {name}{one['message']}", {one["object_index"]} - {None}))
-    by_place = defaultdict(list)
-    for text, meant in problems:
-        for item in (items[at] for at in meant):
-            by_place[item.label, edges_of(item)].append(text)
+        problems.append((f"{one['rule']}: {name}{one['message']}", {one["object_index"]}))
     objects = [
-        (_drawn(scaled(one.as_object, across, down)), as_text("; ".join(by_place[one.label, one.box])))
-        for one in sent.labels
-        if one.label != sent.background or not sent.background
+        (_drawn(item), as_text("; ".join(text for text, meant in problems if at in meant)))
+        for at, item in picture.objects.items()
+        if not (sent.background and item.label == sent.background)
     ]
-    return Shown(file_name, sent.size, as_text("\n".join(text for text, _ in problems)), objects)
+    text = as_text("\n".join(text for text, _ in problems))
+    return Shown(file_name_for(sent, picture.extension), sent.size, text, objects)
 
 
 def _drawn(item: Object) -> Object:

@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 from shardsmith.config.model import Config
 from shardsmith.corrections.file import CorrectionsFile
-from shardsmith.corrections.lines import Correction, checked
+from shardsmith.corrections.lines import APPLIED, STALE, Correction, checked
 from shardsmith.errors import ConfigError, DataError
 from shardsmith.formats import xml
 from shardsmith.formats.layout import ReaderContext
 from shardsmith.io import storage
 from shardsmith.labelling import cvat, label_studio
 from shardsmith.labelling.differences import corrections_for
-from shardsmith.labelling.sent import Returned, recall
+from shardsmith.labelling.sent import Returned, is_original, recall
 from shardsmith.strings.names import extension_of, is_hidden_or_system, name_of
 from shardsmith.strings.text import decode_head
 
@@ -42,11 +42,13 @@ def import_returns(config: Config, folder: str) -> Imported:
         for line in file.lines().values():
             earlier[line.job].append(line)
         for key, versions in by_key.items():
-            if edited := _edited(versions):
+            edited = _edited(versions)
+            for line, result in corrections_for(edited, earlier[key]) if edited else ():
                 try:
-                    lines += [checked(line, config.limits) for line in corrections_for(edited, earlier[key])]
+                    lines += [checked(line, config.limits)] * (result.outcome == APPLIED)
                 except ValueError as error:
-                    raise ConfigError(f"{edited.place}: {error}. Mend that in the labelling tool.") from error
+                    raise ConfigError(f"{versions[0].place}: {error}. Mend that in the labelling tool.") from error
+                notes += [f"{line.sample_id}: cannot {line}, since {result.reason}."] * (result.outcome == STALE)
         if lines:
             file.append(lines)
     return Imported(len(by_key), lines, notes)
@@ -60,7 +62,8 @@ def _edited(versions: list[Returned]) -> Returned | None:
             f"{edited[0][0].place} and {other.place} give {other.sent.sample_id} different labels. "
             "Name the file that counts with --from."
         )
-    return edited[0][0] if edited else None
+    # If a labeller has gone back to the labels that were sent, that undoes what an earlier import has added.
+    return edited[0][0] if edited else next((one for one in versions if not one.is_original), None)
 
 
 def _usable(returned: Returned, notes: list[str]) -> Returned:
@@ -77,7 +80,7 @@ def _usable(returned: Returned, notes: list[str]) -> Returned:
             objects.append(item)
     if task.has_one_label and len({item.label for item in objects}) != 1 and _has_other_labels(returned):
         notes.append(f"{returned.place}: {returned.sent.sample_id} needs just one label, so it stays as it is.")
-        objects = [one.as_object for one in returned.sent.labels]
+        return returned._replace(objects=[one.as_object for one in returned.sent.labels], is_original=True)
     return returned._replace(objects=objects)
 
 
@@ -100,9 +103,9 @@ def _read(config: Config, folder: str) -> Iterator[Returned]:
             continue
         if entry.size > _MOST_BYTES:
             raise ConfigError(f"{entry.uri} is larger than 2 GiB. Export the job in parts.")
+        tool, content = cvat if extension == "xml" else label_studio, storage.read(entry.uri)
+        was_sent = is_original(config.out, content)
         try:
-            yield from (cvat if extension == "xml" else label_studio).returned(
-                storage.read(entry.uri), entry.uri, own, context
-            )
+            yield from (one._replace(is_original=was_sent) for one in tool.returned(content, entry.uri, own, context))
         except DataError as error:
             raise ConfigError(str(error)) from error

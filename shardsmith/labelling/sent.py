@@ -37,6 +37,7 @@ class Label(Struct, frozen=True, omit_defaults=True):
 
 
 class Sent(Struct, frozen=True):
+    job: str  # Two jobs may have the same image.
     image: str  # The SHA-256 of the source's image.
     sample_id: str
     task_name: str
@@ -44,6 +45,8 @@ class Sent(Struct, frozen=True):
     source_size: tuple[int, int]
     labels: list[Label]
     background: str = ""  # In a class mask, the class that is not drawn.
+    has_outlines: bool = False  # Whether the dataset has any. If not, a polygon comes back as its box.
+    has_corners: bool = False  # Likewise for turned boxes.
 
     @property
     def key(self) -> str:
@@ -69,6 +72,7 @@ class Returned(NamedTuple):
     place: str
     sent: Sent
     objects: list[Object]  # In pixels of the size that was sent.
+    is_original: bool = False  # Its file is the very one that was sent.
 
 
 def file_name_for(sent: Sent, extension: str) -> str:
@@ -81,8 +85,18 @@ def as_text(text: str) -> str:
     return _NOT_IN_XML.sub("", text).strip()
 
 
-def remember(out: str, every: Iterable[Sent]) -> None:
-    list(storage.write_all(paths.sent_folder(out), ((f"{one.key}.json", [msgspec.json.encode(one)]) for one in every)))
+def remember(out: str, every: Iterable[Sent], files: Iterable[bytes]) -> None:
+    """Of the job's own files, only the digests are kept."""
+    stored = [(f"{one.key}.json", [msgspec.json.encode(one)]) for one in every]
+    list(storage.write_all(paths.sent_folder(out), [*stored, *((_name_of(one), [b""]) for one in files)]))
+
+
+def is_original(out: str, content: bytes) -> bool:
+    return storage.find(f"{paths.sent_folder(out)}/{_name_of(content)}") is not None
+
+
+def _name_of(content: bytes) -> str:
+    return f"{xxhash.xxh3_128_hexdigest(content)}.file"
 
 
 def recall(out: str, file_name: str, place: str) -> Sent:
@@ -96,4 +110,4 @@ def recall(out: str, file_name: str, place: str) -> Sent:
             f"{place}: {out} has not sent {file_name}, or it has been erased. Use the config of the job's own output."
         ) from error
     except msgspec.DecodeError as error:
-        raise DamagedFileError(f"{uri} is damaged. Export the job again, which restores it.") from error
+        raise DamagedFileError(f"{uri} is damaged. Restore it, or take that image out of the file.") from error

@@ -13,6 +13,8 @@ from shardsmith.corrections.file import read_corrections
 from shardsmith.corrections.lines import Correction
 from shardsmith.io import storage
 
+NAMED = "named"
+
 
 class ImageLines(NamedTuple):
     """The corrections of one image, in their order."""
@@ -36,6 +38,15 @@ class Corrections:
     @property
     def by_image(self) -> dict[str, ImageLines]:
         return _loaded(self) if self.uri else {}
+
+    @property
+    def sample_ids(self) -> frozenset[str]:
+        """The image of a skipped sample is opened only if a line names it."""
+        return _sample_ids(self)
+
+    def digest_for(self, image: str, sample_id: str) -> str | None:
+        """A sample is checked again if this changes."""
+        return own.digest if (own := self.by_image.get(image)) else NAMED if sample_id in self.sample_ids else None
 
     @property
     def excluded(self) -> set[str]:
@@ -64,3 +75,8 @@ def corrections_for(config: Config, scratch: str) -> Corrections:
 @functools.lru_cache(1)
 def _loaded(corrections: Corrections) -> dict[str, ImageLines]:
     return msgpack.decode(storage.read(corrections.uri), type=dict[str, ImageLines])
+
+
+@functools.lru_cache(1)
+def _sample_ids(corrections: Corrections) -> frozenset[str]:
+    return frozenset(line.sample_id for own in corrections.by_image.values() for line in own.lines)

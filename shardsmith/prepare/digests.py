@@ -49,7 +49,7 @@ def inputs_digest(config: Config, trees: Mapping[str, Tree]) -> str:
     """A digest of the listings, the settings that affect data, the files that they name and the code."""
     side_tables = list(map(side_table_file, config.sources))
     listings = [tree.digest for tree in trees.values()]
-    corrections = [(number, line.key) for number, line in effective_lines(config).items()]
+    corrections = [(number, line.key, line.sample_id) for number, line in effective_lines(config).items()]
     return digest_of((_settings(config), listings, side_tables, corrections, code_digest()))
 
 

@@ -68,8 +68,8 @@ def open_build(reference: str) -> Summary:
 def output_of(summary: Summary) -> str | None:
     """The output that a version belongs to. None for a copy of its folder."""
     for folder in (summary.folder, VersionFolder(storage.real(summary.folder.uri))):
-        if VersionFolder.of(folder.out, str(summary.version)) == VersionFolder(folder.uri) and storage.find(
-            paths.catalog_file(folder.out)
+        if VersionFolder.of(folder.out, str(summary.version)) == VersionFolder(folder.uri) and (
+            summary.status != "published" or storage.find(paths.catalog_file(folder.out))
         ):
             return folder.out
     return None

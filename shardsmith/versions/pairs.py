@@ -25,7 +25,7 @@ COMPARED = (
     *("source_id", "record_xxh3", "content_xxh3", "fields_digest", "corrections"),
 )
 _OBJECT_COLUMNS = (
-    *("sample_id", "object_index", "label", "raw_label", "dropped", "location", "area"),
+    *("sample_id", "object_index", "label", "raw_label", "dropped", "location", "area", "correction"),
     *EDGES,
     *(f"raw_{edge}" for edge in EDGES),
     *FLAGS,

@@ -132,8 +132,10 @@ class Illustrator:
         except (StorageError, SourceChangedError) as error:  # The build did not need the image.
             raise NoPictureError("The image could not be read") from error
         self._note_opened(sample)
-        if hashlib.sha256(content).hexdigest() in settings.exclude:
-            raise NoPictureError("An image that `exclude` names is not shown")
+        if (
+            digest := hashlib.sha256(content).hexdigest()
+        ) in settings.exclude or digest in self._build.corrections.excluded:
+            raise NoPictureError("An excluded image is not shown")
         return content
 
     def _note_opened(self, sample: CheckedSample) -> None:

@@ -4,7 +4,7 @@ import json
 import shutil
 
 import pytest
-from drawing import SPOT, photo, saved, scene, thing
+from drawing import SPOT, annotation, photo, saved, scene, thing
 from harness import build, decided, invoke, judged
 from masking import CORNER, TWO, add, grey, ids, mask_of
 from mending import AS_DRAWN, FOX, OWL, Project, digest
@@ -92,6 +92,26 @@ def test_incremental_build_with_changing_corrections_equals_a_clean_one(project,
             [("owl", NEW)],
             ["done", "done"],
         ),
+        (
+            [("fox", NEW)],
+            [("add", {"label": "fox", "box": NEW, "count": 1}), ("remove", {"object": FOX, "count": 2})],
+            [("fox", NEW)],
+            ["done", "done"],
+        ),
+        (
+            [("owl", SPOT)],
+            [("add", FOX), ("relabel", {"object": FOX, "label": "owl"})],
+            [("owl", SPOT)],
+            ["done", "done"],
+        ),
+        (
+            [("fox", SPOT), ("owl", SPOT)],
+            [("relabel", {"object": FOX, "label": "owl"}), ("remove", {"object": FOX | {"label": "owl"}})],
+            [("owl", SPOT)],
+            ["applied", "applied"],
+        ),
+        ([("fox", SPOT)], [("remove", {"object": {"label": "fxo"}})], [("fox", SPOT)], ["stale"]),
+        ([("fox", MOVED)], [("remove", {"object": FOX, "count": 2})], [("fox", MOVED)], ["stale"]),
         # The source has moved the object, or has given it another class.
         ([("fox", MOVED)], [("relabel", {"object": FOX, "label": "owl"})], [("fox", MOVED)], ["stale"]),
         ([("fox", MOVED)], [("remove", {"object": FOX})], [("fox", MOVED)], ["stale"]),
@@ -137,6 +157,7 @@ def test_correction_comes_before_the_rules_and_follows_the_config(project):
     project.draw("a", [("fxo", SPOT), ("owl", OWL)]).correct("a", "relabel", object=FOX | {"label": "fxo"}, label="fox")
     assert outcome(project, labels={"classes": ["fox", "owl"]})[0] == AS_DRAWN
     assert outcome(project, labels={"rename": {"fox": "vixen"}})[0] == [("owl", OWL), ("vixen", SPOT)]
+    assert outcome(project, source={"rename": {"fox": "vixen"}})[0] == [("owl", OWL), ("vixen", SPOT)]
     assert outcome(project, labels={"ignore": ["fox"]})[0] == [("owl", OWL)]
 
 
@@ -263,3 +284,38 @@ def test_class_mask_is_corrected_as_a_whole_class_or_in_an_outline(project):
     records = project.build().records
     expected = [ids((2, SPOT), (2, CORNER)), ids((1, (0, 0, 20, 20)), (1, SPOT), (2, CORNER)), TWO]
     assert [mask_of(records[f"images/{name}.jpg"]).tolist() for name in "abc"] == [one.tolist() for one in expected]
+
+
+def test_old_lines_hide_no_swap_from_the_gates_and_lost_lines_are_seen(project):
+    names = [f"n{number}" for number in range(30)]
+    project.draw(names)
+    for name in names:
+        project.correct(name, "accept", object=FOX).correct(name, "add", label="bat", box=NEW)
+    project.build()
+    assert "max_changed" in project.draw(names, [("fox", OWL), ("owl", SPOT)]).build().failed
+    project.draw(names).file.write_text("")
+    assert {"max_changed", "max_object_loss"} <= project.build().failed
+
+
+def test_line_that_misses_the_written_copy_is_stale(project):
+    project.draw("ab").add("leak", [thing(box=MOVED)], image=photo("a")).split("val", "a").split("train", "b", "leak")
+    built = project.correct("a", "remove", object={"label": "fox", "box": MOVED}).build(force=True)
+    assert built.outcomes["JPEGImages/a.jpg"] == ("written", "correction-stale")
+
+
+def test_relabel_lets_in_an_image_of_an_ignored_class(project):
+    for name, folder in zip("abc", ("junk", "junk", "owl"), strict=True):
+        project.put(f"{folder}/{name}.jpg", photo(name))
+    assert list(project.build(labels={"ignore": ["junk"]}).placed) == ["c"]
+    project.correct("a", "relabel", sample_id="main/junk/a.jpg", object={"label": "junk"}, label="owl")
+    assert project.build(labels={"ignore": ["junk"]}).members("train") == ["a", "c"]
+
+
+def test_accept_tells_objects_on_one_line_apart(project):
+    tiny = [thing(box=(left, 12, left + 1, 36)) for left in (8, 20)]
+    project.add("a", image=photo("a"), xml=annotation("a.jpg", tiny).replace("\n", ""))
+    project.correct("a", "accept", object={"label": "fox", "box": (8, 12, 9, 36)})
+    assert (
+        judged(project.root, **project.settings).message("JPEGImages/a.jpg")
+        == "'fox' at (20, 12, 21, 36) is 1x24 pixels"
+    )

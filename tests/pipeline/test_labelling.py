@@ -4,12 +4,13 @@ import json
 import shutil
 
 import pytest
-from drawing import SPOT, photo
+from drawing import SPOT, photo, saved, scene, thing
 from harness import invoke
 from labelling import SOURCES, class_masks, outlines, send, tags, take
 from lxml import etree
 from masking import ids, mask_of
 from mending import AS_DRAWN, OWL, Project
+from PIL import Image
 
 TOOLS = ["cvat", "label-studio"]
 
@@ -142,6 +143,42 @@ def test_erasure_takes_what_was_sent(project):
     send(project, "cvat")
     project.correct("a", "exclude").build()
     assert invoke("gc", project.out, "--containing", "main/JPEGImages/a.jpg")[0] == 0
-    assert [json.loads(file.read_text())["sample_id"] for file in project.out.glob("assessments/sent/*")] == [
+    assert [json.loads(file.read_text())["sample_id"] for file in project.out.glob("assessments/sent/*.json")] == [
         "main/JPEGImages/b.jpg"
     ]
+
+
+def test_labeller_may_go_back_and_a_second_job_undoes_nothing(project, tmp_path):
+    project.draw("a").build()
+    first = send(project, "cvat").rename(tmp_path / "first")
+    second = send(project, "cvat")
+    edit_xml(first, lambda images: images["a"][0].set("label", "owl"))
+    edit_xml(second, lambda images: images["a"][1].set("rotation", "3"))
+    assert [[(one["action"], "corners" in one) for one in take(project, job)] for job in (first, second)] == [
+        [("relabel", False)],
+        [("move", False)],
+    ]
+    edit_xml(first, lambda images: images["a"][0].set("label", "fox"))
+    assert [one["label"] for one in take(project, first)] == ["fox"]
+
+
+@pytest.mark.parametrize("tool", TOOLS)
+def test_refused_first_build_is_sent_in_the_frame_of_its_labels(project, tool):
+    outlines(project)
+    project.put(
+        "coco.json", (project.root / "coco.json").read_text().replace('"category_id": 1', '"category_id": 2', 1)
+    )
+    assert project.build(output={"max_side": 48}, rules={"label-unknown": "fail"}).status == "refused"
+    job = send(project, tool)
+    assert (len(list(job.glob("images/*"))), take(project, job)) == (3, [])
+
+
+def test_quarantined_sample_is_sent_the_way_up_and_at_the_size_of_its_boxes(project):
+    image = saved(scene("a"), orientation=3)
+    project.draw("b").add("a", [thing("fxo", (16, 24, 80, 72))], image=image, size=(192, 128))
+    source = {"exif_frame": "stored", "on_size_mismatch": "rescale"}
+    project.build(force=True, source=source, labels={"classes": ["fox", "owl"]})
+    job = send(project, "cvat", "--where", "status = 'quarantined'")
+    [box] = etree.parse(job / "annotations.xml").iter("box")
+    assert [float(box.get(edge)) for edge in ("xtl", "ytl", "xbr", "ybr")] == list(SPOT)
+    assert Image.open(next(job.glob("images/*"))).convert("L").getpixel((24, 24)) > 240

@@ -86,7 +86,7 @@ def test_two_servers_and_an_editor_lose_no_line(project):
     assert {line["note"] for line in project.lines} == {"by hand", *(str(number) for number in range(18) if number % 3)}
     project.file.write_text(broken := project.file.read_text() + "{")
     assert "fixes.jsonl:14" in browsers[0].decide("exclude", id=named("a")).json()["message"]
-    assert project.file.read_text() == broken
+    assert (project.file.read_text(), "fixes.jsonl:14" in browsers[0].text("/sample", id=named("a"))) == (broken, True)
 
 
 def test_withheld_sample_is_mended_once_and_an_accepted_suspect_does_not_return(project):
@@ -242,3 +242,20 @@ def test_mask_cannot_be_drawn_here(project):
     project.build()
     reply = project.browser().decide("remove", id="main/images/a.jpg", object=0)
     assert ("labelling tool" in reply.json()["message"], project.lines) == (True, [])
+
+
+def test_excluded_image_is_not_pictured_under_another_name(project):
+    project.draw("abcd").build()
+    for file in project.root.glob("*/a.*"):
+        file.unlink()
+    project.draw("a", stem="renamed").add("copy", image=photo("a"), xml=None).correct("a", "exclude").build()
+    browser = Browser(project.out)
+    assert not browser.page("/changes").xpath("//image") + browser.page("/tile.svg", id=named("copy")).xpath("//image")
+
+
+def test_box_that_is_listed_twice_is_one_tile_and_its_finding_can_be_accepted(project):
+    project.draw("a", [("fox", SPOT), ("fox", SPOT)]).build()
+    browser = project.browser()
+    assert len(browser.pictures("/class", label="fox")) == 1
+    browser.decide("accept", id=named("a"), object=1, rule="box-duplicate")
+    assert (project.build().table("findings"), project.objects("a")) == ([], AS_DRAWN[:1])
