@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
+# A test that hangs fails after five minutes, with the stack of each thread.
+SUITE := $(BIN)/pytest --numprocesses 2 --dist loadfile -o faulthandler_timeout=300 -o faulthandler_exit_on_timeout=true
 COMPILE := $(BIN)/uv pip compile --quiet --universal --generate-hashes --python-version 3.11 --custom-compile-command 'make lock'
 
 .PHONY: bench setup demo test test-slow test-faults test-services lint format lock docs
@@ -24,10 +26,10 @@ demo: $(READY)
 	$(BIN)/shardsmith demo
 
 test: $(READY)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m 'not slow'
+	$(SUITE) -m 'not slow'
 
 test-slow: $(READY)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m slow
+	$(SUITE) -m slow
 
 test-faults: $(READY)
 	SHARDSMITH_ALWAYS_BEAM=1 SHARDSMITH_ALL_FAULTS=1 SHARDSMITH_EDIT_SEEDS=8 $(BIN)/pytest --numprocesses 2 tests/pipeline/test_faults.py tests/pipeline/test_incremental.py tests/pipeline/test_appending.py tests/pipeline/test_histories.py tests/services/test_bucket_faults.py

@@ -18,8 +18,11 @@ DAMAGE = (
     *(struct.error, zlib.error),
 )
 
-DECODING = threading.Lock()
-"""Lets one thread decode at a time, since a small file can hold a gigabyte of pixels."""
+DECODING = threading.RLock()
+"""Lets one thread decode at a time, since a small file can hold a gigabyte of pixels.
+
+It is reentrant, because drawing a sample of a refused build repairs its image on the way.
+"""
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "PPM", "JPEG2000")
 _JPEG_QUALITY = 95

@@ -126,7 +126,7 @@ def keypoints_unusable(item: Object, sample: CheckedSample, context: RuleContext
     The box is written, and its keypoints count as unlabelled. With `output.keypoints: true`, the finding is
     `object-unreadable` instead. Mend the keypoints in the annotation.
     """
-    if item.keypoint_fault:
+    if item.keypoint_fault and not context.settings.output.keypoints:
         yield Outcome(f"{item.keypoint_fault}; only its box is kept")
 
 

@@ -57,6 +57,8 @@ class Illustrator:
         meant = _objects_meant(finding, sample)
         states = self._states(sample, meant)
         subjects = states.objects if finding.rule == "size-mismatch" else states.objects[: len(meant)]
+        # The record is read before the lock is taken, so that other threads do not wait for the store.
+        has_record = bool(states.record)
         with pixels.DECODING:
             scene = states.current(_CAPS)
             if finding.twin and (twin := self._record(finding.twin)):
@@ -65,7 +67,7 @@ class Illustrator:
                 scene = self._with_mask(sample, scene, _CAPS.side)
                 return Case(finding, [replace(scene, sample_id=f"{sample.source}/{finding.file}")])
             is_repair = finding.rule.startswith("image-") and finding.action is Action.REPAIRED
-            if (is_repair and states.is_image_repaired) or (states.record and finding.rule == "label-variant"):
+            if (is_repair and states.is_image_repaired) or (has_record and finding.rule == "label-variant"):
                 return Case(finding, [states.before(scene, _CAPS, subjects), replace(scene, title="As written")])
         has_marks = subjects and self._schema.task.has_boxes
         return Case(finding, [states.with_subjects(scene, subjects) if has_marks else scene])

@@ -14,6 +14,8 @@ import shardsmith
 from shardsmith.records import example, order
 from shardsmith.verify import shard
 
+pytestmark = pytest.mark.slow
+
 SEEDS = range(int(os.environ.get("SHARDSMITH_EDIT_SEEDS", "1")))
 OUTPUT = {"shard_size": "130kB"}
 

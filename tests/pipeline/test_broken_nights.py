@@ -9,6 +9,8 @@ import pytest
 from drawing import photo, saved, scene
 from harness import build
 
+pytestmark = pytest.mark.slow
+
 PLACEHOLDER, ERROR_PAGE = photo("not available"), b"<html>403 Forbidden</html>"
 SETTINGS = {
     "splits": {"train": 0.5, "val": 0.25, "test": 0.25},

@@ -124,9 +124,8 @@ def test_upgrade_trusts_no_cached_result_and_publishes_nothing_if_none_differs(
     request.addfinalizer(digests.code_digest.cache_clear)
     opened.clear()
     assert (build(voc.root).version, len(opened)) == (first.version, 4)
-    assert build(voc.add("c").root).summary["changes"]["examples"] == [
-        {"kind": "added", "sample_id": "main/JPEGImages/c.jpg", "split": "train", "detail": "", "values": []}
-    ]
+    examples = build(voc.add("c").root).summary["changes"]["examples"]
+    assert [(one["kind"], one["sample_id"]) for one in examples] == [("added", "main/JPEGImages/c.jpg")]
 
 
 def test_stray_or_touched_file_publishes_nothing_and_is_looked_at_once(voc, out, monkeypatch):

@@ -11,6 +11,8 @@ from drawing import landscape, saved
 from harness import build, invoke
 from PIL import Image
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def album(tmp_path):

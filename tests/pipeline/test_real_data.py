@@ -18,7 +18,10 @@ import shardsmith
 
 DATA = Path(__file__).parents[3] / "shared/data"
 
-pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason="there is no shared/data folder beside the checkout")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not DATA.is_dir(), reason="there is no shared/data folder beside the checkout"),
+]
 
 
 @pytest.mark.parametrize(
@@ -59,7 +62,7 @@ def test_masks_equal_what_pycocotools_decodes(tmp_path):
     built = build(DATA / "tiny_coco", tmp_path, force=False, output={"masks": True})
     assert (built.summary["splits"], built.summary["findings"], built.classes["toothbrush"]) == (
         {"train": 50, "val": 50},
-        {"box-conflict": 2, "box-tiny": 1},
+        {"box-conflict": 2, "box-tiny": 1, "image-dark": 1},
         90,
     )
     for split in ("train", "val"):

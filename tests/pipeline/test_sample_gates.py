@@ -9,6 +9,8 @@ from drawing import Folder, saved
 from harness import build
 from PIL import Image
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def album(tmp_path):
