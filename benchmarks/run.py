@@ -2,6 +2,7 @@
 
 import argparse
 import compileall
+import itertools
 import json
 import os
 import shutil
@@ -10,6 +11,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -24,6 +26,7 @@ sys.path.append(str(HERE.parent / "tests/support"))
 import parts  # noqa: E402
 
 COMMAND = Path(sys.executable).with_name("shardsmith")
+STREAMING_PEERS = ("litdata==0.2.78", "webdataset==1.0.2", "torch==2.16.0")
 
 
 class Bench:
@@ -205,6 +208,27 @@ class Bench:
         by_hand, ours = run_rounds(loaders, self.rounds).values()
         verdict("rate against the hand-written", by_hand.seconds / ours.seconds, least=0.9)
 
+    def streaming(self) -> None:
+        source, found = workloads.photographs(self.photos, self.work, range(self.count(10_000))), defaultdict(list)
+        peers = parts.packages("streaming-peers-0.2.78", *STREAMING_PEERS, *parts.AS_LOCKED)
+        variables = os.environ | {"PYTHONPATH": os.pathsep.join([parts.torch(), peers])}
+        command = [sys.executable, HERE / "streaming.py"]
+        run_rounds([self.build("the version", source)], 1)
+        with ExitStack() as running, tempfile.TemporaryDirectory(dir=self.work) as buckets:
+            shutil.copytree(self.out, f"{buckets}/data/shardsmith", ignore=shutil.ignore_patterns("cache"))
+            subprocess.run([*command, "pack", f"{buckets}/data"], env=variables, check=True, capture_output=True)
+            variables |= self.emulate(running, buckets, 0.03)
+            places = {"disk": f"{buckets}/data", "bucket": "gs://data"}
+            for _, place, name in itertools.product(
+                range(self.rounds), places, ("litdata", "webdataset", "shardsmith")
+            ):
+                with tempfile.TemporaryDirectory(dir=self.work) as cache:
+                    said = subprocess.check_output([*command, name, places[place], cache], env=variables)
+                found[place, name].append(json.loads(said.splitlines()[-1]))
+        for (place, name), runs in found.items():
+            figures = ", ".join(f"{key} {statistics.median(run[key] for run in runs):.1f}" for key in runs[0])
+            print(f"  {place:<8}{name:<12}{figures}")
+
     def browsing(self) -> None:
         run_rounds([self.build("the version", workloads.photographs(self.photos, self.work, range(1000)))], 1)
         [version], count = (self.out / "versions").iterdir(), str(self.count(1_000_000))
@@ -296,6 +320,7 @@ def main() -> None:
         "listing",
         "latency",
         "loading",
+        "streaming",
         "browsing",
         "starting",
     ]

@@ -16,10 +16,10 @@ from prefect.client.schemas.objects import State
 from prefect.context import FlowRunContext
 from prefect.runtime import deployment, flow_run
 from prefect.settings import get_current_settings
-from prefect.states import Completed, Failed
+from prefect.states import Cancelled, Completed, Failed
 
 from beam_jobs.progress import Progress
-from flows import sequence, stages
+from flows import locks, sequence, stages
 from flows.artifact import markdown_of, one_line
 from flows.server import prefect_server
 from flows.time_limit import may_end_process
@@ -93,13 +93,23 @@ def build_dataset(
 
     If the data is refused or the build fails, the run fails, and a call raises the errors that `shardsmith.build` does.
     """
-    name, run = _run_name(), FlowRunContext.get()
-    has_own_process = bool(run and run.flow_run and run.flow_run.deployment_id)
+    run = FlowRunContext.get()
+    is_deployed = bool(run and run.flow_run and run.flow_run.deployment_id)
+    with locks.exclusive(deployment.name or "", "run") if is_deployed else nullcontext(True) as is_free:
+        if not is_free:
+            return cast(Summary, Cancelled(message=locks.SKIPPED))
+        return _build(config, allow or [], force, full, redeal, has_own_process=is_deployed)
+
+
+def _build(
+    config: str | Path | Config, allow: list[str], force: bool, full: bool, redeal: bool, *, has_own_process: bool
+) -> Summary:
+    name = _run_name()
     try:
         if not isinstance(config, Config):
             config = _as_task(load_config)(str(config))
         with stages.watching(_stage_logger()), may_end_process(_fail_run) if has_own_process else nullcontext():
-            summary = sequence.run_build(config, allow or (), force, full, redeal, _as_task)
+            summary = sequence.run_build(config, allow, force, full, redeal, _as_task)
     except Exception as error:  # noqa: BLE001 - Prefect raises it again, from the run's state
         if not isinstance(error, ShardsmithError):
             get_run_logger().exception("The build failed with an unexpected error.")

@@ -27,14 +27,17 @@ def send_notification(config: Config, summary: Summary) -> Summary:
         summary.status in ("unchanged", "held") and not (summary.error or summary.new_suspects)
     ):
         return summary
-    variable = config.notify.webhook_env
+    note = send_text(config.notify.webhook_env, "\n".join(_lines(summary)))
+    return summary.amended(notes=[*summary.notes, note]) if note else summary
+
+
+def send_text(variable: str, text: str) -> str | None:
+    """Returns a note if the text could not be sent to the webhook that the variable names."""
     url = os.environ.get(variable, "").strip()
-    fault = _post(url, "\n".join(_lines(summary))) if url else "is not set"
-    if fault is None:
-        return summary
-    note = f"No notification was sent: {variable} {fault}."
-    LOG.warning("%s", note)
-    return summary.amended(notes=[*summary.notes, note])
+    if (fault := _post(url, text) if url else "is not set") is None:
+        return None
+    LOG.warning("%s", note := f"No notification was sent: {variable} {fault}.")
+    return note
 
 
 def _lines(summary: Summary) -> Iterator[str]:

@@ -21,21 +21,23 @@ async def _serve(datasets: list[dict[str, str]]) -> None:
     from flows.build import build_dataset
 
     # isort: split
-    from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy
+    from prefect import get_client
+    from prefect.client.schemas.actions import DeploymentUpdate
     from prefect.runner import Runner
     from prefect.schedules import Cron
     from prefect.types.entrypoint import EntrypointType
 
     runner = Runner("shardsmith")
     for dataset in datasets:
-        await runner.aadd_flow(
+        deployment = await runner.aadd_flow(
             build_dataset,
             name=dataset["name"],
             schedule=Cron(dataset["cron"], timezone=dataset["timezone"]),
             parameters={"config": dataset["config"]},
-            concurrency_limit=ConcurrencyLimitConfig(limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW),
             entrypoint_type=EntrypointType.MODULE_PATH,
         )
+        async with get_client() as client:  # Release 0.2 has set a limit. `locks.py` says why there is none.
+            await client.update_deployment(deployment, DeploymentUpdate(concurrency_limit=None))
     running = asyncio.create_task(runner.start())
     while not (runner.started or running.done()):  # Until it has started, SIGTERM would not pause the schedules.
         await asyncio.sleep(0.05)

@@ -1,22 +1,25 @@
 """The runs of the served datasets, as the Prefect server knows them."""
 
+import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 from uuid import UUID
 
 from flows.build import build_dataset
+from flows.locks import SKIPPED
 
 # isort: split
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.filters import DeploymentFilter, FlowFilter, FlowRunFilter
-from prefect.client.schemas.objects import FlowRun
+from prefect.client.schemas.objects import DeploymentStatus, FlowRun
 from prefect.client.schemas.sorting import FlowRunSort
+from prefect.settings import get_current_settings
 from prefect.states import Crashed
 
 _ACTIVE = ["PENDING", "RUNNING", "CANCELLING", "PAUSED"]
 _ABANDONED = "`shardsmith serve` ended during this run."
-_NO_FREE_SLOT = "Deployment concurrency limit reached."
+_POLLS_AWAITED = 2.5
 
 
 class Outcome(NamedTuple):
@@ -31,10 +34,21 @@ class Runs:
         self._client, self._datasets = client, datasets
         self._awaited = self._unfinished()
 
+    def served_elsewhere(self) -> str | None:
+        """A dataset whose runs another `serve` is asking for. One that was just killed is told by its silence."""
+        wait, before = _POLLS_AWAITED * get_current_settings().runner.poll_frequency, self._last_polls()
+        if not any(before.values()):
+            return None
+        deadline = time.monotonic() + wait
+        while time.monotonic() < deadline:
+            time.sleep(1)
+            if name := next((name for name, polled in self._last_polls().items() if polled != before.get(name)), None):
+                return name
+        return None
+
     def recover(self) -> None:
         """Cleans up after a `serve` that was killed. Call it before any run is started."""
         for dataset in self._datasets:
-            # Such a run holds the dataset's only slot, and never frees it if a restart of the server lost the lease.
             for run in self._read([dataset], {"state": {"type": {"any_": _ACTIVE}}}):
                 self._client.set_flow_run_state(run.id, Crashed(message=_ABANDONED), force=True)
             # One build makes up for any number of missed ones.
@@ -55,9 +69,17 @@ class Runs:
         assert run.state
         assert run.deployment_id
         dataset, state = self._client.read_deployment(run.deployment_id).name, run.state
-        if state.message == _NO_FREE_SLOT:
+        if state.message == SKIPPED:
             return Outcome(state.timestamp, dataset, "skipped", "the run before it has not ended")
         return Outcome(state.timestamp, dataset, str(state.name).lower(), state.message or "")
+
+    def _last_polls(self) -> dict[str, datetime | None]:
+        """A server marks a deployment as not ready once nobody has asked for its runs for a while."""
+        found = self._client.read_deployments(
+            flow_filter=FlowFilter.model_validate({"name": {"any_": [build_dataset.name]}}),
+            deployment_filter=DeploymentFilter.model_validate({"name": {"any_": self._datasets}}),
+        )
+        return {one.name: one.last_polled for one in found if one.status == DeploymentStatus.READY}
 
     def _unfinished(self) -> set[UUID]:
         return {run.id for run in self._read(self._datasets, {"state": {"type": {"any_": ["SCHEDULED", *_ACTIVE]}}})}

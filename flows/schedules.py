@@ -25,6 +25,7 @@ class Dataset(NamedTuple):
     out: str
     cron: str
     timezone: str
+    webhook_env: str | None
 
     def next_run(self) -> datetime:
         """Raises ValueError if the cron text is malformed, or matches no future date."""
@@ -61,7 +62,8 @@ def _read(file: str) -> Dataset:
             "or build it once with `shardsmith build`."
         )
     name, schedule = _NOT_IN_A_DEPLOYMENT_NAME.sub("-", config.title), config.schedule
-    dataset = Dataset(name, storage.resolve(file), storage.real(config.out), schedule.cron, schedule.timezone)
+    webhook = config.notify.webhook_env if config.notify else None
+    dataset = Dataset(name, storage.resolve(file), storage.real(config.out), schedule.cron, schedule.timezone, webhook)
     try:
         dataset.next_run()
     except ValueError as error:

@@ -1,12 +1,10 @@
 """Keeps the datasets' schedules running, and reports how each run ends."""
 
-import fcntl
-import hashlib
 import json
 import logging
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
 
 import flows.prefect_defaults  # noqa: F401
 
@@ -15,25 +13,38 @@ import httpx
 from prefect import get_client
 from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, get_current_settings, temporary_settings
 
+from flows import locks
+from flows.notify import send_text
 from flows.runs import Outcome, Runs
 from flows.schedules import Dataset
 from flows.server import Server, client_environment, prefect_server
 from flows.server_access import own_folder
+from shardsmith.config.load import load_config
 from shardsmith.errors import ConfigError, ShardsmithError, without_password
 from shardsmith.strings.text import quoted
 from shardsmith.system import processes
 
 LOG = logging.getLogger(__name__)
 _POLL_SECONDS = 2
+_UNTOLD = {"skipped": "was skipped", "crashed": "crashed"}
 
 
 def serve(datasets: Sequence[Dataset], on_ready: Callable[[Server], None], on_end: Callable[[Outcome], None]) -> None:
     """Returns when it is interrupted."""
+    by_name = {dataset.name: dataset for dataset in datasets}
+
+    def ended(outcome: Outcome) -> None:
+        on_end(outcome)
+        _notify(by_name[outcome.dataset], outcome)
+
     with ExitStack() as stack:
         for dataset in datasets:
-            stack.enter_context(_exclusive_lock(dataset))
+            if not stack.enter_context(locks.exclusive(dataset.name, "serve")):
+                raise _already_served(dataset)
         server = stack.enter_context(prefect_server("full"))
-        runs = Runs(stack.enter_context(get_client(sync_client=True)), [dataset.name for dataset in datasets])
+        runs = Runs(stack.enter_context(get_client(sync_client=True)), list(by_name))
+        if server.process is None and (name := runs.served_elsewhere()):
+            raise _already_served(by_name[name])
         runs.recover()
         # PYTHONSAFEPATH keeps the working folder, which may have a `flows/` of its own, off each run's import path.
         environment = {**client_environment(), "PYTHONSAFEPATH": "1"}
@@ -49,7 +60,7 @@ def serve(datasets: Sequence[Dataset], on_ready: Callable[[Server], None], on_en
             if runner.wait_for_reply():
                 on_ready(server)
             while runner.process.poll() is None and (server.process is None or server.process.poll() is None):
-                _report(runs, on_end)
+                _report(runs, ended)
                 time.sleep(_POLL_SECONDS)
             raise ShardsmithError(
                 f"The schedules have stopped: the Prefect server at {without_password(server.api)} is gone or refuses "
@@ -74,20 +85,20 @@ def _report(runs: Runs, on_end: Callable[[Outcome], None]) -> None:
         on_end(outcome)
 
 
-@contextmanager
-def _exclusive_lock(dataset: Dataset) -> Iterator[None]:
-    """A second `serve` would take over the deployment, and treat the first one's run as abandoned."""
-    folder = own_folder()
+def _notify(dataset: Dataset, outcome: Outcome) -> None:
+    """A run tells the webhook itself, unless it was skipped or killed, or could not read its config."""
     try:
-        lock = (folder / f"{hashlib.sha256(dataset.name.encode()).hexdigest()}.lock").open("w")
-    except OSError as error:
-        raise ShardsmithError(f"{folder}: {error.strerror}. Name a folder to write in with PREFECT_HOME.") from error
-    with lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise ConfigError(
-                f"{dataset.config}: another `shardsmith serve` runs a dataset called {quoted(dataset.name)}. "
-                "Stop that one first, or give this dataset another `name`."
-            ) from None
-        yield
+        notify, is_readable = load_config(dataset.config).notify, True
+        variable = notify.webhook_env if notify else None
+    except ShardsmithError:
+        variable, is_readable = dataset.webhook_env, False
+    if variable and (outcome.status in _UNTOLD or (outcome.status == "failed" and not is_readable)):
+        send_text(variable, f"{dataset.name}: the build {_UNTOLD.get(outcome.status, 'failed')}\n{outcome.detail}")
+
+
+def _already_served(dataset: Dataset) -> ConfigError:
+    """A second `serve` would take over the deployment, and treat the first one's run as abandoned."""
+    return ConfigError(
+        f"{dataset.config}: another `shardsmith serve` runs a dataset called {quoted(dataset.name)}. "
+        "Stop that one first, or give this dataset another `name`."
+    )

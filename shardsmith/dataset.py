@@ -1,29 +1,46 @@
 """The Python API: a published version, and the ways to read it. Each method loads what it needs when it is called."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from shardsmith.errors import ConfigError
 from shardsmith.io.paths import Shard
-from shardsmith.loaders.epochs import BoxFormat, Epoch, Fit, Remainder, SampleFormat, check_split
+from shardsmith.loaders.epochs import Balance, BoxFormat, Epoch, Fit, Remainder, SampleFormat, check_split, torch_hosts
 from shardsmith.versions.opening import open_version
 from shardsmith.versions.summary import Summary
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from shardsmith.loaders.cache import RecordCache
+    from shardsmith.loaders.choosing import Chosen
+    from shardsmith.loaders.records import Records
 
-def open(out: str | os.PathLike[str]) -> "Dataset":  # noqa: A001
-    """Opens the current version of `OUT`, `OUT@VERSION`, `OUT@PIN` or a version's folder; on a disk or in a bucket."""
-    return Dataset(open_version(os.fspath(out)))
+
+def open(  # noqa: A001
+    out: str | os.PathLike[str], *, cache: str | os.PathLike[str] | None = None, cache_size: int | str = "20GB"
+) -> "Dataset":
+    """Opens the current version of `OUT`, `OUT@VERSION`, `OUT@PIN` or a version's folder; on a disk or in a bucket.
+
+    `cache` is a local folder, in which the loaders keep up to `cache_size` of a bucket's records.
+    """
+    summary = open_version(os.fspath(out))
+    if cache is None:
+        return Dataset(summary)
+    from shardsmith.loaders.cache import cache_for
+
+    return Dataset(summary, cache_for(summary, os.fspath(cache), cache_size))
 
 
 class Dataset:
     """One version, from `shardsmith.open`. It stays that version, whatever is published later."""
 
-    def __init__(self, summary: Summary) -> None:
-        self._summary = summary
+    def __init__(self, summary: Summary, cache: "RecordCache | None" = None) -> None:
+        self._summary, self._cache = summary, cache
+        # A run may make a loader for each epoch, which must not read the manifests again.
+        self._records: dict[object, Records] = {}
+        self._choices: dict[object, Chosen | None] = {}
 
     def __repr__(self) -> str:
         return f"<Dataset {self._summary.name}@{self.version}: {self.task}, {self.splits}>"
@@ -135,7 +152,7 @@ class Dataset:
         from shardsmith.loaders.samples import Samples
 
         form = SampleFormat(self._summary, image_size, box_format, fit, encoded, fields)
-        return Samples(form, split, self._passing(split, where))
+        return Samples(form, split, self._records_of(split, form), self._chosen(split, where))
 
     def tf_dataset(
         self,
@@ -152,16 +169,17 @@ class Dataset:
         host_index: int = 0,
         where: str | None = None,
         fields: Sequence[str] = (),
+        balance: Balance | None = None,
+        epoch: int | None = None,
+        step: int = 0,
     ) -> Any:
-        """One epoch as a `tf.data.Dataset` of batches. `image_size` is (height, width)."""
-        form, passing = (
-            SampleFormat(self._summary, image_size, box_format, fit, fields=fields),
-            self._passing(split, where),
-        )
-        epoch = Epoch(form, split, batch_size, remainder, shuffle, seed, num_hosts, host_index, passing=passing)
+        """One epoch as a `tf.data.Dataset` of batches, from `step` on. `image_size` is (height, width)."""
+        form = SampleFormat(self._summary, image_size, box_format, fit, fields=fields)
+        chosen = self._chosen(split, where, balance)
+        batches = Epoch(form, split, batch_size, remainder, shuffle, seed, num_hosts, host_index, chosen=chosen)
         from shardsmith.loaders import for_tensorflow
 
-        return for_tensorflow.dataset(epoch)
+        return for_tensorflow.dataset(batches, self._records_of(split, form), epoch, step)
 
     def torch_dataset(
         self,
@@ -175,13 +193,15 @@ class Dataset:
         fields: Sequence[str] = (),
     ) -> Any:
         """A map-style PyTorch dataset of single samples, with the channels first."""
-        form, passing = (
+        form, chosen = (
             SampleFormat(self._summary, image_size, box_format, fit, fields=fields),
-            self._passing(split, where),
+            self._chosen(split, where),
         )
         from shardsmith.loaders import for_torch, samples
 
-        return for_torch.TensorSamples(form, samples.Samples(form, split, passing), transform)
+        return for_torch.TensorSamples(
+            form, samples.Samples(form, split, self._records_of(split, form), chosen), transform
+        )
 
     def torch_loader(
         self,
@@ -194,30 +214,42 @@ class Dataset:
         remainder: Remainder = "keep",
         shuffle: bool = False,
         seed: int = 0,
-        num_hosts: int = 1,
-        host_index: int = 0,
+        num_hosts: int | None = None,
+        host_index: int | None = None,
         transform: Callable[[dict[str, Any]], Any] | None = None,
         where: str | None = None,
         fields: Sequence[str] = (),
+        balance: Balance | None = None,
+        epoch: int = 0,
+        step: int = 0,
         **loader_options: Any,
     ) -> Any:
         """As `tf_dataset`, for PyTorch. `loader_options`, such as `num_workers`, go to the DataLoader."""
-        form, passing = (
-            SampleFormat(self._summary, image_size, box_format, fit, fields=fields),
-            self._passing(split, where),
-        )
-        epoch = Epoch(
-            form, split, batch_size, remainder, shuffle, seed, num_hosts, host_index, bool(transform), passing
-        )
+        form = SampleFormat(self._summary, image_size, box_format, fit, fields=fields)
+        hosts, chosen = torch_hosts(num_hosts, host_index), self._chosen(split, where, balance)
+        batches = Epoch(form, split, batch_size, remainder, shuffle, seed, *hosts, bool(transform), chosen)
         from shardsmith.loaders import for_torch
 
-        return for_torch.loader(epoch, transform, loader_options)
+        settings = {"where": where, "balance": dict(balance) if isinstance(balance, Mapping) else balance}
+        loader = for_torch.Loader(batches, self._records_of(split, form), transform, settings, **loader_options)
+        loader.start_at(epoch, step)
+        return loader
 
-    def _passing(self, split: str, where: str | None) -> Any:
-        from shardsmith.loaders.checked import passing_records
+    def _chosen(self, split: str, where: str | None, balance: Balance | None = None) -> "Chosen | None":
+        from shardsmith.loaders.choosing import choose
 
         check_split(self._summary, split)
-        return passing_records(self._summary, split, where)
+        if (key := repr((split, where, balance))) not in self._choices:
+            self._choices[key] = choose(self._summary, split, where, balance)
+        return self._choices[key]
+
+    def _records_of(self, split: str, form: SampleFormat) -> "Records":
+        from shardsmith.loaders.records import Records
+
+        check_split(self._summary, split)
+        if (key := (split, form.loaded_fields)) not in self._records:
+            self._records[key] = Records(self._summary, split, form.loaded_fields, self._cache)
+        return self._records[key]
 
     def _record(self, sample_id: str) -> tuple[Shard, dict[str, list[Any]]]:
         from shardsmith.records.lookup import find_record

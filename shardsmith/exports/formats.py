@@ -40,7 +40,7 @@ def check_task(export: Export, task: Task) -> None:
     if not exporter(export.format).takes(task):
         others = ", ".join(other for other in get_args(ExportFormat) if exporter(other).takes(task))
         raise ConfigError(f"The export format {export.format} cannot hold a {task.name} dataset. Choose from {others}.")
-    if export.labels_only and export.format == "folders" and task.has_one_label:
+    if export.labels_only and export.format == "folders" and not task.has_class_mask:
         raise ConfigError(
             "A labels-only export cannot use class folders, since an image's folder is its label. "
             "Include the images, or choose huggingface."

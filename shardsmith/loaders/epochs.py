@@ -1,19 +1,20 @@
-"""Works out which records a loader reads and which arrays it gives, for both frameworks."""
+"""What a loader is asked for: the arrays of a sample, and the batches of an epoch. It serves both frameworks."""
 
-import bisect
-import itertools
 import operator
-from collections.abc import Sequence
+import sys
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from shardsmith.errors import ConfigError
-from shardsmith.io.paths import Shard, shards_of
 from shardsmith.loaders.fields import LoadedField, loaded_fields
 from shardsmith.model.samples import IGNORE
 from shardsmith.tasks.base import Feature, Kind, Schema
 from shardsmith.versions.summary import Summary
+
+if TYPE_CHECKING:
+    from shardsmith.loaders.choosing import Chosen
 
 Remainder = Literal["keep", "drop", "pad"]
 BoxFormat = Literal["rel_yxyx", "rel_xyxy", "yxyx", "xyxy"]
@@ -21,15 +22,10 @@ BoxFormat = Literal["rel_yxyx", "rel_xyxy", "yxyx", "xyxy"]
 
 
 Fit = Literal["stretch", "letterbox"]
+Balance = str | Mapping[str, float]
+"""`classes`, `source` or the name of a field; or a weight for each source."""
 
 _MOST_LABELLED = 1_000_000  # Some sources have ids so large that an array with a place for each would not fit.
-
-
-class ShardRange(NamedTuple):
-    """Some records of one shard."""
-
-    shard: Shard
-    numbers: Sequence[int]  # In the shard, and in their order. Without a filter, they are a `range`.
 
 
 @dataclass(frozen=True)
@@ -109,7 +105,7 @@ class SampleFormat:
 
 @dataclass(frozen=True, slots=True)
 class Epoch:
-    """One host's batches of a split. Each host takes an equal range of the records, which are in a random order."""
+    """One host's batches of a split. `order.py` says which records they have."""
 
     form: SampleFormat
     split: str
@@ -120,7 +116,7 @@ class Epoch:
     num_hosts: int
     host_index: int
     is_transformed: bool = False  # The caller's transform may give the images one size.
-    passing: Sequence[int] | None = None  # The numbers of the records that pass the filter, if there is one.
+    chosen: "Chosen | None" = None  # By default, it has every record once.
 
     def __post_init__(self) -> None:
         check_split(self.form.summary, self.split)
@@ -135,9 +131,9 @@ class Epoch:
                 "Give image_size=(height, width)."
             )
         if not self.steps:
-            records = "records" if self.passing is None else "records that pass the filter"
+            records = "records" if self.chosen is None else "records that pass the filter"
             raise ConfigError(
-                f"{self.split} has {self._total:,} {records}, which leave a host no batch of {self.batch_size:,}. "
+                f"{self.split} has {self.total:,} {records}, which leave a host no batch of {self.batch_size:,}. "
                 'Lower batch_size, or use remainder="pad".'
             )
 
@@ -146,24 +142,27 @@ class Epoch:
         return self.form.image_size or self.form.summary.image_sizes.get(self.split)
 
     @property
-    def records(self) -> range:
-        """The places of this host's records, among those of the split that pass the filter."""
-        return range(*(self._total * host // self.num_hosts for host in (self.host_index, self.host_index + 1)))
+    def total(self) -> int:
+        """The samples of all hosts together, with their repeats."""
+        return self.chosen.total if self.chosen else self.form.summary.splits[self.split]
+
+    @property
+    def global_batch_size(self) -> int:
+        return self.batch_size * self.num_hosts
 
     @property
     def steps(self) -> int:
         """The number of batches. All hosts have the same, so that none waits for ever."""
-        if self.remainder == "drop":
-            return self._total // self.num_hosts // self.batch_size
-        most_records = -(-self._total // self.num_hosts)
-        return -(-most_records // self.batch_size)
+        whole, left = divmod(self.total, self.global_batch_size)
+        return whole + bool(left and self.remainder != "drop")
 
     @property
     def blanks(self) -> int:
         """The rows of padding after this host's records. With `keep`, one row makes up a batch that it would lack."""
-        if self.remainder == "pad":
-            return self.steps * self.batch_size - len(self.records)
-        return int(len(self.records) <= (self.steps - 1) * self.batch_size)
+        if self.remainder == "drop" or not (left := self.total % self.global_batch_size):
+            return 0
+        own = len(range(self.host_index, left, self.num_hosts))
+        return self.batch_size - own if self.remainder == "pad" else int(not own)
 
     @property
     def blank_size(self) -> tuple[int, int]:
@@ -175,24 +174,22 @@ class Epoch:
         """The number of objects that a sample is padded to. None means the most that its batch has."""
         return None if self.remainder == "keep" else self.form.summary.max_objects
 
-    def shard_ranges(self, lengths: list[int]) -> list[ShardRange]:
-        """Where this host's records are, given how many each shard has."""
-        mine = self.records if self.passing is None else self.passing[self.records.start : self.records.stop]
-        starts, found = list(itertools.accumulate(lengths, initial=0)), []
-        places = itertools.pairwise(bisect.bisect_left(mine, start) for start in starts)
-        for shard, start, (first, end) in zip(shards_of(self.split, len(lengths)), starts, places, strict=False):
-            if first < end:
-                own: Any = mine[first:end]
-                found.append(
-                    ShardRange(
-                        shard, range(own.start - start, own.stop - start) if isinstance(own, range) else own - start
-                    )
-                )
-        return found
+    def checked_place(self, number: int, step: int) -> tuple[int, int]:
+        """An epoch's number and a step in it. The step may be its end."""
+        if (step := _whole("step", step, 0)) > self.steps:
+            raise ConfigError(
+                f"step is {step:,}, and an epoch has {self.steps:,}. It counts from the start of its epoch."
+            )
+        return _whole("epoch", number, 0), step
 
-    @property
-    def _total(self) -> int:
-        return self.form.summary.splits[self.split] if self.passing is None else len(self.passing)
+
+def torch_hosts(num_hosts: int | None, host_index: int | None) -> tuple[int, int]:
+    """What is not given comes from `torch.distributed`, if the caller has set that up."""
+    distributed = sys.modules.get("torch.distributed")
+    if not (distributed and distributed.is_available() and distributed.is_initialized()) or num_hosts == 1:
+        return 1 if num_hosts is None else num_hosts, host_index or 0
+    size, rank = distributed.get_world_size(), distributed.get_rank()
+    return size if num_hosts is None else num_hosts, rank if host_index is None else host_index
 
 
 def check_split(summary: Summary, split: str) -> None:

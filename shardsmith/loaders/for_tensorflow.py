@@ -1,15 +1,16 @@
 """A split as a `tf.data.Dataset` of batches."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from shardsmith.errors import ConfigError
-from shardsmith.io import storage
-from shardsmith.loaders import checked
 from shardsmith.loaders.epochs import Epoch, SampleFormat
 from shardsmith.loaders.fields import LoadedField
+from shardsmith.loaders.order import host_records
+from shardsmith.loaders.records import Records
 from shardsmith.model.samples import IGNORE
 from shardsmith.tasks.base import Count, Feature, Kind
 
@@ -20,21 +21,24 @@ except ModuleNotFoundError as missing:
 
 Tensors = dict[str, Any]
 
-_SHUFFLE_BYTES = 256 << 20
-_SHARDS_AT_ONCE = 8
+_RECORDS_AT_ONCE = 64
 
 
-def dataset(epoch: Epoch) -> Any:
-    summary = epoch.form.summary
-    records = _records(epoch)
-    if epoch.shuffle:
-        fitting = _SHUFFLE_BYTES * summary.splits[epoch.split] // summary.shard_bytes[epoch.split]
-        records = _shuffled(records, min(fitting, len(epoch.records)), epoch)
-    if epoch.remainder == "drop":
-        records = records.take(epoch.steps * epoch.batch_size)
-    samples = records.map(lambda record: _decoded(record, epoch), tf.data.AUTOTUNE, deterministic=True)
+def dataset(epoch: Epoch, records: Records, number: int | None, step: int) -> Any:
+    """Without an epoch's `number`, each pass is the next epoch."""
+    numbers = itertools.count() if number is None and not step else itertools.repeat(number or 0)
+    _, step = epoch.checked_place(0 if number is None else number, step)
+
+    def payloads() -> Iterator[np.ndarray]:
+        stream = records.stream(host_records(epoch, next(numbers), step))
+        while some := list(itertools.islice(stream, _RECORDS_AT_ONCE)):
+            yield np.array(some, object)
+
+    # TensorFlow's own reader could not resume, or check a digest. Nor can it read S3.
+    serialized = tf.data.Dataset.from_generator(payloads, output_signature=tf.TensorSpec([None], tf.string)).unbatch()
+    samples = serialized.map(lambda record: _decoded(record, epoch), tf.data.AUTOTUNE, deterministic=True)
     shapes = {name: _padded_shape(name, spec.shape, epoch) for name, spec in samples.element_spec.items()}
-    if epoch.blanks:
+    if epoch.blanks and step < epoch.steps:
         blank = {name: _blank(name, spec, epoch) for name, spec in samples.element_spec.items()}
         samples = samples.concatenate(tf.data.Dataset.from_tensors(blank).repeat(epoch.blanks))
     is_static = epoch.remainder != "keep"
@@ -42,6 +46,7 @@ def dataset(epoch: Epoch) -> Any:
         batches = samples.padded_batch(epoch.batch_size, shapes, drop_remainder=is_static)
     else:
         batches = samples.batch(epoch.batch_size, drop_remainder=is_static)
+    batches = batches.apply(tf.data.experimental.assert_cardinality(epoch.steps - step))
     return _for_strategies(batches, epoch).prefetch(tf.data.AUTOTUNE)
 
 
@@ -57,62 +62,6 @@ def _for_strategies(batches: Any, epoch: Epoch) -> Any:
     options, policy = tf.data.Options(), tf.data.experimental.AutoShardPolicy
     options.experimental_distribute.auto_shard_policy = policy.OFF if epoch.num_hosts > 1 else policy.DATA
     return batches.with_options(options)
-
-
-def _records(epoch: Epoch) -> Any:
-    folder = epoch.form.summary.folder
-    shard_lengths = checked.shard_lengths(epoch.form.summary, epoch.split)
-    shard_ranges = epoch.shard_ranges(shard_lengths)
-    columns = [(folder.shard(one.shard), one.numbers[0], len(one.numbers)) for one in shard_ranges]
-    names, firsts, lengths = (
-        tf.constant([row[at] for row in columns], kind) for at, kind in enumerate((tf.string, tf.int64, tf.int64))
-    )
-
-    def read_by_tensorflow(at: Any) -> Any:
-        return tf.data.TFRecordDataset(names[at]).skip(firsts[at]).take(lengths[at])
-
-    def blocks(at: int) -> Iterator[np.ndarray]:
-        shard, numbers = shard_ranges[at]
-        reader = checked.ShardReader.of(epoch.form, shard, shard_lengths[shard.number])
-        # A filter leaves many short runs, whose requests must not wait for one another.
-        is_scattered = epoch.passing is not None and not storage.is_local(folder.uri)
-        found = storage.read_ahead(reader.payloads, reader.runs(numbers), remote=is_scattered)
-        return (np.array(payloads, object) for payloads in found)
-
-    def read_and_checked(at: Any) -> Any:
-        signature = tf.TensorSpec([None], tf.string)
-        return tf.data.Dataset.from_generator(blocks, output_signature=signature, args=(at,)).unbatch()
-
-    # TensorFlow cannot read S3, and for gs:// it would use other credentials than the rest of Shardsmith.
-    is_whole = epoch.passing is None and not epoch.form.fields
-    is_trusted = (
-        is_whole and storage.is_local(folder.uri) and checked.are_untouched(folder, [one.shard for one in shard_ranges])
-    )
-    order = tf.data.Dataset.range(len(shard_ranges))
-    records = (_shuffled(order, len(shard_ranges), epoch) if epoch.shuffle else order).interleave(
-        read_by_tensorflow if is_trusted else read_and_checked,
-        _SHARDS_AT_ONCE if epoch.shuffle else 1,
-        num_parallel_calls=tf.data.AUTOTUNE,
-        deterministic=True,
-    )
-    # TensorFlow reads a shard that is cut between two records without an error. This makes it one.
-    return records.apply(tf.data.experimental.assert_cardinality(len(epoch.records)))
-
-
-def _shuffled(elements: Any, buffer: int, epoch: Epoch) -> Any:
-    """As `Dataset.shuffle`, without the global seed that it mixes in. A strategy's workers must agree on the order."""
-    variant = tf.raw_ops.ShuffleDatasetV3(
-        input_dataset=tf.data.experimental.to_variant(elements),
-        buffer_size=max(1, buffer),
-        seed=epoch.seed % 2**63,
-        seed2=1 + epoch.host_index,  # Two zeros would ask for a random seed.
-        seed_generator=tf.raw_ops.DummySeedGenerator(),
-        output_types=[elements.element_spec.dtype],
-        output_shapes=[elements.element_spec.shape],
-    )
-    shuffled = tf.data.experimental.from_variant(variant, elements.element_spec)
-    shuffled.source = elements  # Its Python functions must outlive this call.
-    return shuffled
 
 
 def _blank(name: str, spec: Any, epoch: Epoch) -> Any:

@@ -1,15 +1,19 @@
-"""A split as a map-style PyTorch dataset, and as a DataLoader. It never loads TensorFlow."""
+"""A split as a map-style PyTorch dataset, and as a DataLoader that can resume. It never loads TensorFlow."""
 
-import functools
-from collections.abc import Iterator, Sequence
-from typing import Any
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+import xxhash
 
 from shardsmith.errors import ConfigError
 from shardsmith.loaders import arrays
 from shardsmith.loaders.epochs import Epoch, SampleFormat
+from shardsmith.loaders.order import host_records
+from shardsmith.loaders.records import Records
 from shardsmith.loaders.samples import Samples
+from shardsmith.tfrecord.reading import values_of
 
 try:
     import torch
@@ -35,45 +39,115 @@ class TensorSamples(Dataset):  # type: ignore[misc]
         return [transformed(one, self._transform, self._form) if self._transform else one for one in samples]
 
 
-class _Batches:
-    """The record numbers of each batch, with None for padding. Each pass has a new order."""
+class _Batch(NamedTuple):
+    """What a worker is asked to make."""
 
-    def __init__(self, epoch: Epoch) -> None:
-        self._epoch, self._passes = epoch, 0
+    records: list[int] | list[bytes]  # Their numbers or, if they had to come from a bucket, their bytes.
+    blanks: int
+    seed: int  # For the transform.
+
+
+class _Batches:
+    """The batches of one pass. A bucket is read here, since a read ahead serves batches that go to several workers."""
+
+    def __init__(self, epoch: Epoch, records: Records) -> None:
+        self._epoch, self._records, self.start = epoch, records, (0, 0)
 
     def __len__(self) -> int:
         return self._epoch.steps
 
-    def __iter__(self) -> Iterator[list[int | None]]:
-        epoch, size = self._epoch, self._epoch.batch_size
-        numbers = np.arange(epoch.records.start, epoch.records.stop)
-        if epoch.shuffle:
-            np.random.default_rng([epoch.seed, epoch.host_index, self._passes]).shuffle(numbers)
-        self._passes += 1
-        rows = len(numbers) + epoch.blanks
-        for start in range(0, epoch.steps * size, size):
-            batch = numbers[start : start + size].tolist()
-            yield batch + [None] * (min(size, rows - start) - len(batch))
+    def __iter__(self) -> Iterator[_Batch]:
+        epoch, (number, first) = self._epoch, self.start
+        groups = host_records(epoch, number, first)
+        stream: Iterator[Any] = (at for group in groups for at in group.tolist())
+        stream = self._records.stream(groups) if self._records.is_remote else stream
+        for step in range(first, epoch.steps):
+            seed = xxhash.xxh3_64_intdigest(repr((epoch.seed, number, step, epoch.host_index)).encode())
+            yield _Batch(
+                list(itertools.islice(stream, epoch.batch_size)), epoch.blanks * (step == epoch.steps - 1), seed
+            )
 
 
-def loader(epoch: Epoch, transform: Transform | None, options: dict[str, Any]) -> Any:
-    collate = functools.partial(_collated, epoch=epoch, transform=transform)
-    samples = Samples(epoch.form, epoch.split, epoch.passing)
-    return DataLoader(samples, batch_sampler=_Batches(epoch), collate_fn=collate, **options)
+class _Collator(Dataset):  # type: ignore[misc]
+    """Makes a batch, in a worker."""
 
+    def __init__(self, epoch: Epoch, records: Records, transform: Transform | None) -> None:
+        self._epoch, self._records, self._transform = epoch, records, transform
 
-def _collated(samples: Sequence[arrays.Arrays | None], epoch: Epoch, transform: Transform | None) -> dict[str, Any]:
-    def applied(sample: arrays.Arrays) -> arrays.Arrays:
-        if transform is None:
+    def __getitem__(self, batch: _Batch) -> dict[str, Any]:
+        given: list[Any] = batch.records
+        payloads = given if self._records.is_remote else self._records.read(given)
+        samples = [arrays.decoded(values_of(payload) or {}, self._epoch.form) for payload in payloads]
+        with torch.random.fork_rng(devices=[], enabled=self._transform is not None):
+            if self._transform:  # So that a resumed run draws the same augmentations, in whichever worker.
+                torch.default_generator.manual_seed(batch.seed)
+            return _tensors(arrays.batched([*samples, *[None] * batch.blanks], self._epoch, self._transformed))
+
+    def _transformed(self, sample: arrays.Arrays) -> arrays.Arrays:
+        if self._transform is None:
             return sample
-        if not isinstance(result := transformed(_tensors(sample), transform, epoch.form), dict):
+        if not isinstance(result := transformed(_tensors(sample), self._transform, self._epoch.form), dict):
             raise ConfigError(
                 f"The transform gave a {type(result).__name__}. In a loader it must give the sample's dict."
             )
         result["image"] = result["image"].movedim(-3, -1)
         return {name: value if arrays.is_text(value) else np.asarray(value) for name, value in result.items()}
 
-    return _tensors(arrays.batched(samples, epoch, applied))
+
+class Loader(DataLoader):  # type: ignore[misc]
+    """Each pass is the next epoch, unless `set_epoch` or `load_state_dict` says otherwise."""
+
+    def __init__(
+        self, epoch: Epoch, records: Records, transform: Transform | None, settings: dict[str, Any], **options: Any
+    ) -> None:
+        """`settings` are those that the order depends on, besides the epoch's own."""
+        super().__init__(
+            _Collator(epoch, records, transform),
+            None,
+            sampler=_Batches(epoch, records),
+            collate_fn=_as_it_is,
+            **options,
+        )
+        own = {name: getattr(epoch, name) for name in ("split", "shuffle", "seed", "global_batch_size", "remainder")}
+        self._epoch, self._settings = epoch, {"version": epoch.form.summary.version, **own, **settings}
+        self._place = self._next = (0, 0)  # The epoch and the step: of the next batch, and of the next pass.
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        self.sampler.start = self._place = number, first = self._next
+        self._next = number + 1, 0
+        return self._counted(super().__iter__(), number, first)
+
+    def set_epoch(self, epoch: int) -> None:
+        """The next pass is this epoch. If a state of this very epoch has just been loaded, it goes on from there."""
+        if epoch != self._next[0]:
+            self.start_at(epoch, 0)
+
+    def start_at(self, epoch: int, step: int) -> None:
+        self._place = self._next = self._epoch.checked_place(epoch, step)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where the loader is, by the batches that it has given out. It is the same on every host."""
+        return {**self._settings, "epoch": self._place[0], "step": self._place[1]}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        for name, own in self._settings.items():
+            if state.get(name) != own:
+                advice = f"Open OUT@{state.get(name)}" if name == "version" else "Give the loader the same"
+                raise ConfigError(
+                    f"The state has the {name} {state.get(name)!r}, and this loader has {own!r}, so its steps have "
+                    f"other samples. {advice}, or begin a new epoch with set_epoch."
+                )
+        self.start_at(state["epoch"], state["step"])
+
+    def _counted(self, batches: Iterator[dict[str, Any]], number: int, first: int) -> Iterator[dict[str, Any]]:
+        for step, batch in enumerate(batches, first + 1):
+            self._place = number, step
+            yield batch
+        self._place = self._next
+
+
+def _as_it_is(batch: dict[str, Any]) -> dict[str, Any]:
+    return batch
 
 
 def _tensors(given: arrays.Arrays) -> dict[str, Any]:

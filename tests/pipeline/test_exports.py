@@ -204,7 +204,7 @@ def test_export_replaces_only_its_own_files_and_a_failed_one_replaces_none(detec
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        (["--format", "folders"], "cannot hold a detection dataset. Choose from coco, yolo"),
+        (["--format", "folders", "--labels-only"], "A labels-only export cannot use class folders"),
         (["--format", "voc"], "`format` is 'voc'"),
         (["--format", "coco", "--split", "test"], "has no split 'test'"),
     ],

@@ -45,7 +45,7 @@ def test_hosts_take_equal_steps_and_a_strategy_loses_no_record(request, name, sp
 
 
 def test_padding_among_images_of_several_sizes_is_an_image(detection):
-    *_, last = shardsmith.open(detection.folder).tf_dataset("train", 1, num_hosts=2)
+    *_, last = shardsmith.open(detection.folder).tf_dataset("train", 1, num_hosts=2, host_index=1)
     assert (last["valid"].numpy().tolist(), last["image"].shape) == ([False], (1, 1024, 1024, 3))
 
 

@@ -97,7 +97,7 @@ def test_hosts_share_an_epoch_and_take_the_same_number_of_steps(detection, hosts
 
 
 def test_host_with_no_record_gets_padding(shapes):
-    [batch] = batches(shapes, "train", 2, remainder="pad", num_hosts=8)
+    [batch] = batches(shapes, "train", 2, remainder="pad", num_hosts=8, host_index=7)
     assert (batch["valid"].tolist(), batch["masks"].shape) == ([False, False], (2, 2, 64, 96))
 
 
@@ -179,7 +179,7 @@ def test_shard_that_is_cut_during_training_is_an_error(voc, remainder):
     built = build(voc.add("a").add("b").root)
     dataset = shardsmith.open(built.folder).tf_dataset("train", 1, remainder=remainder)
     os.truncate(built.folder / "train-00000-of-00001.tfrecord", max(row["offset"] for row in built.table("samples")))
-    with pytest.raises(tf.errors.FailedPreconditionError, match="2 elements"):
+    with pytest.raises(tf.errors.OpError, match="damaged, missing or replaced"):
         list(dataset)
 
 

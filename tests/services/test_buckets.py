@@ -3,6 +3,8 @@
 import json
 import os
 import re
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
@@ -18,6 +20,7 @@ from harness import build, invoke, invoke_json, once_before, run, run_json, vali
 from flows import stages
 from shardsmith.errors import MissingFileError, SourceChangedError, StorageError, TransientStorageError
 from shardsmith.io import storage
+from shardsmith.io.stores.s3 import S3
 from shardsmith.versions import cleanup
 from shardsmith.write import stage as write
 
@@ -241,8 +244,8 @@ def gcs_error(status, message):
     return Reply(status, json.dumps({"error": {"code": status, "message": message}}).encode())
 
 
-def s3_error(status, code):
-    return Reply(status, f"<Error><Code>{code}</Code><Message>{code}</Message></Error>".encode())
+def s3_error(status, code, message=""):
+    return Reply(status, f"<Error><Code>{code}</Code><Message>{message or code}</Message></Error>".encode())
 
 
 @pytest.mark.ci
@@ -322,3 +325,44 @@ def test_gc_aborts_the_s3_uploads_of_a_killed_build_and_no_others(s3, voc):
     assert re.findall("<Key>(.*?)</Key>", ask("GET", "?uploads").decode()) == keys[1:]
     invoke_json("gc", f"{bucket}/out")
     assert re.findall("<Key>(.*?)</Key>", ask("GET", "?uploads").decode()) == keys[2:]
+
+
+def test_s3_lost_race_stays_harmless_when_its_upload_may_not_be_aborted(s3, tmp_path):
+    def meddle(request):
+        if "uploadId" in request.path and request.method != "PUT":
+            return s3_error(403, "AccessDenied") if request.method == "DELETE" else s3_error(412, "PreconditionFailed")
+        return Reply(200, b"", [("ETag", '"a"')]) if "partNumber" in request.path else s3.forward(request)
+
+    uri = f"{s3.bucket()}/shard"
+    with (draft := tmp_path / "draft").open("wb") as file:
+        file.truncate(101 << 20)  # s3fs uploads a file of this size in parts.
+    with s3.meddling(meddle):
+        assert S3("").upload_if(str(draft), uri, None) is False
+    assert s3.requests[-1].method == "DELETE"
+
+
+def test_s3_refusal_by_kms_keeps_its_reason(s3):
+    reason, uri = (
+        "User: builder is not authorized to perform: kms:GenerateDataKey on resource: key/1",
+        f"{s3.bucket()}/a",
+    )
+    with s3.meddling(lambda _: s3_error(403, "AccessDenied", reason)), pytest.raises(StorageError, match=reason):
+        storage.write(uri, [b"a"])
+
+
+def test_s3_directory_bucket_is_refused_by_name(s3, tmp_path):
+    code, said = invoke("check", "s3://birds--use1-az4--x-s3/raw")
+    assert (code, "is a directory bucket" in " ".join(said.split())) == (2, True)
+
+
+def test_gcs_is_reached_through_the_proxy_of_the_environment(gcs, voc, tmp_path):
+    source = gcs.upload(voc.add("a").root, f"{gcs.bucket()}/raw")
+    (tmp_path / "netrc").write_text("default login me password mine\n")
+    environment = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
+    # Nothing listens at that address of loopback, so only the proxy can answer.
+    environment |= {"STORAGE_EMULATOR_HOST": f"http://127.0.0.2:{gcs.port}", "http_proxy": f"127.0.0.1:{gcs.port}"}
+    script = "import sys; from shardsmith.io import storage; print(storage.folders(sys.argv[1]))"
+    found = subprocess.check_output(
+        [sys.executable, "-c", script, source], env=environment | {"NETRC": str(tmp_path / "netrc")}
+    )
+    assert b"JPEGImages" in found

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import httpx
 import pytest
+from emulators import Reply, Server
 from harness import COMMAND, current, run
 from serving import Project, eventually
 from websockets.exceptions import ConnectionClosed
@@ -162,6 +163,8 @@ def test_runs_do_not_overlap_and_cancelling_one_stops_its_beam_jobs(on_demand):
     second = serve.trigger("slow")
     eventually(lambda: [one["id"] for one in serve.runs("slow", "Cancelled")] == [second])
 
+    assert serve.deployment("slow")["global_concurrency_limit"] is None  # A restart of the server would lose its lease.
+
     serve.post(f"flow_runs/{first}/set_state", state={"type": "CANCELLING"})
     serve.line("slow", "cancelled")
     assert project.processes("beam_jobs.child") == []
@@ -185,6 +188,41 @@ def test_each_run_reads_its_config_afresh_and_prefect_holds_only_the_path(on_dem
 def test_second_serve_of_a_dataset_is_turned_down(on_demand):
     second = on_demand[0].start("serve", "slow.yaml")
     assert (second.process.wait(60), "another `shardsmith serve` runs" in second.output) == (2, True)
+
+
+def test_second_serve_on_a_shared_server_is_turned_down_and_changes_nothing(on_demand, project, tmp_path):
+    host = on_demand[1]
+    project.dataset("slow")
+    before = eventually(lambda: (found := host.deployment("slow"))["last_polled"] and found)
+    second = project.start("serve", "slow.yaml", **host.client_settings, PREFECT_HOME=str(tmp_path / "home"))
+    assert (second.process.wait(120), "another `shardsmith serve` runs" in second.output) == (2, True)
+    assert host.deployment("slow")["parameters"] == before["parameters"]
+
+
+def test_webhook_hears_of_a_run_that_is_skipped_or_killed(on_demand, project):
+    class Webhook(Server):
+        def answer(self, request):
+            texts.append(json.loads(request.body)["text"])
+            return Reply(200)
+
+    host, texts = on_demand[1], []
+    project.dataset("hungry", more="notify: {webhook_env: HOOK}")
+    flow = host.post("flows/", name="shardsmith-build")["id"]
+    host.post("deployments/", name="hungry", flow_id=flow, concurrency_limit=1)  # As release 0.2 has left it.
+    with Webhook() as webhook:
+        project.start("serve", "hungry.yaml", **host.client_settings, HOOK=f"http://127.0.0.1:{webhook.port}").line(
+            "Ctrl-C"
+        )
+        assert host.deployment("hungry")["global_concurrency_limit"] is None
+        host.trigger("hungry")
+        job = eventually(lambda: project.processes("beam_jobs.child"))[0]
+        flow_process = next(one for one in job.parents() if one not in project.processes("beam_jobs.child"))
+        flow_process.suspend()
+        host.trigger("hungry")
+        eventually(lambda: texts)
+        flow_process.kill()  # As the kernel does when memory runs out.
+        eventually(lambda: texts[1:])
+    assert [text.splitlines()[0] for text in texts] == ["hungry: the build was skipped", "hungry: the build crashed"]
 
 
 def test_named_server_is_used_and_sigterm_pauses_the_schedule(on_demand, project):

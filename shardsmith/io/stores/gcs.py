@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 from gcsfs.core import GCSFileSystem  # The package's default class asks another API about each bucket.
 from gcsfs.retry import GenerationMismatchError, HttpError, NonRetryableError
@@ -34,6 +36,10 @@ class Gcs(Buckets):
         self.client = GCSFileSystem(
             use_listings_cache=False, requester_pays=payer or False, **({"token": "anon"} if self._is_emulated else {})
         )
+        # gcsfs ignores the proxy variables. Its `trust_env` would also send, and then fail on, a password in ~/.netrc.
+        address = urlsplit(self.client.base)
+        if address.hostname not in ("127.0.0.1", "localhost") and not proxy_bypass(address.netloc):
+            self.client.session_kwargs["proxy"] = _with_scheme(getproxies().get(address.scheme))
 
     def find(self, uri: str) -> Entry | None:
         bucket, key = split(uri)
@@ -140,6 +146,10 @@ class Gcs(Buckets):
 
     def _get(self, path: str, *names: str, **query: object) -> Any:
         return self.client.call("GET", path, *names, json_out=True, **query)
+
+
+def _with_scheme(proxy: str | None) -> str | None:
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
 
 
 def _why_forbidden(error: Exception) -> str | None:

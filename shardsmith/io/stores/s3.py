@@ -19,7 +19,7 @@ from botocore.exceptions import (
 from fsspec.asyn import sync
 from s3fs.core import S3_RETRYABLE_ERRORS, S3FileSystem
 
-from shardsmith.errors import ConfigError, TransientStorageError
+from shardsmith.errors import ConfigError, StorageError, TransientStorageError
 from shardsmith.io.stores.base import Entry, without_payer
 from shardsmith.io.stores.buckets import AccessFault, Buckets, OldVersion, split
 from shardsmith.io.stores.key_ranges import Page
@@ -28,6 +28,7 @@ LOG = logging.getLogger(__name__)
 
 _CONNECTIONS = 64
 _RETRY_DELAYS = (0.2, 1, 4)  # seconds
+_KMS_FAULTS = ("KMS.DisabledException", "KMS.NotFoundException", "KMS.KMSInvalidStateException")
 _ACCESS_FAULTS: dict[str, AccessFault] = {
     **dict.fromkeys(("InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken"), "bad credentials"),
     **dict.fromkeys(("AccessDenied", "AllAccessDisabled", "403"), "denied"),
@@ -38,8 +39,8 @@ _ACCESS_FAULTS: dict[str, AccessFault] = {
 class S3(Buckets):
     how_to_sign_in = "Run `aws configure` or `aws sso login`, or set AWS_PROFILE"
     permissions = (
-        "s3:ListBucket and s3:GetObject, and for the output s3:PutObject and s3:DeleteObject. If the requester pays "
-        "for this bucket, write s3://requester@BUCKET/PATH"
+        "s3:ListBucket and s3:GetObject, and for the output s3:PutObject, s3:DeleteObject and "
+        "s3:AbortMultipartUpload. If the requester pays for this bucket, write s3://requester@BUCKET/PATH"
     )
     version_permissions = "s3:ListBucketVersions and s3:DeleteObjectVersion, and no object lock may hold them"
 
@@ -63,6 +64,11 @@ class S3(Buckets):
     def page(
         self, bucket: str, prefix: str, *, delimiter: str, token: str | None, start: str | None, limit: int
     ) -> Page:
+        if bucket.endswith("--x-s3"):
+            raise ConfigError(
+                f"{bucket} is a directory bucket (S3 Express One Zone), which lists its keys in no order and cannot be "
+                "used. Copy the data to a general purpose bucket."
+            )
         query = {"Prefix": prefix, "Delimiter": delimiter, "ContinuationToken": token, "StartAfter": start}
         given = {key: value for key, value in query.items() if value}
         reply = self.client.call_s3("list_objects_v2", Bucket=bucket, MaxKeys=limit, **given)
@@ -152,6 +158,15 @@ class S3(Buckets):
             return "bad credentials"
         return _ACCESS_FAULTS.get(_code(error))
 
+    def explain(self, error: Exception, failure: str) -> StorageError:
+        reason = str(_details(error).get("Message", ""))
+        if "kms:" in reason or _code(error) in _KMS_FAULTS:
+            return StorageError(
+                f"{failure}: the bucket's KMS key was refused. {reason.rstrip('.')}. The key must be enabled, and the "
+                "account needs kms:Decrypt on it, and for the output kms:GenerateDataKey."
+            )
+        return super().explain(error, failure)
+
     def _may_be_versioned(self, bucket: str) -> bool:
         with suppress(OSError):
             return "Status" in self.client.call_s3("get_bucket_versioning", Bucket=bucket)
@@ -178,5 +193,19 @@ async def _read_and_close(body: Any) -> Any:
 
 
 def _code(error: Exception) -> str:
-    """S3's own name for an error, which s3fs keeps as the cause."""
-    return str(getattr(error.__cause__ or error, "response", {}).get("Error", {}).get("Code", ""))
+    """S3's own name for an error."""
+    return str(_details(error).get("Code", ""))
+
+
+def _details(error: BaseException) -> dict[str, Any]:
+    """What S3 has said, which s3fs keeps as the cause.
+
+    s3fs aborts an upload in parts that has failed. If it may not, that refusal would hide why the upload has failed.
+    """
+    cause = error.__cause__ or error
+    if getattr(cause, "operation_name", "") == "AbortMultipartUpload":
+        earlier: BaseException | None = cause
+        while earlier := earlier and earlier.__context__:
+            if getattr(earlier.__cause__, "operation_name", "AbortMultipartUpload") != "AbortMultipartUpload":
+                return _details(earlier)
+    return dict(getattr(cause, "response", {}).get("Error", {}))
