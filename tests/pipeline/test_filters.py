@@ -17,6 +17,8 @@ from shardsmith.browse import server
 from shardsmith.io import sandbox, storage
 from shardsmith.versions.opening import open_version
 
+pytestmark = pytest.mark.slow
+
 NORTH = "site = 'north' AND patient < '005'"
 IN_NORTH = [0, 2, 4, 6, 8, 10, 12, 14]
 OCCLUDED = "EXISTS (FROM unnest(objects) AS t(o) WHERE o.label = 'cat' AND o.occluded)"

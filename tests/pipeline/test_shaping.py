@@ -15,6 +15,8 @@ from masking import TWO, add, grey, mask_of
 import shardsmith
 from shardsmith.errors import ConfigError
 
+pytestmark = pytest.mark.slow
+
 OWL = thing("owl", (50, 4, 90, 60))
 HALVES = {"splits": {"train": 0.5, "val": 0.5}}
 

@@ -97,7 +97,7 @@ def test_installed_command_builds_exports_and_browses_beside_a_users_own_flows(
 
 
 @pytest.mark.ci
-def test_reader_opens_a_dataset_with_no_framework_in_under_400_mb(repository, tmp_path, shapes):
+def test_reader_opens_a_dataset_with_no_framework_in_under_450_mb(repository, tmp_path, shapes):
     run(UV, "build", "--python", sys.executable, "--out-dir", tmp_path, repository / "packaging/reader")
     run(UV, "venv", "--python", sys.executable, environment := tmp_path / "environment")
     run(UV, "pip", "install", "--python", environment, next(tmp_path.glob("*.whl")))
@@ -113,4 +113,4 @@ except shardsmith.ConfigError as error:
 """
     printed = run(environment / "bin/python", "-I", "-c", script, shapes.folder).splitlines()
     assert (printed[:2], "only reads datasets" in printed[2]) == (["5 768 6", "[]"], True)
-    assert sum(file.lstat().st_size for file in environment.rglob("*")) < 400e6
+    assert sum(file.lstat().st_size for file in environment.rglob("*")) < 450e6

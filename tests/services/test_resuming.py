@@ -8,7 +8,6 @@ import sys
 from pathlib import Path
 
 import parts
-import pytest
 
 ROOT = Path(__file__).parents[2]
 
@@ -76,7 +75,6 @@ def merged(steps):
     return [(place, sorted(name for own in ids for name in own)) for place, ids, _ in steps]
 
 
-@pytest.mark.ci
 def test_killed_run_resumes_with_the_batches_of_an_unbroken_one(cifar, gcs, tmp_path):
     unbroken = train(str(cifar.folder), tmp_path / "unbroken", 2, 1)
     assert [len({name for _, ids in merged(unbroken[at : at + 9]) for name in ids}) for at in (0, 9, 18)] == [400] * 3

@@ -115,6 +115,8 @@ def test_keys_links_and_the_way_back(project, opened):
     page.wait_for_function("() => document.activeElement.value === 'withheld'")
     page.get_by_label("written (64)").click()
     page.get_by_role("heading", name="66 samples").wait_for()
+    page.wait_for_load_state()
+    page.wait_for_function("() => document.activeElement.value === 'written'")
     page.get_by_label("Order").focus()
     for key in ("ArrowDown", "Enter"):
         page.keyboard.press(key)

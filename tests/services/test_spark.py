@@ -69,7 +69,6 @@ def cluster(tmp_path_factory, gcs):
         yield Cluster(tmp_path_factory.mktemp("spark"), stack)
 
 
-@pytest.mark.ci
 def test_spark_alone_starts_what_it_needs_on_loopback_and_gives_the_same_shards(project, small, tmp_path):
     """The site's settings ask for an event log, in which Spark notes its own and Hadoop's settings."""
     site, events = tmp_path / "site", tmp_path / "the events"

@@ -5,7 +5,7 @@ import os
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import NamedTuple
@@ -74,7 +74,7 @@ class Emulator(Server):
     def __init__(self, scheme):
         super().__init__()
         self.scheme, self.behind = scheme, parts.free_port()
-        self.requests, self.meddle = [], None
+        self.requests, self.meddle, self._deleting = [], None, threading.Lock()
 
     def answer(self, request):
         self.requests.append(request._replace(path=unquote(request.path), body=b""))
@@ -83,8 +83,10 @@ class Emulator(Server):
     def forward(self, request):
         connection = http.client.HTTPConnection("127.0.0.1", self.behind)
         try:
-            connection.request(request.method, request.path, request.body, request.headers)
-            reply = connection.getresponse()
+            # Moto, unlike S3, brings a version back if another one of that key is deleted at the same moment.
+            with self._deleting if request.method == "DELETE" else nullcontext():
+                connection.request(request.method, request.path, request.body, request.headers)
+                reply = connection.getresponse()
             return Reply(reply.status, reply.read(), reply.getheaders())
         finally:
             connection.close()
