@@ -17,6 +17,7 @@ for (const form of document.querySelectorAll(".filters")) {
   let isByKeyboard = false; // There, the arrows and the space bar choose, and Enter applies.
   const apply = (field) => {
     remember("focus", [field.name, field.type === "checkbox" ? field.value : null]);
+    delete field.dataset.changed; // Or the release of Enter would send the form again.
     form.requestSubmit();
   };
   form.addEventListener("pointerdown", () => { isByKeyboard = false; });
