@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from shardsmith.loaders.cache import RecordCache
-    from shardsmith.loaders.choosing import Chosen
+    from shardsmith.loaders.chosen import Chosen
     from shardsmith.loaders.records import Records
 
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from numbers import Real
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +11,7 @@ import pyarrow.compute as pc
 from shardsmith.errors import ConfigError
 from shardsmith.io import storage
 from shardsmith.io.paths import shards_of
+from shardsmith.loaders.chosen import Chosen
 from shardsmith.loaders.epochs import Balance
 from shardsmith.records import manifest
 from shardsmith.strings.text import nearest, quoted, some
@@ -19,26 +19,6 @@ from shardsmith.versions.filters import matching_rows
 from shardsmith.versions.summary import Summary
 
 _MOST_REPEATED = 1000  # An epoch may be so many times as long as its split.
-
-
-class Chosen(NamedTuple):
-    numbers: np.ndarray  # Of the records, in their order.
-    repeats: np.ndarray | None = None  # How often each comes on average, which is at least once.
-
-    @property
-    def total(self) -> int:
-        return len(self.numbers) if self.repeats is None else round(float(self.repeats.sum()))
-
-    def listed(self, chance: float) -> np.ndarray:
-        """Every record, then those that come twice, and so on. `chance`, from 0 to 1, says whose repeats round up."""
-        if self.repeats is None:
-            return self.numbers
-        whole = np.floor(self.repeats + 1e-9).astype(np.int64)
-        ends, left = np.cumsum((self.repeats - whole).clip(0)), self.total - int(whole.sum())
-        rounded_up = np.searchsorted(ends, (np.arange(left) + chance) * ends[-1] / max(left, 1), "right")
-        counts = whole + np.bincount(rounded_up.clip(0, len(ends) - 1), minlength=len(whole))
-        turns = np.arange(self.total) - np.repeat(np.cumsum(counts) - counts, counts)
-        return np.asarray(np.repeat(self.numbers, counts)[np.argsort(turns, kind="stable")])
 
 
 def choose(summary: Summary, split: str, where: str | None, balance: Balance | None) -> Chosen | None:

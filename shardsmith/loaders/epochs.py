@@ -14,7 +14,7 @@ from shardsmith.tasks.base import Feature, Kind, Schema
 from shardsmith.versions.summary import Summary
 
 if TYPE_CHECKING:
-    from shardsmith.loaders.choosing import Chosen
+    from shardsmith.loaders.chosen import Chosen
 
 Remainder = Literal["keep", "drop", "pad"]
 BoxFormat = Literal["rel_yxyx", "rel_xyxy", "yxyx", "xyxy"]

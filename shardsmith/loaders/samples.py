@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from shardsmith.loaders import arrays
-from shardsmith.loaders.choosing import Chosen
+from shardsmith.loaders.chosen import Chosen
 from shardsmith.loaders.epochs import SampleFormat
 from shardsmith.loaders.records import Records
 from shardsmith.tfrecord.reading import values_of
