@@ -133,3 +133,29 @@ def test_format_2_opens_whole_validates_and_is_built_upon(tmp_path):
     assert (invoke_json("diff", out)["added"], validate(out, deep=True).problems) == (1, [])
     (released / "raw/Annotations/later.xml").unlink()
     assert build(released / "raw", out).summary["changes"]["removed"] == 1
+    assert invoke_json("rollback", out)["current"] == shardsmith.open(out).version == dataset.version
+    assert shardsmith.open(out).splits == {"train": 4, "val": 1}
+
+
+def test_format_3_opens_whole_validates_and_is_built_upon(tmp_path, monkeypatch):
+    """It has fields, a correction, a memory of assigned splits, a pin, a scored run and an export."""
+    monkeypatch.chdir(shutil.copytree(HERE / "format-3", tmp_path / "elsewhere"))
+    dataset = shardsmith.open("out")
+    assert (dataset.splits, shardsmith.open("out@paper").splits) == ({"train": 5, "val": 4}, {"train": 5, "val": 3})
+    corrected = dataset.get("main/JPEGImages/p0.jpg", fields=["patient"])
+    assert dataset.classes[corrected["labels"][0]] == "fox"
+    assert (corrected["patient"], corrected["split"]) == ("000", "train")
+    assert validate("out", deep=True).problems == []
+    assert [run["name"] for run in invoke_json("runs", "out")] == ["first"]
+
+    # These shares would give any picture to val, if the memory did not know it.
+    config = Path("dataset.yaml")
+    config.write_text(config.read_text().replace("train: 0.6, val: 0.4", "train: 0.01, val: 0.99"))
+    Path("raw/JPEGImages/p1.jpg").rename("raw/JPEGImages/again.jpg")
+    annotation = Path("raw/Annotations/p1.xml").rename("raw/Annotations/again.xml")
+    annotation.write_text(annotation.read_text().replace("p1.jpg", "again.jpg"))
+    assert invoke_json("build", config, "--no-prefect")["status"] == "published"
+    assert shardsmith.open("out").get("main/JPEGImages/again.jpg")["split"] == "train"
+    invoke_json("export", "out", "--format", "yolo", "--to", "yolo")
+    assert {file.stem for file in Path("yolo/labels/train").iterdir()} == {"p0", "again", "p2", "p3", "p7"}
+    assert invoke_json("rollback", "out")["current"] == dataset.version
