@@ -208,6 +208,17 @@ class Bench:
         by_hand, ours = run_rounds(loaders, self.rounds).values()
         verdict("rate against the hand-written", by_hand.seconds / ours.seconds, least=0.9)
 
+    def mixing(self) -> None:
+        count = self.count(10_000)
+        source, appended = workloads.photographs(self.photos, self.work, range(count)), count * 9 // 10
+        held_back = self.work / "held-back.txt"
+        held_back.write_text("".join(f"JPEGImages/{number:07}.jpg\n" for number in range(appended, count)))
+        run_rounds([self.build("nine tenths", source, "--set", f"exclude={held_back}")], 1)
+        run_rounds([self.build("the rest", source)._replace(prepare=lambda: None)], 1)
+        groups = json.loads(subprocess.check_output([COMMAND, "info", self.out, "--json"]))["shard_groups"]
+        print(f"  groups of shards: {groups['train']}", flush=True)
+        subprocess.run([sys.executable, HERE / "mixing.py", self.out, str(appended)], check=True)
+
     def streaming(self) -> None:
         source, found = workloads.photographs(self.photos, self.work, range(self.count(10_000))), defaultdict(list)
         peers = parts.packages("streaming-peers-0.2.78", *STREAMING_PEERS, *parts.AS_LOCKED)
@@ -320,6 +331,7 @@ def main() -> None:
         "listing",
         "latency",
         "loading",
+        "mixing",
         "streaming",
         "browsing",
         "starting",

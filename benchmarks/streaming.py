@@ -14,6 +14,7 @@ from typing import Any
 
 import litdata
 import numpy as np
+import psutil
 import torch
 import webdataset
 from PIL import Image
@@ -62,14 +63,21 @@ def loader_of(name: str, folder: str, cache: str) -> Any:
     return torch.utils.data.DataLoader(tars.shuffle(1000).map(decoded), BATCH, num_workers=WORKERS)
 
 
+def resident_bytes() -> int:
+    own = psutil.Process()
+    return sum(process.memory_info().rss for process in (own, *own.children(recursive=True)))
+
+
 def timed(name: str, folder: str, cache: str) -> dict[str, float]:
     start, found = time.perf_counter(), {}
     loader = loader_of(name, folder, cache)
     for epoch in ("first epoch", "second epoch"):
         found["images"] = 0.0
-        for batch in loader:
+        for step, batch in enumerate(loader):
             found.setdefault("first batch", time.perf_counter() - start)
             found["images"] += len(batch["image"])
+            if step % 20 == 19:
+                found["GB"] = max(found.get("GB", 0), resident_bytes() / 1e9)
         found[epoch], start = time.perf_counter() - start, time.perf_counter()
     return found
 
