@@ -17,6 +17,8 @@ import numpy as np
 import psutil
 import torch
 import webdataset
+from litdata.streaming.downloader import GCPDownloader
+from obstore.store import HTTPStore
 from PIL import Image
 
 import shardsmith
@@ -44,6 +46,14 @@ def pack(folder: str) -> None:
         tar.close()
 
 
+def emulated(bucket: str) -> str:
+    return f"{os.environ['STORAGE_EMULATOR_HOST']}/download/storage/v1/b/{bucket}/o"
+
+
+def emulated_store(_: GCPDownloader, bucket: str) -> HTTPStore:
+    return HTTPStore.from_url(emulated(bucket), client_options={"allow_http": True})
+
+
 def loader_of(name: str, folder: str, cache: str) -> Any:
     """Each shuffles, and keeps what it reads from a bucket in `cache`."""
     uri, is_remote = f"{folder}/{name}", folder.startswith("gs://")
@@ -51,10 +61,10 @@ def loader_of(name: str, folder: str, cache: str) -> Any:
         dataset = shardsmith.open(uri, cache=cache)
         return dataset.torch_loader("train", BATCH, image_size=SIZE, shuffle=True, num_workers=WORKERS)
     if name == "litdata":
+        GCPDownloader._get_store = emulated_store  # Its prefetching client does not know of emulators.
         chunks = litdata.StreamingDataset(uri, cache if is_remote else None, shuffle=True, transform=decoded)
         return litdata.StreamingDataLoader(chunks, batch_size=BATCH, num_workers=WORKERS)
-    uri = uri.replace("gs:/", f"{os.environ['STORAGE_EMULATOR_HOST']}/download/storage/v1/b") if is_remote else uri
-    pattern = uri.replace("/webdataset", "/o/webdataset%2F{}.tar?alt=media") if is_remote else uri + "/{}.tar"
+    pattern = (emulated("data") + "/webdataset" if is_remote else uri) + "/{}.tar"
     tars = webdataset.WebDataset(
         [pattern.format(number) for number in range(SHARDS)],
         shardshuffle=SHARDS,

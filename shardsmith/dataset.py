@@ -230,7 +230,9 @@ class Dataset:
         batches = Epoch(form, split, batch_size, remainder, shuffle, seed, *hosts, bool(transform), chosen)
         from shardsmith.loaders import for_torch
 
-        settings = {"where": where, "balance": dict(balance) if isinstance(balance, Mapping) else balance}
+        if isinstance(balance, Mapping):  # torch.load refuses a checkpoint that has NumPy's numbers.
+            balance = {str(source): float(weight) for source, weight in balance.items()}
+        settings = {"where": where, "balance": balance}
         loader = for_torch.Loader(batches, self._records_of(split, form), transform, settings, **loader_options)
         loader.start_at(epoch, step)
         return loader

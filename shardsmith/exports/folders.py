@@ -42,7 +42,7 @@ def _crops(shard: Shard, item: Item, spec: ExportSpec, context: Context) -> Iter
         if one.flags["is_crowd"] or one.flags["group_of"]:
             context.counts[_CROWDS] += 1
         elif image:
-            left, top = (min(math.floor(edge), side - 1) for edge, side in zip(one.box, item.size, strict=False))
+            left, top = (min(math.floor(round(one.box[axis], 2)), item.size[axis] - 1) for axis in (0, 1))
             right, bottom = (math.ceil(round(one.box[axis] + one.box[axis + 2], 2)) for axis in (0, 1))
             crop = image.crop((left, top, max(right, left + 1), max(bottom, top + 1)))
             yield (

@@ -53,7 +53,7 @@ class _Frame(NamedTuple):
 def decoded(values: Values, form: SampleFormat) -> Arrays:
     content, nearest = values["image/encoded"][0], Image.Resampling.NEAREST
     frame = _Frame.of((values["image/width"][0], values["image/height"][0]), form)
-    image = content if form.encoded else frame.pixels(opened_record(content).convert("RGB"), Image.Resampling.BILINEAR)
+    image = content if form.encoded else frame.pixels(_in_colour(content), Image.Resampling.BILINEAR)
     sample, (width, height) = {"image": image, "sample_id": values["image/sample_id"][0].decode()}, frame.size
     array: np.ndarray
     for name, features in form.arrays.items():
@@ -86,6 +86,11 @@ def decoded(values: Values, form: SampleFormat) -> Arrays:
     return sample
 
 
+def _in_colour(content: bytes) -> Image.Image:
+    image = opened_record(content)
+    return image if image.mode == "RGB" else image.convert("RGB")  # Converting would copy the pixels.
+
+
 def is_text(value: Any) -> bool:
     """Texts stay strings and lists of them, in samples and in batches."""
     return isinstance(value, str | list)
@@ -106,7 +111,10 @@ def batched(samples: Sequence[Arrays | None], epoch: Epoch, transform: Callable[
             batch[name] = [real[row][name] if row in real else value[:0] for row in range(len(samples))]
             continue
         shape = (slots, *value.shape[1:]) if name in epoch.form.per_object else value.shape
-        batch[name] = np.full((len(samples), *shape), epoch.form.padding(name), value.dtype)
+        if name == "image":  # It lies in memory channel by channel, so that PyTorch need not copy it again.
+            batch[name] = np.moveaxis(np.zeros((len(samples), shape[-1], *shape[:-1]), value.dtype), 1, -1)
+        else:
+            batch[name] = np.full((len(samples), *shape), epoch.form.padding(name), value.dtype)
         for row, sample in real.items():
             batch[name][(row, *map(slice, sample[name].shape))] = sample[name]
     return batch

@@ -55,7 +55,9 @@ def choose(summary: Summary, split: str, where: str | None, balance: Balance | N
         raise ConfigError(
             f"balance would make an epoch over {_MOST_REPEATED:,} times as long. Leave the rarest out with where."
         )
-    return Chosen(numbers[repeats > 0], repeats[repeats > 0])
+    kept, own_codes = repeats > 0, np.zeros(len(numbers), np.int64)
+    np.maximum.at(own_codes, owners, codes)
+    return Chosen(numbers[kept], repeats[kept], np.lexsort((own_codes[kept], repeats[kept])))
 
 
 def _factors(counts: np.ndarray, values: list[object], balance: Balance, is_several: bool) -> np.ndarray:

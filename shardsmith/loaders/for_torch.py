@@ -13,6 +13,7 @@ from shardsmith.loaders.epochs import Epoch, SampleFormat
 from shardsmith.loaders.order import host_records
 from shardsmith.loaders.records import Records
 from shardsmith.loaders.samples import Samples
+from shardsmith.strings.text import some
 from shardsmith.tfrecord.reading import values_of
 
 try:
@@ -22,6 +23,15 @@ except ModuleNotFoundError as missing:
     raise ConfigError("PyTorch is not installed. Install it, or Shardsmith with its `torch` extra.") from missing
 
 from shardsmith.loaders.torch_transforms import Transform, transformed
+
+# The options of a DataLoader that this loader settles itself, with their defaults and what to do instead.
+_OWN_OPTIONS = {
+    "in_order": (True, "A run could not resume if its batches came in any order, so leave it out"),
+    "drop_last": (False, 'Give remainder="drop"'),
+    **dict.fromkeys(
+        ("sampler", "batch_sampler", "collate_fn"), (None, "Give torch_dataset to a DataLoader of your own")
+    ),
+}
 
 
 class TensorSamples(Dataset):  # type: ignore[misc]
@@ -101,6 +111,9 @@ class Loader(DataLoader):  # type: ignore[misc]
         self, epoch: Epoch, records: Records, transform: Transform | None, settings: dict[str, Any], **options: Any
     ) -> None:
         """`settings` are those that the order depends on, besides the epoch's own."""
+        for name, (usual, advice) in _OWN_OPTIONS.items():
+            if options.pop(name, usual) != usual:
+                raise ConfigError(f"torch_loader does not take this value for {name}. {advice}.")
         super().__init__(
             _Collator(epoch, records, transform),
             None,
@@ -110,40 +123,39 @@ class Loader(DataLoader):  # type: ignore[misc]
         )
         own = {name: getattr(epoch, name) for name in ("split", "shuffle", "seed", "global_batch_size", "remainder")}
         self._epoch, self._settings = epoch, {"version": epoch.form.summary.version, **own, **settings}
-        self._place = self._next = (0, 0)  # The epoch and the step: of the next batch, and of the next pass.
+        # The epoch and the step: of the next batch, of the next pass, and where the loader was told to start.
+        self._place = self._next = self._resumed = (0, 0)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         self.sampler.start = self._place = number, first = self._next
         self._next = number + 1, 0
-        return self._counted(super().__iter__(), number, first)
+        for step, batch in enumerate(super().__iter__(), first + 1):
+            self._place = number, step
+            yield batch
+        self._place = self._resumed = self._next
 
     def set_epoch(self, epoch: int) -> None:
-        """The next pass is this epoch. If a state of this very epoch has just been loaded, it goes on from there."""
-        if epoch != self._next[0]:
-            self.start_at(epoch, 0)
+        """The next pass is this epoch. If it has been resumed and has not ended since, it begins at the saved step."""
+        self.start_at(epoch, self._resumed[1] if epoch == self._resumed[0] else 0)
 
     def start_at(self, epoch: int, step: int) -> None:
-        self._place = self._next = self._epoch.checked_place(epoch, step)
+        self._place = self._next = self._resumed = self._epoch.checked_place(epoch, step)
 
     def state_dict(self) -> dict[str, Any]:
         """Where the loader is, by the batches that it has given out. It is the same on every host."""
         return {**self._settings, "epoch": self._place[0], "step": self._place[1]}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if missing := [name for name in self.state_dict() if name not in state]:
+            raise ConfigError(f"The state lacks {some(missing)}. Give what the loader's state_dict has returned.")
         for name, own in self._settings.items():
-            if state.get(name) != own:
-                advice = f"Open OUT@{state.get(name)}" if name == "version" else "Give the loader the same"
+            if state[name] != own:
+                advice = f"Open OUT@{state[name]}" if name == "version" else "Give the loader the same"
                 raise ConfigError(
-                    f"The state has the {name} {state.get(name)!r}, and this loader has {own!r}, so its steps have "
+                    f"The state has the {name} {state[name]!r}, and this loader has {own!r}, so its steps have "
                     f"other samples. {advice}, or begin a new epoch with set_epoch."
                 )
         self.start_at(state["epoch"], state["step"])
-
-    def _counted(self, batches: Iterator[dict[str, Any]], number: int, first: int) -> Iterator[dict[str, Any]]:
-        for step, batch in enumerate(batches, first + 1):
-            self._place = number, step
-            yield batch
-        self._place = self._next
 
 
 def _as_it_is(batch: dict[str, Any]) -> dict[str, Any]:

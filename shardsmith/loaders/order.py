@@ -18,6 +18,7 @@ from shardsmith.loaders.epochs import Epoch
 _LANES = 192
 _BLOCK_BYTES = 1 << 20
 _LEAST_BLOCKS = 4 * _LANES  # A small split has smaller blocks, down to single records.
+_EARLY_STEPS = 6  # A DataLoader with two workers asks for five batches before it gives the first.
 _STORED_BYTES = 32 << 20  # What is read at once, without shuffling.
 
 
@@ -42,8 +43,9 @@ def _shuffled(epoch: Epoch, step: int, block: int, key: np.uint64, shift: int) -
     total, hosts, window = epoch.total, epoch.num_hosts, _LANES * block
     blocks = np.argsort(_mixed(key + np.arange(total // block, dtype=np.uint64)), kind="stable")
     start, stop = step * epoch.global_batch_size, min(total, epoch.steps * epoch.global_batch_size)
-    # The first round is read on its own, so that the first batch need not wait for whole blocks.
-    ends = sorted({min(start + _LANES, stop), *range(start - start % window + window, stop, window), stop})
+    # The first steps are read on their own, so that they need not wait for whole blocks.
+    early = start + max(_LANES, _EARLY_STEPS * epoch.global_batch_size)
+    ends = sorted({min(early, stop), *range(start - start % window + window, stop, window), stop})
     for first, end in zip([start, *ends], ends, strict=False):
         at = np.arange(first + (epoch.host_index - first) % hosts, end, hosts)
         dealt, rest = at[at < len(blocks) * block], at[at >= len(blocks) * block]

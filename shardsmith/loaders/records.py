@@ -6,6 +6,7 @@ A record's own checksum would not show that its shard has been replaced by anoth
 import functools
 import itertools
 import operator
+import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -28,6 +29,7 @@ T = TypeVar("T")
 
 RETRY_DELAYS: Sequence[float] = (1, 4, 16, 60)  # seconds
 _RUN_BYTES = 4 << 20
+_GAP_BYTES = 32 << 10
 _INDEXED_RECORDS = 4_000_000  # Each takes 32 bytes, besides its fields.
 _REMOTE_READS, _LOCAL_READS = 24, 2
 
@@ -54,6 +56,7 @@ class Records:
         self._shards, self._starts = list(shards_of(split, len(lengths))), np.cumsum([0, *lengths])
         self._run = max(1, _RUN_BYTES * sum(lengths) // max(1, summary.shard_bytes[split]))
         self._indexes: dict[int, Future[ShardIndex]] = {}
+        self._process = os.getpid()
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_indexes": {}}
@@ -98,10 +101,9 @@ class Records:
         index, first = self._index(at), run.start - int(self._starts[at])
         digests = index.digests[first : first + len(run)].tolist()
         found = self._cache.find(digests) if self._cache else {}
-        if missing := [place for place, digest in enumerate(digests, first) if digest not in found]:
-            fetched = _retried(
-                functools.partial(self._fetched, self._shards[at], index, slice(missing[0], missing[-1] + 1))
-            )
+        missing = [place for place, digest in enumerate(digests, first) if digest not in found]
+        for span in _spans(missing, index):
+            fetched = _retried(functools.partial(self._fetched, self._shards[at], index, span))
             if self._cache:
                 self._cache.store({digest: payload for digest, payload in fetched.items() if digest not in found})
             found |= fetched
@@ -123,6 +125,8 @@ class Records:
 
     def _index(self, at: int) -> ShardIndex:
         """Threads that need one index wait for a single read. A large split has only its latest indexes kept."""
+        if self._process != os.getpid():  # The threads that were reading an index have not survived the fork.
+            self._indexes, self._process = {}, os.getpid()
         own: Future[ShardIndex] = Future()
         if (found := self._indexes.setdefault(at, own)) is own:
             try:
@@ -150,6 +154,15 @@ class Records:
         by_id = field_features(self._summary, name, self._fields) if self._fields else {}
         fields = [by_id[sample_id] for sample_id in rows["sample_id"].to_pylist()] if by_id else []
         return ShardIndex(rows["offset"].to_numpy(), rows["length"].to_numpy(), digests, fields)
+
+
+def _spans(places: list[int], index: ShardIndex) -> Iterator[slice]:
+    """The ranges to read for some of a shard's records. A short gap costs less than another request."""
+    start = 0
+    for end, (place, following) in enumerate(itertools.zip_longest(places, places[1:]), 1):
+        if following is None or index.offsets[following] - index.offsets[place + 1] > _GAP_BYTES:
+            yield slice(places[start], place + 1)
+            start = end
 
 
 def _retried(read: Callable[[], T]) -> T:

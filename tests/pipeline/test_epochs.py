@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import fsspec
 import numpy as np
 import pytest
-from drawing import Folder, photo
+from drawing import Folder, annotation, photo, saved, scene, thing
 from harness import build, invoke
 from PIL import Image
 
@@ -105,6 +105,16 @@ def test_balance_repeats_the_rare_samples_and_resumes(skewed, options, kind, exp
         assert max(counts) - min(counts) <= 1
 
 
+def test_values_with_fractional_repeats_each_get_their_share_in_every_epoch(tmp_path):
+    raw, labels = Folder(tmp_path / "raw"), ["ant"] * 9 + ["bee"] * 6 + ["cat"] * 6 + ["dog"] * 7
+    for number, label in enumerate(labels):
+        raw.put(f"{label}/{number}.jpg", photo(str(number)))
+    batches = shardsmith.open(build(raw.root).folder).tf_dataset("train", 36, balance="classes")
+    for _ in range(6):
+        [batch] = batches.as_numpy_iterator()
+        assert np.bincount(batch["label"]).tolist() == [9, 9, 9, 9]
+
+
 def test_detection_is_balanced_by_repeat_factors(detection):
     [batch] = shardsmith.open(detection.folder).tf_dataset("val", 200, balance="classes").as_numpy_iterator()
     assert Counter(batch["num_objects"].tolist()) == {1: 58, 2: round(29 * 3**0.5)}
@@ -150,8 +160,10 @@ def test_cache_spares_every_request_and_mends_itself(detection, reads, tmp_path)
     content = file.read_bytes()
     file.write_bytes(content.replace(b"main/JPEGImages/v3.jpg", b"main/JPEGImages/v4.jpg"))
     assert 0 < fetched(dataset, reads) < whole / 20
-    file.write_bytes(b"not a database" * 100)
-    assert (fetched(dataset, reads), fetched(dataset, reads)) == (whole, 0)
+    version = detection.version.encode()
+    for spoiled in (b"not a database" * 100, content.replace(version, b"\xff" + version[1:])):
+        file.write_bytes(spoiled)
+        assert (fetched(dataset, reads), fetched(dataset, reads)) == (whole, 0)
 
 
 def test_small_cache_keeps_what_fits_and_gives_way_to_a_later_run(detection, cifar, reads, tmp_path):
@@ -169,6 +181,14 @@ def test_records_that_two_versions_share_are_fetched_once(voc, reads, tmp_path):
     built = build(voc.add("c").root)
     [length] = (row["length"] for row in built.table("samples") if row["filename"].endswith("c.jpg"))
     assert fetched(shardsmith.open(remote(built), cache=tmp_path / "cache"), reads, "train") == length
+
+
+def test_cached_records_between_two_missing_ones_are_not_fetched_again(detection, reads, tmp_path):
+    dataset = shardsmith.open(remote(detection), cache=tmp_path)
+    dataset.samples("val")[1:-1]
+    reads.clear()
+    assert sum(map(len, ids_in(dataset.tf_dataset("val", 32)))) == 87
+    assert 0 < sum(size for _, size in reads) < detection.summary["shard_bytes"]["val"] / 20
 
 
 def test_transient_errors_are_outlasted(detection, monkeypatch):
@@ -191,3 +211,11 @@ def test_objects_export_as_crops_in_the_split_of_their_image(detection, tmp_path
     assert counts == {"train/fox": 2, "val/fox": 87, "val/owl": 29}
     crop = np.asarray(Image.open(tmp_path / "crops/val/fox/v0-0.png"))
     assert np.array_equal(crop, shardsmith.open(detection.folder).get("main/JPEGImages/v0.jpg")["image"][12:36, 8:40])
+
+
+def test_crop_of_whole_pixels_has_just_those_in_a_wide_image(voc, tmp_path):
+    boxes = [thing(box=(left, 10, left + 20, 30)) for left in range(7, 20_000, 97)]
+    voc.put("JPEGImages/a.jpg", saved(scene("a", size=(20_011, 64))))
+    voc.put("Annotations/a.xml", annotation("a.jpg", boxes, (20_011, 64)))
+    assert invoke("export", build(voc.root).folder, "--format", "folders", "--to", tmp_path / "crops")[0] == 0
+    assert [Image.open(file).size for file in tmp_path.glob("crops/*/*/*.png")] == [(20, 20)] * len(boxes)

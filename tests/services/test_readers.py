@@ -165,6 +165,71 @@ def test_loaders_read_from_a_bucket(torch, tmp_path, store, detection):
     assert (dataset.get("main/JPEGImages/v3.jpg")["num_objects"], dataset.table("samples").num_rows) == (2, 91)
 
 
+def test_resumed_loader_keeps_its_place_after_a_look_at_one_batch(torch, tmp_path, cifar):
+    script = """
+        import io, itertools, numpy, shardsmith, torch
+
+        def loader(**options):
+            balance = {"main": numpy.float32(1)}
+            return shardsmith.open(given).torch_loader("train", 50, shuffle=True, balance=balance, **options)
+
+        def ids(batches):
+            return [batch["sample_id"] for batch in batches]
+
+        def refusal(call):
+            try:
+                call()
+            except shardsmith.ConfigError as error:
+                return str(error)
+
+        torch.save(loader(epoch=2, step=5).state_dict(), file := io.BytesIO())
+        resumed, fresh = loader(), loader()
+        resumed.load_state_dict(torch.load(io.BytesIO(file.getvalue())))
+        iter(resumed), next(iter(resumed))
+        passes = []
+        for _ in range(2):
+            resumed.set_epoch(2)
+            passes.append(ids(resumed))
+        result = {
+            "epochs": [ids(loader(epoch=epoch)) for epoch in range(3)],
+            "passes": passes,
+            "pair": ids(next(zip(fresh, fresh))),
+            "refusals": [
+                refusal(lambda: loader(num_workers=2, in_order=False)),
+                refusal(lambda: loader(drop_last=True)),
+                refusal(lambda: fresh.load_state_dict({})),
+            ],
+        }
+    """
+    found = result_of(script, torch, tmp_path, str(cifar.folder))
+    assert found["passes"] == [found["epochs"][2][5:], found["epochs"][2]]
+    assert found["pair"] == [found["epochs"][0][0], found["epochs"][1][0]]
+    for message, words in zip(found["refusals"], ("any order", 'remainder="drop"', "lacks"), strict=True):
+        assert words in message
+
+
+def test_worker_that_is_forked_during_a_read_of_an_index_reads_it_itself(torch, tmp_path, cifar):
+    script = """
+        import os, threading, shardsmith, torch
+        from shardsmith.records import manifest
+
+        read, parent, is_reading = manifest.read_part, os.getpid(), threading.Event()
+
+        def stalled(*arguments):
+            if os.getpid() == parent:
+                is_reading.set()
+                threading.Event().wait()
+            return read(*arguments)
+
+        samples = shardsmith.open(given).torch_dataset("train")
+        manifest.read_part = stalled
+        threading.Thread(target=samples.__getitem__, args=[0], daemon=True).start()
+        is_reading.wait()
+        result = len(next(iter(torch.utils.data.DataLoader(samples, 4, num_workers=1, timeout=60)))["image"])
+    """
+    assert result_of(script, torch, tmp_path, str(cifar.folder)) == 4
+
+
 def test_torch_dataset_serves_a_plain_data_loader(torch, tmp_path, cifar):
     script = """
         import shardsmith, torch
