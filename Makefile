@@ -29,7 +29,7 @@ test: $(READY)
 	$(SUITE) -m 'not slow'
 
 test-slow: $(READY)
-	$(SUITE) -m slow
+	$(SUITE) -m slow $(ONLY)
 
 test-faults: $(READY)
 	SHARDSMITH_ALWAYS_BEAM=1 SHARDSMITH_ALL_FAULTS=1 SHARDSMITH_EDIT_SEEDS=8 $(BIN)/pytest --numprocesses 2 tests/pipeline/test_faults.py tests/pipeline/test_incremental.py tests/pipeline/test_appending.py tests/pipeline/test_histories.py tests/services/test_bucket_faults.py

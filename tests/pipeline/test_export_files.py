@@ -17,6 +17,7 @@ from shardsmith.exports import steps
 from shardsmith.exports.lock import locked
 from shardsmith.records import order
 
+pytestmark = pytest.mark.slow
 TESTS = Path(__file__).parents[1]
 MARKER = "shardsmith-export.json"
 

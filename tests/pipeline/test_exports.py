@@ -239,3 +239,9 @@ def test_build_refreshes_its_exports_and_stays_published_if_one_fails(voc, tmp_p
         )["exit_code"]
         == 2
     )
+
+
+def test_format_that_cannot_hold_the_task_names_those_that_can(multilabel, tmp_path):
+    code, output = invoke("export", multilabel.folder, "--format", "yolo", "--to", tmp_path / "yolo")[:2]
+    assert (code, (tmp_path / "yolo").exists()) == (2, False)
+    assert "cannot hold a multilabel dataset. Choose from huggingface, webdataset" in " ".join(output.split())

@@ -17,6 +17,7 @@ from flows import stages
 from shardsmith.io.stores import disk
 from shardsmith.prepare import digests
 
+pytestmark = pytest.mark.slow
 SEEDS = range(int(os.environ.get("SHARDSMITH_EDIT_SEEDS", "1")))
 
 

@@ -38,6 +38,7 @@ def good(voc):
     return build(voc.add("a", [thing("cat")]).add("b", [thing("dog")]).root)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("go_back", [roll_back, roll_back_as_release_0_2])
 @pytest.mark.parametrize(
     "rename",

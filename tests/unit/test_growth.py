@@ -10,6 +10,7 @@ from drawing import Folder, annotation, saved, scene, thing
 from harness import judged
 from masking import grey
 
+pytestmark = pytest.mark.slow
 SIZE = (8, 8)
 FRAMES = ("000", "001")
 MASK = grey(np.tri(*SIZE, dtype=np.uint8))
