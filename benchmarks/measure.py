@@ -47,6 +47,11 @@ def run_rounds(contenders: Sequence[Contender], rounds: int) -> dict[str, Result
     return medians
 
 
+def resident_sizes(process: psutil.Process) -> list[int]:
+    """The bytes that a process holds in memory, and then those of each of its descendants."""
+    return [member.memory_info().rss for member in (process, *process.children(recursive=True))]
+
+
 def _run(contender: Contender) -> Result:
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as log:
         start, peak, own_peak = time.perf_counter(), 0, 0
@@ -54,7 +59,7 @@ def _run(contender: Contender) -> Result:
         process = psutil.Popen(command, stdout=output, stderr=log, env=environment, stdin=subprocess.DEVNULL)
         while (code := _waited(process)) is None:
             with contextlib.suppress(psutil.NoSuchProcess):
-                sizes = [one.memory_info().rss for one in (process, *process.children(recursive=True))]
+                sizes = resident_sizes(process)
                 peak, own_peak = max(peak, sum(sizes)), max(own_peak, sizes[0])
         seconds = time.perf_counter() - start
         output.seek(0)

@@ -221,9 +221,7 @@ class Bench:
 
     def streaming(self) -> None:
         source, found = workloads.photographs(self.photos, self.work, range(self.count(10_000))), defaultdict(list)
-        peers = parts.packages("streaming-peers-0.2.78", *STREAMING_PEERS, *parts.AS_LOCKED)
-        variables = os.environ | {"PYTHONPATH": os.pathsep.join([parts.torch(), peers])}
-        command = [sys.executable, HERE / "streaming.py"]
+        command, variables = [sys.executable, HERE / "streaming.py"], os.environ | _with_torch_and_peers()
         run_rounds([self.build("the version", source)], 1)
         with ExitStack() as running, tempfile.TemporaryDirectory(dir=self.work) as buckets:
             shutil.copytree(self.out, f"{buckets}/data/shardsmith", ignore=shutil.ignore_patterns("cache"))
@@ -239,6 +237,19 @@ class Bench:
         for (place, name), runs in found.items():
             figures = ", ".join(f"{key} {statistics.median(run[key] for run in runs):.1f}" for key in runs[0])
             print(f"  {place:<8}{name:<12}{figures}")
+
+    def loader_memory(self) -> None:
+        few, many = (self._epoch_from_a_bucket(self.count(count)) for count in (5_000, 50_000))
+        verdict("memory with ten times the images", many.memory / few.memory, 1.25)
+
+    def _epoch_from_a_bucket(self, count: int) -> Result:
+        run_rounds([self.build("the version", workloads.photographs(self.photos, self.work, range(count)))], 1)
+        with ExitStack() as running, tempfile.TemporaryDirectory(dir=self.work) as folder:
+            shutil.copytree(self.out, f"{folder}/buckets/data/shardsmith", copy_function=os.link)
+            variables = _with_torch_and_peers() | self.emulate(running, f"{folder}/buckets", 0.03)
+            command = [sys.executable, HERE / "streaming.py", "once", "gs://data", f"{folder}/cache"]
+            [result] = run_rounds([Contender(f"an epoch of {count:,}", command, environment=variables)], 1).values()
+        return result
 
     def browsing(self) -> None:
         run_rounds([self.build("the version", workloads.photographs(self.photos, self.work, range(1000)))], 1)
@@ -298,6 +309,11 @@ class Bench:
         return Contender("TFDS", command, lambda: self.fresh(source), environment={"PYTHONPATH": parts.tfds()})
 
 
+def _with_torch_and_peers() -> dict[str, str]:
+    peers = parts.packages("streaming-peers-0.2.78", *STREAMING_PEERS, *parts.AS_LOCKED)
+    return {"PYTHONPATH": os.pathsep.join([parts.torch(), peers])}
+
+
 def _warm(root: Path) -> None:
     with ThreadPoolExecutor(16) as pool:
         for folder, _, names in os.walk(root):
@@ -333,6 +349,7 @@ def main() -> None:
         "loading",
         "mixing",
         "streaming",
+        "loader_memory",
         "browsing",
         "starting",
     ]

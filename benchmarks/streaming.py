@@ -2,6 +2,7 @@
 
 `python streaming.py pack FOLDER` copies the version in FOLDER/shardsmith to the formats of the other two.
 `python streaming.py NAME FOLDER CACHE` prints the seconds to the first batch, and those of two epochs, as JSON.
+`python streaming.py once FOLDER CACHE` reads one epoch with Shardsmith's loader, for its caller to watch the memory.
 """
 
 import io
@@ -18,6 +19,7 @@ import psutil
 import torch
 import webdataset
 from litdata.streaming.downloader import GCPDownloader
+from measure import resident_sizes
 from obstore.store import HTTPStore
 from PIL import Image
 
@@ -73,11 +75,6 @@ def loader_of(name: str, folder: str, cache: str) -> Any:
     return torch.utils.data.DataLoader(tars.shuffle(1000).map(decoded), BATCH, num_workers=WORKERS)
 
 
-def resident_bytes() -> int:
-    own = psutil.Process()
-    return sum(process.memory_info().rss for process in (own, *own.children(recursive=True)))
-
-
 def timed(name: str, folder: str, cache: str) -> dict[str, float]:
     start, found = time.perf_counter(), {}
     loader = loader_of(name, folder, cache)
@@ -87,7 +84,7 @@ def timed(name: str, folder: str, cache: str) -> dict[str, float]:
             found.setdefault("first batch", time.perf_counter() - start)
             found["images"] += len(batch["image"])
             if step % 20 == 19:
-                found["GB"] = max(found.get("GB", 0), resident_bytes() / 1e9)
+                found["GB"] = max(found.get("GB", 0), sum(resident_sizes(psutil.Process())) / 1e9)
         found[epoch], start = time.perf_counter() - start, time.perf_counter()
     return found
 
@@ -95,5 +92,7 @@ def timed(name: str, folder: str, cache: str) -> dict[str, float]:
 if __name__ == "__main__":
     if sys.argv[1] == "pack":
         pack(sys.argv[2])
+    elif sys.argv[1] == "once":
+        print(sum(len(batch["image"]) for batch in loader_of("shardsmith", *sys.argv[2:])), "images")
     else:
         print(json.dumps(timed(*sys.argv[1:])))
