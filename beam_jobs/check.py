@@ -9,7 +9,7 @@ from beam_jobs import progress
 from beam_jobs.parcels import Group, grouped, in_batches
 from beam_jobs.transforms import all_tagged, page_numbers
 from shardsmith.examine import groups
-from shardsmith.examine.cache import Stored
+from shardsmith.examine.cache import DeltaFiles
 from shardsmith.examine.groups import CheckSpec
 from shardsmith.io.scratch import save_result
 from shardsmith.model.samples import PairedSample
@@ -27,7 +27,7 @@ def graph(pipeline: beam.Pipeline, spec: CheckSpec) -> None:
     (
         [first.stored, second]
         | beam.Flatten()
-        | "Total" >> beam.CombineGlobally(Stored.merged)
+        | "Total" >> beam.CombineGlobally(DeltaFiles.merged)
         | "Finish" >> beam.Map(lambda stored, spec: save_result(stored, spec.entries.folder), spec)
     )
 
@@ -38,11 +38,11 @@ def _first_round(bucket: tuple[int, Group], spec: CheckSpec) -> Iterator[Any]:
     yield _checked(paired, 0, bucket[0], spec)
 
 
-def _second_round(bucket: tuple[int, Group], spec: CheckSpec) -> Stored:
+def _second_round(bucket: tuple[int, Group], spec: CheckSpec) -> DeltaFiles:
     return _checked(groups.second_round(bucket[1]), 1, bucket[0], spec)
 
 
-def _checked(paired: list[tuple[int, PairedSample]], pairing_round: int, bucket: int, spec: CheckSpec) -> Stored:
+def _checked(paired: list[tuple[int, PairedSample]], pairing_round: int, bucket: int, spec: CheckSpec) -> DeltaFiles:
     stored = groups.check_and_store(paired, pairing_round, bucket, spec)
     progress.advance(progress.CHECK, len({key for key, _ in paired}))
     return stored

@@ -17,7 +17,7 @@ from shardsmith.config.model import Config
 from shardsmith.decide.gates import GateInputs
 from shardsmith.decide.search import Matches
 from shardsmith.decide.stage import decide
-from shardsmith.examine.cache import Stored, save_table
+from shardsmith.examine.cache import DeltaFiles, save_table
 from shardsmith.examine.stage import Examined
 from shardsmith.examine.tables import SCHEMAS
 from shardsmith.io.scratch import save_result
@@ -40,7 +40,7 @@ REPEATED = """
 def enlarged(examined: Examined, count: int) -> Examined:
     delta, database = examined.deltas[-1], duckdb.connect()
     database.read_parquet(f"{delta.folder}/samples-*.parquet").create("samples")
-    copies, stored = PART_ROWS // examined.listed_images, Stored()
+    copies, stored = PART_ROWS // examined.listed_images, DeltaFiles()
     for part in range(max(1, count // PART_ROWS)):
         rows = database.sql(REPEATED, params={"first": part * copies, "end": (part + 1) * copies}).to_arrow_table()
         stored.absorb(save_table(delta.folder, "samples", f"generated{part}", rows.cast(SCHEMAS["samples"])))

@@ -28,7 +28,7 @@ from shardsmith.records.manifest import Row
 _MARKER = "delta.json"
 
 
-class Stored(Counts):
+class DeltaFiles(Counts):
     """What the workers of a job have added to a delta."""
 
     files: dict[str, str] = field(default_factory=dict)  # Each one's XXH3, by its name.
@@ -41,7 +41,7 @@ class Delta(Struct, frozen=True):
     step: int
     code: str
     settings: str  # A digest of all that its samples depend on, besides their entries.
-    stored: Stored
+    stored: DeltaFiles
 
     def file(self, table: str, part: str) -> "CachedFile | None":
         digest = self.stored.files.get(name := f"{table}-{part}.parquet")
@@ -126,20 +126,22 @@ def commit(delta: Delta) -> None:
     storage.write(f"{delta.folder}/{_MARKER}", [xxhash.xxh3_128_hexdigest(content).encode(), b"\n", content])
 
 
-def save_rows(folder: str, part: str, tables: Mapping[Table, Sequence[Row]]) -> Stored:
-    return Stored.merged(
+def save_rows(folder: str, part: str, tables: Mapping[Table, Sequence[Row]]) -> DeltaFiles:
+    return DeltaFiles.merged(
         save_table(folder, name, part, table_from(SCHEMAS[name], rows)) for name, rows in tables.items() if rows
     )
 
 
-def save_table(folder: str, name: Table, part: str, table: pa.Table) -> Stored:
+def save_table(folder: str, name: Table, part: str, table: pa.Table) -> DeltaFiles:
     pieces = {f"{name}-{part}.parquet": table}
     if CONTENT in table.column_names:
         pieces = {
             f"{name}-{part}.parquet": table.drop_columns(CONTENT),
             f"{name}.{CONTENT}-{part}.parquet": table.select([CONTENT]),
         }
-    return Stored({file: storage.write(f"{folder}/{file}", [parquet_bytes(one)]).xxh3 for file, one in pieces.items()})
+    return DeltaFiles(
+        {file: storage.write(f"{folder}/{file}", [parquet_bytes(one)]).xxh3 for file, one in pieces.items()}
+    )
 
 
 def content_file(delta: Delta, name: Table, part: str) -> CachedFile:

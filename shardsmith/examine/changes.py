@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from shardsmith.examine.check import Estimates
-from shardsmith.examine.read import reading_of
+from shardsmith.examine.read import reading_key
 from shardsmith.examine.tables import SCHEMAS
 from shardsmith.images.ranges import range_for
 from shardsmith.io import storage
@@ -50,7 +50,7 @@ def new_files(database: Database, spec: BuildSpec) -> Iterator[pa.Table]:
     query = "FROM listing ANTI JOIN cached_files USING (source, path, fingerprint, size, layout) ORDER BY source, path"
     for batch in database.batches(query):
         listed = zip(files_in(batch), batch["source"].to_pylist(), strict=True)
-        readings, has_labels = zip(*(reading_of(file, *sources[name]) for file, name in listed), strict=True)
+        readings, has_labels = zip(*(reading_key(file, *sources[name]) for file, name in listed), strict=True)
         columns = [*batch.select(SCHEMAS["files"].names[:-2]).columns, pa.array(readings, pa.binary()), has_labels]
         yield pa.table(columns, schema=SCHEMAS["files"])
 

@@ -39,7 +39,9 @@ class Estimates(NamedTuple):
     last_trial_key: int | None  # A trial takes the samples up to this key. None in a full build.
 
 
-class Verdict(NamedTuple):
+class CheckState(NamedTuple):
+    """A sample on its way through the rules, with what the remaining steps need."""
+
     key: int  # Of the group in which the sample was paired.
     sample: CheckedSample
     context: RuleContext
@@ -50,21 +52,21 @@ class Verdict(NamedTuple):
 
 def check_samples(
     batch: Iterable[tuple[int, PairedSample]], spec: BuildSpec, vocabulary: Vocabulary, estimates: Estimates
-) -> list[Verdict]:
+) -> list[CheckState]:
     """Applies the rules on annotations, inspects the images that are still wanted, and applies the rules on those."""
 
-    def with_annotation_checked(item: tuple[int, PairedSample]) -> list[Verdict]:
+    def with_annotation_checked(item: tuple[int, PairedSample]) -> list[CheckState]:
         key, paired = item[0], _with_source_split(item[1], spec)
         trial_key = None if estimates.last_trial_key is None else order.trial_key(paired.id)
         if trial_key is not None and trial_key > (estimates.last_trial_key or 0):
             paired = replace(paired, is_beyond_limit=True)
         chosen = _choose_image(paired, spec)
-        return [Verdict(key, *_check_annotation(*one, spec, vocabulary), trial_key) for one in chosen]
+        return [CheckState(key, *_check_annotation(*one, spec, vocabulary), trial_key) for one in chosen]
 
     found = storage.read_ahead(with_annotation_checked, batch, remote=spec.is_remote)
     inspected = storage.read_ahead(
         lambda one: _inspected(one, spec),
-        [one for verdicts in found for one in verdicts],
+        [one for states in found for one in states],
         remote=spec.is_remote,
         size=lambda one: one.sample.image_bytes,
         file=lambda one: _file_to_open(one, spec),
@@ -73,16 +75,16 @@ def check_samples(
     return [_with_image_checked(one, spec, estimates) for one in list(inspected)]
 
 
-def _with_image_checked(verdict: Verdict, spec: BuildSpec, estimates: Estimates) -> Verdict:
-    own, results = spec.corrections.by_image.get(verdict.sample.facts.sha256), list[Result]()
+def _with_image_checked(state: CheckState, spec: BuildSpec, estimates: Estimates) -> CheckState:
+    own, results = spec.corrections.by_image.get(state.sample.facts.sha256), list[Result]()
     if own:
-        verdict, results = _with_corrected_objects(verdict, own.lines, spec)
-    sample, context, rules = verdict.sample, verdict.context, spec.rules
-    if verdict.needs_image and sample.facts.levels:
+        state, results = _with_corrected_objects(state, own.lines, spec)
+    sample, context, rules = state.sample, state.context, spec.rules
+    if state.needs_image and sample.facts.levels:
         is_sound = enforce_quarantine(check_image(sample, context), rules).status is Status.WRITTEN
-        verdict = verdict._replace(levels=sample.facts.levels if is_sound else None)
+        state = state._replace(levels=sample.facts.levels if is_sound else None)
         sample = replace(sample, pixel_range=estimates.pixel_ranges.get(sample.source))
-    if verdict.needs_image:
+    if state.needs_image:
         sample = check_image(sample, context)
         if sample.status is Status.WRITTEN:
             has_outlines = rules.task.has_boxes and any(item.mask for item in sample.objects)
@@ -91,27 +93,27 @@ def _with_image_checked(verdict: Verdict, spec: BuildSpec, estimates: Estimates)
         if rules.task.has_class_mask and sample.status is Status.WRITTEN:
             sample = check_class_mask(with_class_areas(sample, context.vocabulary, spec), context)
     if own:
-        if rules.task.has_class_mask and verdict.needs_image and sample.status is Status.WRITTEN:
+        if rules.task.has_class_mask and state.needs_image and sample.status is Status.WRITTEN:
             sample, results = with_corrected_mask(sample, context, own.lines, spec)
         sample = with_results(sample, own.lines, results)
-    return verdict._replace(sample=enforce_quarantine(sample, rules))
+    return state._replace(sample=enforce_quarantine(sample, rules))
 
 
-def _with_corrected_objects(verdict: Verdict, lines: list[Correction], spec: BuildSpec) -> tuple[Verdict, list[Result]]:
+def _with_corrected_objects(
+    state: CheckState, lines: list[Correction], spec: BuildSpec
+) -> tuple[CheckState, list[Result]]:
     """Only the image tells which corrections a sample has, so the rules on its annotation are applied once more."""
-    context = verdict.context
-    objects, results = corrected_objects(verdict.sample, context, lines)
+    context = state.context
+    objects, results = corrected_objects(state.sample, context, lines)
     paired = replace(context.paired, annotation=replace(context.annotation, objects=objects))
     is_excluded = any(line.action == "exclude" for line in lines)
-    sample, context, needs_image = _check_annotation(
-        paired, verdict.sample.facts, spec, context.vocabulary, is_excluded
-    )
-    sample = replace(sample, details_key=verdict.sample.details_key)
+    sample, context, needs_image = _check_annotation(paired, state.sample.facts, spec, context.vocabulary, is_excluded)
+    sample = replace(sample, details_key=state.sample.details_key)
     if sample.coarse_label is not None and any(item.correction for item in objects):
         sample = replace(
             sample, coarse_label=-1
         )  # The superclass was that of the old label. TFDS takes -1 for unknown.
-    return verdict._replace(sample=sample, context=context, needs_image=needs_image), results
+    return state._replace(sample=sample, context=context, needs_image=needs_image), results
 
 
 def _with_source_split(paired: PairedSample, spec: BuildSpec) -> PairedSample:
@@ -173,15 +175,15 @@ def _check_annotation(
     return sample, context, has_image and sample.status is not Status.SKIPPED
 
 
-def _inspected(verdict: Verdict, spec: BuildSpec) -> Verdict:
-    sample = verdict.sample
+def _inspected(state: CheckState, spec: BuildSpec) -> CheckState:
+    sample = state.sample
     # A correction may let in a sample that its labels have left out.
     is_named = sample.id in spec.corrections.sample_ids and sample.status is Status.SKIPPED
     is_named = is_named and not any(one.message in (NAMED, BEYOND_LIMIT) for one in sample.findings)
-    if not (verdict.needs_image or is_named) or sample.facts.sha256:
-        return verdict
+    if not (state.needs_image or is_named) or sample.facts.sha256:
+        return state
     facts = _facts(sample.source, sample.image, spec)
-    return verdict._replace(sample=replace(sample, facts=facts, size=facts.stored_size))
+    return state._replace(sample=replace(sample, facts=facts, size=facts.stored_size))
 
 
 def _facts(source: str, image: ImageRef | None, spec: BuildSpec) -> ImageFacts:
@@ -190,8 +192,8 @@ def _facts(source: str, image: ImageRef | None, spec: BuildSpec) -> ImageFacts:
     return inspect(image, spec.sources[source].layout.source.encoding, spec.rules.limits)
 
 
-def _file_to_open(verdict: Verdict, spec: BuildSpec) -> str | None:
-    image = verdict.sample.image
-    if verdict.needs_image and isinstance(image, File) and not image.cached_facts:
+def _file_to_open(state: CheckState, spec: BuildSpec) -> str | None:
+    image = state.sample.image
+    if state.needs_image and isinstance(image, File) and not image.cached_facts:
         return image.uri if image.size <= spec.rules.limits.image_bytes else None
     return None

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from shardsmith.examine.cache import Cache, Stored, save_table
+from shardsmith.examine.cache import Cache, DeltaFiles, save_table
 from shardsmith.examine.tables import SCHEMAS, Table
 
 _MOST_DELTAS = 24
@@ -47,8 +47,8 @@ def deltas_to_replace(cache: Cache, first_own: int, settings: str) -> list[int]:
     return sorted(set(range(first_own)) - set(kept))
 
 
-def copy_rows_in_use(cache: Cache, deltas: Sequence[int], folder: str) -> Stored:
-    database, stored = cache.database, Stored()
+def copy_rows_in_use(cache: Cache, deltas: Sequence[int], folder: str) -> DeltaFiles:
+    database, stored = cache.database, DeltaFiles()
     counts = f"SELECT count(*) // {_PART_ROWS} + coalesce(sum(size), 0) // {_PART_BYTES} FROM entries"
     share = sum(len(cache.deltas[at].stored.files) for at in deltas) / sum(
         len(one.stored.files) for one in cache.deltas

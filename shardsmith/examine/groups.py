@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from shardsmith.examine import entries, pair
-from shardsmith.examine.cache import Stored, contents_of, save_rows
+from shardsmith.examine.cache import DeltaFiles, contents_of, save_rows
 from shardsmith.examine.check import Estimates, check_samples
 from shardsmith.examine.labels import own_labels
 from shardsmith.examine.pair import Leftover, Listed
@@ -80,10 +80,12 @@ def second_round(leftovers: Iterable[Leftover]) -> list[tuple[int, PairedSample]
     return [(key_of(key), one) for key in unsettled for one in pair.pair_by_name(sorted(groups[key], key=_order))]
 
 
-def check_and_store(paired: list[tuple[int, PairedSample]], pairing_round: int, bucket: int, spec: CheckSpec) -> Stored:
-    verdicts = check_samples(paired, spec.build, spec.vocabulary, spec.estimates)
-    stored = save_rows(spec.delta, f"check{pairing_round}.{bucket}", rows_of(verdicts, spec.build, pairing_round))
-    stored.files_opened = sum(map(was_opened, (one.sample for one in verdicts)))
+def check_and_store(
+    paired: list[tuple[int, PairedSample]], pairing_round: int, bucket: int, spec: CheckSpec
+) -> DeltaFiles:
+    states = check_samples(paired, spec.build, spec.vocabulary, spec.estimates)
+    stored = save_rows(spec.delta, f"check{pairing_round}.{bucket}", rows_of(states, spec.build, pairing_round))
+    stored.files_opened = sum(map(was_opened, (one.sample for one in states)))
     return stored
 
 

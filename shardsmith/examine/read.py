@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from shardsmith.examine import entries as stored_entries
-from shardsmith.examine.cache import Stored, save_rows
+from shardsmith.examine.cache import DeltaFiles, save_rows
 from shardsmith.examine.labels import LabelCounts
 from shardsmith.examine.tables import Table, digest_of
 from shardsmith.formats.layout import Layout, Role
@@ -35,7 +35,7 @@ class ReadSpec(NamedTuple):
     delta: str  # The folder to write to.
 
 
-def reading_of(file: File, layout: Layout, settings: str, layout_digest: int) -> tuple[bytes | None, bool]:
+def reading_key(file: File, layout: Layout, settings: str, layout_digest: int) -> tuple[bytes | None, bool]:
     """A digest of all that a file's entries depend on, or None if it has none; and whether it holds labels."""
     if (role := layout.role(file.path)) is Role.LABELS:
         return digest_of(file.path, file.size, file.fingerprint, settings, layout.cache_key_parts(file.path)), True
@@ -43,7 +43,7 @@ def reading_of(file: File, layout: Layout, settings: str, layout_digest: int) ->
     return digest_of(file.path, file.size, file.fingerprint, layout_digest) if is_used else None, False
 
 
-def read_page(number: int, spec: ReadSpec) -> Stored:
+def read_page(number: int, spec: ReadSpec) -> DeltaFiles:
     check_worker(spec.build)
     page = spec.files.page(number)
     source, files = spec.build.sources[page["source"][0].as_py()], files_in(page)
@@ -102,7 +102,7 @@ class _Part:
 
     def __init__(self, folder: str, page: int) -> None:
         self.rows: dict[Table, list[Row]] = defaultdict(list)
-        self.stored, self._folder, self._size = Stored(), folder, 0
+        self.stored, self._folder, self._size = DeltaFiles(), folder, 0
         self._names = (f"read{page}.{number}" for number in itertools.count())
 
     def add_entry(self, row: Row) -> None:

@@ -8,7 +8,7 @@ import xxhash
 from msgspec.structs import astuple, replace
 
 from shardsmith.config.model import Output
-from shardsmith.examine.check import Verdict
+from shardsmith.examine.check import CheckState
 from shardsmith.examine.entries import image_key
 from shardsmith.examine.tables import Table, decoder, encoded
 from shardsmith.model.geometry import is_upright, quadrilateral
@@ -24,13 +24,13 @@ decoded_sample: Callable[[bytes], CheckedSample] = decoder(CheckedSample)
 _NO_SHAPES = ((), 0, 0, 0, 0, 0, 0)
 
 
-def rows_of(verdicts: Iterable[Verdict], spec: BuildSpec, pairing_round: int) -> dict[Table, list[Row]]:
+def rows_of(states: Iterable[CheckState], spec: BuildSpec, pairing_round: int) -> dict[Table, list[Row]]:
     tables: dict[Table, list[Row]] = {"samples": [], "objects": [], "findings": [], "images": []}
-    for at, verdict in enumerate(verdicts):
-        sample, key, number = verdict.sample, (verdict.key,), (2 * at + pairing_round,)
+    for at, state in enumerate(states):
+        sample, key, number = state.sample, (state.key,), (2 * at + pairing_round,)
         objects = list(manifest.object_rows(sample, {}))
         findings = [manifest.finding_row(one, sample.id) for one in sample.findings]
-        tables["samples"].append(key + number + _sample_row(verdict, (objects, findings), spec))
+        tables["samples"].append(key + number + _sample_row(state, (objects, findings), spec))
         tables["objects"] += [key + row for row in objects]
         tables["findings"] += [key + number + row for row in findings]
         if isinstance(image := sample.image, File | Embedded) and not image.cached_facts and sample.facts.sha256:
@@ -43,16 +43,16 @@ def was_opened(sample: CheckedSample) -> bool:
     return isinstance(sample.image, File) and not sample.image.cached_facts and bool(sample.facts.sha256)
 
 
-def _sample_row(verdict: Verdict, other_rows: object, spec: BuildSpec) -> Row:
+def _sample_row(state: CheckState, other_rows: object, spec: BuildSpec) -> Row:
     """The columns from `sample_id` on, in their order."""
-    sample, paired, facts = verdict.sample, verdict.context.paired, verdict.sample.facts
-    output, annotation, sample_id = spec.rules.output, verdict.context.annotation, sample.id
+    sample, paired, facts = state.sample, state.context.paired, state.sample.facts
+    output, annotation, sample_id = spec.rules.output, state.context.annotation, sample.id
     is_written, is_skipped = sample.status is Status.WRITTEN, sample.status is Status.SKIPPED
     kept = sample.kept_objects if is_written else []
     content = content_key(sample) if is_written else None
     native_id = annotation.native_id if output.source_id == "native" else None
     group = spec.splits.group_of(sample.stored_filename)
-    needs_split = verdict.needs_image and not sample.splits and not is_skipped
+    needs_split = state.needs_image and not sample.splits and not is_skipped
     boxes = [] if is_skipped else [item.far_outside for item in sample.objects if item.box and not item.ignored]
     labels = b"".join(
         sorted([msgspec.msgpack.encode((item.text or item.label, item.box or item.area)) for item in kept])
@@ -77,13 +77,13 @@ def _sample_row(verdict: Verdict, other_rows: object, spec: BuildSpec) -> Row:
         paired.list_entry and paired.list_entry.file,
         *([item.label for item in kept], xxhash.xxh3_64_intdigest(labels), facts.signature or None, fields),
         *manifest.quality_columns(sample),
-        sorted(exclusions_of(sample, verdict.context)) if is_skipped else [],
+        sorted(exclusions_of(sample, state.context)) if is_skipped else [],
         [item.label for item in annotation.objects if item.ignored] if is_written else [],
         *(poses, keypoints, len(boxes), sum(boxes), *shapes),
         *(image is not None and image == annotation.embedded, is_fresh and bool(facts.sha256)),
-        *(verdict.trial_key, _suits_trial(paired, spec), paired.is_beyond_limit),
-        verdict.needs_image and facts.levels is not None,
-        *(verdict.levels and list(map(float, astuple(verdict.levels))), sample.pixel_range, encoded(sample)),
+        *(state.trial_key, _suits_trial(paired, spec), paired.is_beyond_limit),
+        state.needs_image and facts.levels is not None,
+        *(state.levels and list(map(float, astuple(state.levels))), sample.pixel_range, encoded(sample)),
     )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from shardsmith.examine import changes
-from shardsmith.examine.cache import Cache, Delta, Stored, commit, delta_folder, own_deltas, save_table
+from shardsmith.examine.cache import Cache, Delta, DeltaFiles, commit, delta_folder, own_deltas, save_table
 from shardsmith.examine.check import Estimates
 from shardsmith.examine.compaction import copy_rows_in_use, deltas_to_replace
 from shardsmith.examine.correcting import check_classes
@@ -73,7 +73,7 @@ class _Stage:
         changes.load_listing(self.database, self.spec)
         self.cache.load("files", known)
         self.cache.load("readings", known)
-        folder, scratch, stored = *self._next_folders(), Stored()
+        folder, scratch, stored = *self._next_folders(), DeltaFiles()
         for number, table in enumerate(changes.new_files(self.database, self.spec)):
             stored.absorb(save_table(folder, "files", str(number), table))
             self.database.load("new_files", SCHEMAS["files"], [table])
@@ -82,7 +82,7 @@ class _Stage:
         work = changes.files_to_read(self.database, scratch, self.first_own)
         if work.items:
             self.run(Job("read", ReadSpec(self.spec, work.pages, folder), work.items, work.size))
-            stored.absorb(read_result(Stored, scratch))
+            stored.absorb(read_result(DeltaFiles, scratch))
         if stored.files:
             self.cache.load("readings", self._commit(folder, stored))
         self.cache.load("entries", range(len(self.cache.deltas)))
@@ -121,7 +121,7 @@ class _Stage:
         work = changes.entries_to_check(self.database, scratch)
         spec = CheckSpec(self.spec, vocabulary, estimates, work.pages, work.buckets, folder)
         self.run(Job("check", spec, work.items, work.size))
-        stored = read_result(Stored, scratch)
+        stored = read_result(DeltaFiles, scratch)
         for number, table in enumerate(self.database.batches("FROM wanted")):
             stored.absorb(save_table(folder, "groups", str(number), table))
         self._load_samples(self._commit(folder, stored))
@@ -162,7 +162,7 @@ class _Stage:
         step = len(self.cache.deltas) - self.first_own
         return delta_folder(self.spec.work, self.spec.version, step), f"{self.spec.scratch}/step-{step}"
 
-    def _commit(self, folder: str, stored: Stored) -> range:
+    def _commit(self, folder: str, stored: DeltaFiles) -> range:
         step = len(self.cache.deltas) - self.first_own
         commit(delta := Delta(folder, self.spec.version, step, self.spec.code_digest, self.settings, stored))
         return self.cache.add([delta])

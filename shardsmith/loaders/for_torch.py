@@ -89,7 +89,7 @@ class _Collator(Dataset):  # type: ignore[misc]
         payloads = given if self._records.is_remote else self._records.read(given)
         samples = [arrays.decoded(values_of(payload) or {}, self._epoch.form) for payload in payloads]
         with torch.random.fork_rng(devices=[], enabled=self._transform is not None):
-            if self._transform:  # So that a resumed run draws the same augmentations, in whichever worker.
+            if self._transform:  # A resumed run then gets the same random numbers from PyTorch, in any worker.
                 torch.default_generator.manual_seed(batch.seed)
             return _tensors(arrays.batched([*samples, *[None] * batch.blanks], self._epoch, self._transformed))
 

@@ -39,7 +39,7 @@ from shardsmith.examine.class_masks import stored_mask
 from shardsmith.examine.entries import restored
 from shardsmith.examine.groups import second_round, with_own_labels
 from shardsmith.examine.labels import DeclaredClass, LabelCounts, LabelTotal, own_labels, settle_labels
-from shardsmith.examine.read import entries_by_file, reading_of
+from shardsmith.examine.read import entries_by_file, reading_key
 from shardsmith.examine.tables import encoded
 from shardsmith.formats.limits import within_limits
 from shardsmith.io import paths, storage
@@ -297,7 +297,7 @@ def judged(path, **settings):
     groups, totals, declared, faults, images = defaultdict(list), [], [], [], 0
     for name, source in spec.sources.items():
         layout, counts = source.layout, LabelCounts()
-        files = [file for file in source.listing.files() if reading_of(file, layout, "", 0)[0]]
+        files = [file for file in source.listing.files() if reading_key(file, layout, "", 0)[0]]
         faults += layout.faults
         for given in itertools.chain.from_iterable(entries_by_file(files, layout, False)):
             if isinstance(entry := within_limits(given, spec.rules.limits), ClassTable):
