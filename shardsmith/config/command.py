@@ -1,4 +1,4 @@
-"""The command that is running, from which a message makes another that can be pasted."""
+"""The running command line, from which messages derive a corrected command that the user can paste."""
 
 import json
 import shlex

@@ -40,7 +40,7 @@ def inner_section(section: type[Section], name: str) -> type[Section] | None:
 
 
 def _value_of(text: str, override: str) -> Any:
-    """A list or a mapping is YAML. Anything else is the text as it is, and nothing at all means the default."""
+    """Parses a `--set` value. A list or a mapping is YAML, other text stays as it is, and empty means default."""
     try:
         is_yaml = text.startswith(("[", "{")) and text.endswith(("]", "}"))
         return load_yaml(text.encode(errors="replace"), "the value", Limits().nesting)[0] if is_yaml else text or None

@@ -40,7 +40,7 @@ class ExportSpec:
 
     @property
     def counts(self) -> dict[str, int]:
-        """The records to export of each split that is asked for."""
+        """The number of records to export, for each split that is asked for."""
         asked = (split for split in self.summary.splits if split in (self.export.splits or self.summary.splits))
         return {split: (self.summary.splits if self.passing is None else self.passing)[split] for split in asked}
 
@@ -76,7 +76,10 @@ class ExportSpec:
 
     @cached_property
     def shape_kinds(self) -> list[str]:
-        """The kinds of shape that the version has, for a format that holds one. Those that the config asks for lead."""
+        """The version's kinds of shape, in order of preference for a format that can hold only one.
+
+        Those that the config asks for come first.
+        """
         # The plan asks for this before the spec is pickled for the job, and a cached `schema` cannot be pickled.
         output, arrays = self.summary.config["output"], self.summary.record_schema.arrays
         asked = [kind for kind, setting in _SETTINGS.items() if output.get(setting)]
@@ -98,15 +101,15 @@ class ExportSpec:
 class Context:
     """What a format is told, and what it notes, while it makes the files of one sample or one shard."""
 
-    earlier: Mapping[str, Digest]  # The files that the export has for it now.
+    earlier: Mapping[str, Digest]  # The files that the export already has for this sample or shard.
     counts: Counter[str] = field(
         default_factory=Counter
-    )  # The objects that have each flag, and the format's own counts.
-    labels: list[str] = field(default_factory=list)  # Its part of an index file.
+    )  # How many objects have each flag, and the format's own counts.
+    labels: list[str] = field(default_factory=list)  # What this sample or shard adds to an index file.
 
 
 class ExportedObject(NamedTuple):
-    """In pixels."""
+    """One object of a record, with its coordinates in pixels."""
 
     class_id: int
     label: str
@@ -122,7 +125,7 @@ class ExportedObject(NamedTuple):
 
 @dataclass(frozen=True)
 class Item:
-    """One record."""
+    """One record to export, with its outlines and fields from the manifest."""
 
     values: Values
     schema: Schema
@@ -149,7 +152,10 @@ class Item:
 
     @property
     def source_id(self) -> int:
-        """Releases before 0.3 stored a longer hash. It is cut to the id that the sample's next record will have."""
+        """The record's `image/source_id`.
+
+        Releases before 0.3 stored a longer hash. That is cut to the id that the sample's next record will have.
+        """
         stored = int(self.values["image/source_id"][0])
         return order.source_id(self.sample_id) if stored == order.sample_hash(self.sample_id) else stored
 
@@ -252,7 +258,7 @@ def as_segmentation(outline: Outline) -> object:
 
 
 def pose_files(spec: ExportSpec) -> Iterator[ExportedFile]:
-    """For a format that has no place of its own for the keypoints' names, skeleton and mirror."""
+    """Yields `keypoints.json`, for a format with no place for the keypoints' names, skeleton and `flip_idx`."""
     if spec.summary.poses:
         poses = {label: pose.model_dump(exclude={"label"}) for label, pose in spec.poses.items()}
         yield "keypoints.json", [json.dumps(poses).encode()]

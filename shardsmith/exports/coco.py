@@ -32,7 +32,10 @@ def takes(task: Task) -> bool:
 
 
 def files(shard: Shard, items: Iterable[Item], spec: ExportSpec, context: Context) -> Iterator[ExportedFile]:
-    """A sample's labels are its entry in `images`, and then its annotations without their ids."""
+    """Yields the images.
+
+    Each sample adds to `context.labels` its entry in `images`, and then its annotations without their ids.
+    """
     for item in items:
         if not spec.export.labels_only:
             yield f"{shard.split}/{item.file_name}", [item.image]

@@ -22,7 +22,7 @@ class FileGroup(Struct, frozen=True, gc=False, omit_defaults=True):
 
     recipe: str  # A digest of all that they are made from. It is empty if that is not known.
     files: dict[str, str]  # The XXH3 that each should have, by its path.
-    samples: list[tuple[str, str | None]] = []  # The id of each, and the SHA-256 of its image in the source.
+    samples: list[tuple[str, str | None]] = []  # Each sample's id, and the SHA-256 of its source image.
     is_index: bool = False
     counts: dict[str, int] = {}  # These two are from the format's `Context`.
     labels: list[str] = []
@@ -66,7 +66,7 @@ class FileList(Struct, frozen=True):
 
 
 def load(folder: str) -> FileList | None:
-    """None if the folder has no list, or a damaged one."""
+    """The export's list of files, or None if it is missing or damaged."""
     try:
         return msgspec.json.decode(gzip.decompress(storage.read(f"{folder}/{LIST}")), type=FileList)
     except (MissingFileError, gzip.BadGzipFile, EOFError, zlib.error, msgspec.DecodeError):

@@ -1,4 +1,4 @@
-"""Names for exported files that any file system takes, and that stay apart even where letter case is ignored."""
+"""Names for exported files that are valid on any file system, and distinct even where letter case is ignored."""
 
 import re
 import unicodedata
@@ -24,7 +24,7 @@ def comparable(name: str) -> str:
 
 
 def apart(wanted: Mapping[int, str]) -> dict[int, str]:
-    """A safe name for each number. One that would collide gets its number at the end, until it is nobody else's."""
+    """A safe and unique name for each number. Names that would collide get their number appended until they differ."""
     chosen = {number: safe_name(name) for number, name in wanted.items()}
     counts = Counter(map(comparable, chosen.values()))
     taken = {name for name, count in counts.items() if count == 1}

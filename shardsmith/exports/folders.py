@@ -36,7 +36,10 @@ def files(shard: Shard, items: Iterable[Item], spec: ExportSpec, context: Contex
 
 
 def _crops(shard: Shard, item: Item, spec: ExportSpec, context: Context) -> Iterator[ExportedFile]:
-    """A crop has every pixel that its box touches. It is a PNG, so that nothing is compressed twice."""
+    """Yields a crop of each object, except crowds and groups.
+
+    A crop has every pixel that its box touches. It is a PNG, so that it loses no more quality.
+    """
     image = pixels.opened_record(item.image).convert("RGB") if item.objects else None
     for at, one in enumerate(item.objects):
         if one.flags["is_crowd"] or one.flags["group_of"]:

@@ -29,7 +29,7 @@ class Exporter(Protocol):
         """The files that a trainer starts from. `labels` has, by split, what `files` has put in each context."""
 
     def notes(self, spec: ExportSpec, counts: Counter[str]) -> Iterator[str]:
-        """What the format could not hold."""
+        """Notes for the user on what the format could not hold."""
 
 
 def exporter(name: ExportFormat) -> Exporter:

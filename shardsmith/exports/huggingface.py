@@ -196,5 +196,5 @@ def _row(item: Item, spec: ExportSpec) -> dict[str, Any]:
 
 
 def _text(name: str) -> str:
-    """A name that stays text in Markdown."""
+    """Escapes a name, so that Markdown shows it as plain text."""
     return re.sub(r"[^\w ,-]|_", lambda match: f"&#{ord(match[0])};", name)

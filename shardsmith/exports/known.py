@@ -27,7 +27,10 @@ def remember(spec: ExportSpec, is_configured: bool) -> None:
 
 
 def known_exports(out: str, catalog: Catalog) -> dict[str, KnownExport]:
-    """By folder. Release 0.2 noted an export only in the settings of the versions that it was configured for."""
+    """The exports that an output knows of, by folder.
+
+    Release 0.2 noted an export only in the settings of the versions that it was configured for.
+    """
     summaries = filter(None, (summary_if_any(out, version) for version in catalog.ids))
     configured = {
         storage.real(export["to"]): KnownExport(version=summary.version, configured=True)

@@ -18,7 +18,7 @@ _RENEWALS_PER_LEASE = 12
 
 @contextmanager
 def locked(folder: str) -> Iterator[Callable[[], None]]:
-    """Refuses if another command has the lock. Yields a function that raises once this one has lost it."""
+    """Holds an export's lock, or raises if another command has it. Yields a check that raises once the lock is lost."""
     uri = f"{folder}/{STATE}/lock"
     with storage.lock_on_disk(uri) if storage.is_local(folder) else (lease := _Lease(uri)).held() as is_ours:
         if not is_ours:

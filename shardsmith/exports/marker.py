@@ -42,7 +42,7 @@ class Marker(Stored):
 
 
 def read_marker(folder: str) -> Marker | None:
-    """None if the folder has no marker, or a damaged one."""
+    """The folder's marker, or None if it is missing or damaged."""
     with suppress(MissingFileError, ValidationError):
         return Marker.model_validate_json(storage.read(f"{folder}/{EXPORT_MARKER}"))
     return None
@@ -53,7 +53,7 @@ def write_marker(folder: str, marker: Marker) -> None:
 
 
 def write_durably(folder: str, name: str, content: bytes) -> None:
-    """Replaces one of the export's own records. A kill or a power cut leaves the old one or the new one."""
+    """Replaces the export's marker or list of files. A kill or a power cut leaves either the old file or the new."""
     staging = f"{staging_root(folder)}/records"
     storage.write(draft := f"{staging}/{posixpath.basename(name)}", [content])
     storage.flush(staging)

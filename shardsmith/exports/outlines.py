@@ -18,7 +18,7 @@ def outline_of(mask: np.ndarray) -> np.ndarray:
 
 
 def joined(loops: Iterable[np.ndarray]) -> np.ndarray:
-    """One polygon, in which the others hang on the longest by lines that have no area."""
+    """Joins polygons into one, by linking each to the one with the most corners through a bridge of no area."""
     main, *others = sorted(loops, key=len, reverse=True)
     detours: dict[int, list[np.ndarray]] = {}
     for loop in others:
@@ -33,7 +33,10 @@ def joined(loops: Iterable[np.ndarray]) -> np.ndarray:
 
 
 def _loops(xs: np.ndarray, ys: np.ndarray) -> list[list[int]]:
-    """The corners in a row pair up into edges, the first with the second and so on. So do those in a column."""
+    """Traces the closed loops of an outline, each as a list of indexes into its corners.
+
+    The corners in a row pair up into edges, the first with the second and so on. So do those in a column.
+    """
     by_column = np.lexsort((ys, xs))
     below_or_above = np.empty_like(by_column)
     below_or_above[by_column] = by_column[np.arange(len(xs)) ^ 1]

@@ -55,7 +55,7 @@ class Task(Struct, gc=False, array_like=True):
 
 class Plan(NamedTuple):
     spec: ExportSpec
-    recipes: dict[str, list[str]]  # Those of each split's groups, in the order of the records.
+    recipes: dict[str, list[str]]  # The recipes of each split's groups, in the order of the records.
     kept: dict[str, FileGroup]  # The groups that the export has intact, by recipe.
     tasks: dict[Shard, list[Task]]
 
@@ -81,7 +81,10 @@ def filtered(spec: ExportSpec) -> tuple[ExportSpec, set[str] | None]:
 
 
 def make_plan(spec: ExportSpec, listed: FileList, passing: set[str] | None) -> Plan:
-    """`listed` has the export's files as they are now, and `passing` is as `filtered` gives it."""
+    """Plans which groups of files to keep, and which the job has to make.
+
+    `listed` has the export's files as they are now, and `passing` has the ids that `filtered` returns.
+    """
     shards = named_records(spec)
     if passing is not None:
         shards = {shard: [one for one in records if one.sample_id in passing] for shard, records in shards.items()}

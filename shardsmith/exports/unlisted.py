@@ -25,7 +25,10 @@ from shardsmith.versions.opening import read_summary
 
 
 def list_of(folder: str, out: str) -> tuple[FileList, str | None]:
-    """The folder's list, stored or worked out; and the id of its version if that is needed, and gone."""
+    """The export's list of files, stored or worked out, and the id of a lost version.
+
+    The id is None unless the list had to be worked out and the export's version is gone.
+    """
     if (listed := file_list.load(folder)) or not (marker := read_marker(folder)):
         return listed or FileList(), None
     if listed := _from_version(folder, marker, out):
@@ -34,7 +37,7 @@ def list_of(folder: str, out: str) -> tuple[FileList, str | None]:
 
 
 def store_lists(out: str) -> None:
-    """Gives the known exports that lack a list one, before `gc` removes the versions that it is worked out from."""
+    """Stores a list of files for each known export that has none, before `gc` removes the version it comes from."""
     for folder in known_exports(out, read_catalog(out)):
         with suppress(ShardsmithError):  # The next export leaves its files alone, and says so.
             if not storage.find(f"{folder}/{file_list.LIST}") and read_marker(folder):
@@ -45,7 +48,7 @@ def store_lists(out: str) -> None:
 
 
 def _from_version(folder: str, marker: Marker, out: str) -> FileList | None:
-    """None if the marker's version is gone. It is looked for where it was, and in the output `out`.
+    """Works out the list from the marker's version, in the output `out` or at its old path. None if it is gone.
 
     An image is the export's if it has its record's content, and any other file if it has the name that it was given.
     """
@@ -62,7 +65,11 @@ def _from_version(folder: str, marker: Marker, out: str) -> FileList | None:
 
 
 def _from_marker(folder: str, marker: Marker) -> FileList:
-    """Without the version, only the index files are certain. Release 0.2 noted the top folder's `entries`."""
+    """Works out the list from the marker alone.
+
+    Only the index files are certain, and other files with an export's names are in doubt. A marker of release 0.2
+    also lists the top folder's `entries`.
+    """
     index = {
         "coco": [f"annotations/instances_{split}.json" for split in marker.splits],
         "yolo": ["data.yaml"],

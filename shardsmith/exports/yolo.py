@@ -60,7 +60,7 @@ def files(shard: Shard, items: Iterable[Item], spec: ExportSpec, context: Contex
 
 
 def index_files(spec: ExportSpec, labels: Mapping[str, list[list[str]]]) -> Iterator[ExportedFile]:
-    """With no `path`, Ultralytics starts at the file's own folder. It wants the keys `train` and `val`."""
+    """Yields `data.yaml`. Ultralytics needs the keys `train` and `val`, and without `path` uses the file's folder."""
     settings: dict[str, object] = {"train": None, "val": None} | {split: f"images/{split}" for split in spec.splits}
     if spec.shape_kinds[0] == "keypoints":
         settings["kpt_shape"] = [spec.summary.keypoints, 3]
@@ -107,7 +107,7 @@ def _padded(content: bytes, earlier: storage.Digest | None, version: str | None)
 
 
 def _declared(spec: ExportSpec) -> dict[str, list[list[object]]]:
-    """The different mirrors and skeletons that the classes have."""
+    """The distinct values of `flip_idx` and of `skeleton` among the classes."""
     flips = {tuple(one.flip_idx) for one in spec.poses.values() if one.flip_idx}
     skeletons = {tuple(one.skeleton) for one in spec.poses.values() if one.skeleton}
     return {"flip_idx": [[*one] for one in flips], "skeleton": [[*map(list, one)] for one in skeletons]}

@@ -24,7 +24,7 @@ _ORIENTATION, _GDAL_NO_DATA = 274, 42113
 _CODESTREAM = b"\xff\x4f\xff\x51"
 _CODESTREAM_DEPTH = 42  # The offset of the first band's number of bits, less one.
 
-# It logs each odd tag. What is wrong with an image is reported as a finding.
+# tifffile logs each odd tag. What is wrong with an image is reported as a finding instead.
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 
@@ -33,7 +33,7 @@ class Bands(NamedTuple):
 
     values: np.ndarray  # By row, column and band. It has one band or three.
     alpha: np.ndarray | None = None  # From 0 to 1, if any part is transparent.
-    dropped: int = 0  # The file's other bands, except one of transparency.
+    dropped: int = 0  # How many of the file's bands are left out, not counting one of transparency.
     no_data: float | None = None
     white_is_low: bool = False
 
@@ -86,7 +86,7 @@ def is_transparency(alpha: np.ndarray, colours: np.ndarray, is_tiff: bool) -> bo
 
 
 def tiff_of(content: bytes) -> Tiff | None:
-    """None if it is no TIFF, or if its tags cannot be read, which Pillow then reports."""
+    """Reads a TIFF's tags. None if the content is no TIFF, or if its tags are unreadable, which Pillow then reports."""
     if not content.startswith(TIFF_SIGNATURES):
         return None
     import tifffile  # The reader distribution does without it.

@@ -139,7 +139,7 @@ def decoded(content: bytes, reading: MaskReading, limits: Limits) -> Decoded:
 
 
 def joined(contents: Sequence[bytes], reading: MaskReading, limits: Limits) -> bytes:
-    """One PNG with all that several masks of an image have drawn on 0. Raises one of `pixels.DAMAGE` if they clash."""
+    """Merges an image's masks, whose background is 0, into one PNG. Raises one of `pixels.DAMAGE` if they clash."""
     with pixels.DECODING:
         try:
             whole = decoded(contents[0], reading, limits).values()
@@ -162,7 +162,7 @@ def joined(contents: Sequence[bytes], reading: MaskReading, limits: Limits) -> b
 
 
 def count_numbers(array: np.ndarray) -> Counter[int]:
-    """Counts by runs, of which a mask has far fewer than pixels."""
+    """How often each number occurs in an array. It counts runs, since a mask has far fewer runs than pixels."""
     counts: Counter[int] = Counter()
     for block in _blocks(array):
         starts = np.concatenate([[0], np.flatnonzero(block[1:] != block[:-1]) + 1])
@@ -173,7 +173,7 @@ def count_numbers(array: np.ndarray) -> Counter[int]:
         else:
             numbers, at = np.unique(block[starts], return_inverse=True)
             totals = np.bincount(at, lengths)
-        # What is cut here has no class in any case. It is counted as the rest of the mask.
+        # Numbers beyond the commonest `_MOST_VALUES` have no class anyway. They count as the rest of the mask.
         kept = np.argsort(-totals, kind="stable")[:_MOST_VALUES]
         counts.update(dict(zip(numbers[kept].tolist(), totals[kept].astype(int).tolist(), strict=True)))
     return counts
@@ -184,7 +184,7 @@ def resized(found: Decoded, size: tuple[int, int]) -> Decoded:
 
 
 def nearest(mask: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    """Resizes a mask to a width and a height. Each pixel takes the nearest."""
+    """Resizes a mask to a width and a height, by nearest neighbour."""
     if mask.shape == size[::-1]:
         return mask
     rows, columns = map(masks.nearest_indexes, mask.shape, size[::-1])
@@ -245,7 +245,10 @@ def _numbered(image: Image.Image, reading: MaskReading, is_lossy: bool) -> Decod
 
 
 def _thresholded(found: Decoded) -> Decoded:
-    """Cuts at half. A colour, or a grey that fills a region, is no soft edge and keeps its value."""
+    """Thresholds a mask to black and white, at half the range.
+
+    A colour, or a grey that fills a region, is not a soft edge and keeps its value.
+    """
     counts = found.counts()
     if counts.keys() <= {0, WHITE}:
         return found

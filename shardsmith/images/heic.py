@@ -9,13 +9,16 @@ _BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1
 
 
 def is_heic(content: bytes) -> bool:
-    """An AVIF is in the same container, and may have the same first brand."""
+    """Whether a file is a HEIC and not an AVIF, which has the same container and may have the same first brand."""
     brands = content[8 : min(int.from_bytes(content[:4]), 256)]
     return content[4:8] == b"ftyp" and brands[:4] in _BRANDS and b"avif" not in brands and b"avis" not in brands
 
 
 def opened(content: bytes) -> ImageFile.ImageFile:
-    """The decoder turns the picture as the file's boxes say, and resets the EXIF orientation, which repeats them."""
+    """Opens a HEIC with Pillow.
+
+    The decoder turns the picture as the file's boxes say, and resets the EXIF orientation, which repeats them.
+    """
     import pi_heif  # The reader distribution does without it.
 
     # The library crashes the whole process on an item whose type is not text.

@@ -23,7 +23,7 @@ class Header(NamedTuple):
     height: int
     channels: int
     is_plain: bool  # 8-bit and Huffman-coded, which every decoder takes.
-    has_metadata: bool  # Anything but JFIF stands beside the tables, so Pillow has to look at it.
+    has_metadata: bool  # It has metadata other than JFIF, or stray bytes, so Pillow has to look at it.
 
 
 class _Segment(NamedTuple):

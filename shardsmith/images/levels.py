@@ -12,7 +12,7 @@ _SPOT_PIXELS, _SPOT_SHARE = 16, 10_000  # A spot of hot pixels has up to 16, or 
 _FILLS = (-9999, -32767, -32768, -99999, -(2**31), 2**31 - 1, 2**32 - 1)
 _POSSIBLE_FILLS = (0, -1, -999, 32767, 65535)
 _HUGE = 1e30
-_FAR = 8  # A possible fill is one if it lies this many times the other values' span away from them.
+_FAR = 8  # A possible fill counts as a fill if it lies this many times the other values' span away from them.
 
 
 def levels_of(values: np.ndarray, has_data: np.ndarray) -> Levels:
@@ -37,7 +37,10 @@ def own_range(levels: Levels) -> PixelRange:
 
 
 def _ends(band: np.ndarray, has_data: np.ndarray) -> tuple[float, float]:
-    """Leaves out fills, and hot and dead pixels. A small object still counts, since its pixels lie together."""
+    """A band's lowest and highest value, without fills and hot or dead pixels.
+
+    A small dark or bright object still counts, since its pixels lie together.
+    """
     counts = _without_fills(band, has_data)
     if not (values := band[counts]).size:
         return math.inf, -math.inf

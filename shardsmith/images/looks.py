@@ -16,7 +16,7 @@ _NOISE = 32  # How far JPEG's noise takes a grey from black or from white.
 
 
 class Look(NamedTuple):
-    """A picture that is neither flat nor shaded lies between the two, as a handwritten digit does."""
+    """Whether a picture is flat like a mask or shaded like a photograph. A handwritten digit, say, is neither."""
 
     size: tuple[int, int]
     is_blank: bool  # It has one value.
@@ -26,7 +26,7 @@ class Look(NamedTuple):
 
 
 def look_of(content: bytes, limits: Limits) -> Look | None:
-    """None stands for a picture that is damaged or too large."""
+    """How a picture looks, or None if it is damaged or too large."""
     try:
         with pixels.DECODING:
             image: Image.Image = pixels.opened(content)

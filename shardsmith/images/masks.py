@@ -117,7 +117,7 @@ def is_blank(parts: Sequence[Polygon | RleMask], width: int, height: int) -> boo
 
 
 def resized(parts: Sequence[Polygon | RleMask], old: tuple[int, int], new: tuple[int, int]) -> RleMask:
-    """The union of the parts, on an image of another size. Each pixel takes the nearest."""
+    """The union of the parts, resized by nearest neighbour to an image of the `new` size."""
     bitmap, left, top = strokes.patch_of(strokes_of(parts, *old))
     columns, rows = nearest_indexes(old[0], new[0]) - left, nearest_indexes(old[1], new[1]) - top
     (first_column, end_column), (first_row, end_row) = (

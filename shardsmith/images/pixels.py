@@ -102,7 +102,7 @@ def in_eight_bits(image: Image.Image, *, is_tiff: bool = False) -> Image.Image:
 def repaired(
     content: bytes, facts: ImageFacts, repair: Repair, size: tuple[int, int], pixel_range: PixelRange | None
 ) -> bytes:
-    """A JPEG stays a JPEG; anything else becomes a PNG, which loses nothing more."""
+    """The image's bytes after a repair. A JPEG stays a JPEG; anything else becomes a PNG, which is lossless."""
     if facts.bad_metadata:
         content = jpeg.stripped(content) if facts.format == "JPEG" else png_metadata.stripped(content)[0]
     if repair is Repair.STRIP:
@@ -123,7 +123,7 @@ def repaired(
 
 
 def as_png(pixels: Pixels) -> bytes:
-    """This calls Pillow's encoder directly, since `save` takes longer than encoding a tiny picture does."""
+    """Encodes bare pixels as a PNG. It calls Pillow's encoder directly, since `save` is slow for a tiny picture."""
     planes = np.frombuffer(pixels.planes, np.uint8).reshape(-1, pixels.height, pixels.width)
     mode = "L" if len(planes) == 1 else "RGB"
     image = Image.frombytes(mode, (pixels.width, pixels.height), planes.transpose(1, 2, 0).tobytes())

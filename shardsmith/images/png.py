@@ -100,7 +100,11 @@ def chunks(content: bytes, *, check: bool = True) -> Iterator[tuple[bytes, memor
 
 
 def _inflating_step(head: Header, size: int, first_byte: int) -> int:
-    """libpng inflates a row at a time, and so finds data that reaches beyond the window that its first byte states."""
+    """How many bytes to inflate at once.
+
+    libpng inflates a row at a time, and so notices data that reaches beyond the window that the first byte declares.
+    If that window is small enough for this to happen, the step is one row too.
+    """
     if 256 << (first_byte >> 4) >= min(size, _FULL_WINDOW):
         return 1 << 20
     return 1 + head.width * head.depth * _CHANNELS[head.colour] // 8 // (8 if head.interlace else 1)

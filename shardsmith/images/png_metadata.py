@@ -45,7 +45,7 @@ def stripped(content: bytes, *, keep_exif: bool = False) -> tuple[bytes, str]:
 
 
 def _text_fault(kind: bytes, data: bytes, room: int) -> tuple[str, int]:
-    """What Pillow has against a chunk of text or a colour profile, and how many bytes the chunk takes in memory."""
+    """Why Pillow would refuse a chunk of text or a colour profile, if it would, and the chunk's size in memory."""
     too_large, text = "is too large for Pillow", data.partition(b"\0")[2]
     if room <= 0:
         return too_large, 0

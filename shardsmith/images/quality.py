@@ -8,9 +8,10 @@ from shardsmith.model.samples import Quality
 
 
 def quality_of(grey: np.ndarray) -> Quality:
-    """Sharpness compares second differences with first ones, so it does not depend on the exposure.
+    """The brightness, the contrast and the sharpness of a grey picture.
 
-    It is taken along the less sharp of the two axes, which finds a shaken camera too.
+    Sharpness compares second differences with first ones, so it does not depend on the exposure. It is taken along
+    the less sharp of the two axes, which finds a shaken camera too.
     """
     values = grey.astype(np.float64)  # Sums of whole numbers are then exact, and so the same on every machine.
     mean = values.sum() / values.size

@@ -24,7 +24,10 @@ def is_clipped(low: Values, high: Values, pixel_range: PixelRange) -> np.ndarray
 
 
 def is_flattened(low: Values, high: Values, is_whole: Values, pixel_range: PixelRange) -> np.ndarray:
-    """A blank image has no contrast to lose, and one of whole numbers needs no more greys than it has values."""
+    """Whether the range would leave an image too few greys.
+
+    A blank image has no contrast to lose, and one of whole numbers needs no more greys than it has values.
+    """
     needed = np.where(is_whole, np.minimum(_LEAST_GREYS, high - low), _LEAST_GREYS)
     return np.asarray((low < high) & (greys(low, high, pixel_range) < needed))
 
@@ -51,7 +54,10 @@ def range_for(images: Sequence[Levels]) -> PixelRange:
 
 
 def around(low: float, high: float) -> PixelRange:
-    """A sensor's usual range, if the values fill half of it. Otherwise it is theirs, with a margin and rounded."""
+    """A range that covers the values from `low` to `high`.
+
+    It is a sensor's usual range, if they fill half of one. Otherwise it is their own, with a margin and rounded.
+    """
     for usual in _USUAL_HIGHS:
         if low >= 0 and high <= usual and (high - low >= usual / 2 or (low == high and usual > 1)):
             return 0.0, float(usual)

@@ -31,7 +31,7 @@ def signature_of(grey: np.ndarray, extent: tuple[float, float], orientation: int
 
 
 def array_of(column: pa.ChunkedArray) -> np.ndarray:
-    """A column of signatures, with one in each row."""
+    """A column of signatures as a NumPy array, with one signature in each row."""
     whole = column.cast(pa.binary(SIZE)).combine_chunks()
     return np.frombuffer(whole.buffers()[1] or b"", np.int8, len(whole) * SIZE, whole.offset * SIZE).reshape(-1, SIZE)
 
@@ -42,7 +42,7 @@ def unit_vectors(signatures: np.ndarray) -> np.ndarray:
 
 
 def distances(ones: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """From each of some unit vectors to each of the others, in the turn or the mirror image that fits best."""
+    """The distance from each unit vector of `ones` to each of `others`, in the rotation or mirror that fits best."""
     squares = ones.reshape(-1, FREQUENCIES, FREQUENCIES)
     turned = np.stack([_oriented(squares, orientation) for orientation in range(1, 9)]).reshape(-1, SIZE)
     cosines = (turned @ others.T).reshape(8, len(ones), len(others)).max(axis=0)

@@ -46,7 +46,7 @@ def inside(masks: Iterable[RleMask], width: int, height: int) -> Strokes:
 
 
 def paint(canvas: np.ndarray, strokes: Sequence[np.ndarray], value: int) -> None:
-    """This is quickest on a canvas that is stored column by column."""
+    """Sets the strokes' pixels to `value`. It is quickest on a canvas that is stored column by column."""
     for column, top, bottom in zip(*(one.tolist() for one in strokes), strict=True):
         canvas[top:bottom, column] = value
 

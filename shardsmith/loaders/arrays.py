@@ -92,7 +92,7 @@ def _in_colour(content: bytes) -> Image.Image:
 
 
 def is_text(value: Any) -> bool:
-    """Texts stay strings and lists of them, in samples and in batches."""
+    """Whether a value is a string or a list of strings. These never become arrays, in samples or in batches."""
     return isinstance(value, str | list)
 
 

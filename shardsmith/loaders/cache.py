@@ -43,7 +43,7 @@ class RecordCache:
     started: float = field(default_factory=time.time)
 
     def find(self, digests: Sequence[bytes]) -> dict[bytes, bytes]:
-        """Those of the records that it has intact."""
+        """The records with these digests that the cache holds intact, by digest."""
         found: dict[bytes, bytes] = {}
         with self._database() as database:
             for start in range(0, len(digests), _AT_ONCE):
@@ -58,7 +58,7 @@ class RecordCache:
         return found
 
     def store(self, payloads: Mapping[bytes, bytes]) -> None:
-        """Stores as many as fit."""
+        """Stores as many of the records as fit. `payloads` has their bytes by digest."""
         with self._database() as database:
             database.execute("BEGIN IMMEDIATE")
             for digest, payload in payloads.items():
@@ -86,7 +86,10 @@ class RecordCache:
 
     @contextmanager
     def _database(self) -> Iterator[sqlite3.Connection]:
-        """A damaged database is deleted, and a full disk only leaves records out. Either way, training goes on."""
+        """Opens the cache's database.
+
+        A damaged database is deleted, and a full disk only leaves records out. Either way, training goes on.
+        """
         path = f"{self.folder}/records.sqlite"
         try:
             os.makedirs(self.folder, 0o700, exist_ok=True)
@@ -114,7 +117,7 @@ class RecordCache:
 
 
 def cache_for(summary: Summary, folder: str, size: int | str) -> RecordCache | None:
-    """A version on a disk needs none."""
+    """The cache for a version's records, or None if the version is on a local disk and so needs none."""
     try:
         limit = TypeAdapter[int](Bytes).validate_python(size)
     except ValidationError:
@@ -131,6 +134,9 @@ def _delete(database: sqlite3.Connection, rows: Sequence[tuple[int]]) -> None:
 
 
 def _is_damage(error: sqlite3.DatabaseError) -> bool:
-    """A spoiled schema gives SQLite's general error, and text that cannot be decoded gives no code."""
+    """Whether an error means that the database is damaged.
+
+    A corrupt schema gives SQLite's general error, and text that cannot be decoded gives no error code.
+    """
     code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
     return code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)

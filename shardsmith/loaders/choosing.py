@@ -18,11 +18,11 @@ from shardsmith.strings.text import nearest, quoted, some
 from shardsmith.versions.filters import matching_rows
 from shardsmith.versions.summary import Summary
 
-_MOST_REPEATED = 1000  # An epoch may be so many times as long as its split.
+_MOST_REPEATED = 1000  # An epoch may be at most this many times as long as it is without `balance`.
 
 
 def choose(summary: Summary, split: str, where: str | None, balance: Balance | None) -> Chosen | None:
-    """None stands for every record, once."""
+    """The records that `where` and `balance` select, with their repeats. None means every record, once."""
     if where is None and balance is None:
         return None
     parts, column = [one.name for one in shards_of(split, summary.shards[split])], _column_for(summary, balance)
@@ -83,7 +83,7 @@ def _values(summary: Summary, part: str, samples: pa.Table, column: str) -> pa.T
 
 
 def _column_for(summary: Summary, balance: Balance | None) -> str:
-    """The column of the samples that `balance` goes by. For classes, it is the id by which their objects are found."""
+    """The column of the samples table that `balance` uses. For classes it is `sample_id`, to look up the objects."""
     if balance is None:
         return ""
     if isinstance(balance, Mapping):

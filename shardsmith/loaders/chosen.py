@@ -6,20 +6,23 @@ import numpy as np
 
 
 class Chosen(NamedTuple):
-    numbers: np.ndarray  # Of the records, in their order.
-    repeats: np.ndarray | None = None  # How often each comes on average, which is at least once.
-    by_value: np.ndarray | None = None  # Their places, sorted by the value that they are balanced by.
+    numbers: np.ndarray  # The numbers of the selected records, in ascending order.
+    repeats: np.ndarray | None = None  # How often each record appears on average, which is at least once.
+    by_value: np.ndarray | None = None  # Indexes into `numbers`, sorted by repeats and then by the balanced value.
 
     @property
     def total(self) -> int:
         return len(self.numbers) if self.repeats is None else round(float(self.repeats.sum()))
 
     def listed(self, chance: float) -> np.ndarray:
-        """Every record, then those that come twice, and so on. `chance`, from 0 to 1, says whose repeats round up."""
+        """The epoch's record numbers: every record once, then those that appear twice, and so on.
+
+        `chance`, from 0 to 1, decides which records have their fractional repeats rounded up.
+        """
         if self.repeats is None or self.by_value is None:
             return self.numbers
         whole = np.floor(self.repeats + 1e-9).astype(np.int64)
-        # Evenly spaced points on the line of all fractions give each value its share, to within one sample.
+        # Systematic sampling of the fractional repeats gives each value its share, to within one sample.
         order = self.by_value
         ends, left = np.cumsum((self.repeats - whole).clip(0)[order]), self.total - int(whole.sum())
         rounded_up = np.searchsorted(ends, (np.arange(left) + chance) * ends[-1] / max(left, 1), "right")

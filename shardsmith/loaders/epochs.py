@@ -143,7 +143,7 @@ class Epoch:
 
     @property
     def total(self) -> int:
-        """The samples of all hosts together, with their repeats."""
+        """The number of samples in the epoch, over all hosts and counting repeats."""
         return self.chosen.total if self.chosen else self.form.summary.splits[self.split]
 
     @property
@@ -158,7 +158,10 @@ class Epoch:
 
     @property
     def blanks(self) -> int:
-        """The rows of padding after this host's records. With `keep`, one row makes up a batch that it would lack."""
+        """The number of padding rows after this host's records.
+
+        With `keep`, a host that has no record for the last step gets one row, so that it still has a batch.
+        """
         if self.remainder == "drop" or not (left := self.total % self.global_batch_size):
             return 0
         own = len(range(self.host_index, left, self.num_hosts))
@@ -175,7 +178,7 @@ class Epoch:
         return None if self.remainder == "keep" else self.form.summary.max_objects
 
     def checked_place(self, number: int, step: int) -> tuple[int, int]:
-        """An epoch's number and a step in it. The step may be its end."""
+        """Validates an epoch's number and a step in it, and returns both. The step may equal `steps`."""
         if (step := _whole("step", step, 0)) > self.steps:
             raise ConfigError(
                 f"step is {step:,}, and an epoch has {self.steps:,}. It counts from the start of its epoch."
@@ -184,7 +187,7 @@ class Epoch:
 
 
 def torch_hosts(num_hosts: int | None, host_index: int | None) -> tuple[int, int]:
-    """What is not given comes from `torch.distributed`, if the caller has set that up."""
+    """The number of hosts and this host's index. The defaults come from `torch.distributed`, if it is initialised."""
     distributed = sys.modules.get("torch.distributed")
     if not (distributed and distributed.is_available() and distributed.is_initialized()) or num_hosts == 1:
         return 1 if num_hosts is None else num_hosts, host_index or 0

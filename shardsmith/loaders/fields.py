@@ -17,7 +17,7 @@ _TAKEN = ("image", "sample_id", "valid", "num_objects", "labelled", "split", "vi
 
 
 class LoadedField(NamedTuple):
-    """A field's feature holds its values as text, which is empty where a value is missing."""
+    """A field that a loader is asked for. Its feature holds the values as text, which is empty for a missing value."""
 
     name: str
     array: str  # Its name in what the loaders give. `has_ARRAY` says which of its values are there.
@@ -29,7 +29,7 @@ class LoadedField(NamedTuple):
         return f"field/{self.array}"
 
     def arrays(self, values: Values) -> dict[str, Any]:
-        import numpy as np  # `shardsmith info` imports this module, and has no use for it.
+        import numpy as np  # `shardsmith info` imports this module, and does not need NumPy.
 
         texts = [text.decode() for text in values.get(self.key, ())]
         found: Any = texts
@@ -45,7 +45,10 @@ class LoadedField(NamedTuple):
 
 
 def loaded_fields(summary: Summary, wanted: Sequence[str]) -> tuple[LoadedField, ...]:
-    """A name that both samples and objects have means the sample's. `objects.NAME` means the objects'."""
+    """Looks up the fields with the wanted names.
+
+    If samples and objects both have a field of that name, it means the samples'. `objects.NAME` means the objects'.
+    """
     if isinstance(wanted, str):
         raise ConfigError(f"fields is {wanted!r}. Give a list of names, such as [{wanted!r}].")
     known = {one.name: one for one in reversed(summary.fields)} | {
@@ -67,7 +70,7 @@ def loaded_fields(summary: Summary, wanted: Sequence[str]) -> tuple[LoadedField,
 
 
 def field_features(summary: Summary, part: str, fields: Sequence[LoadedField]) -> dict[str, bytes]:
-    """For each sample of a part of the manifest, by its id, what to append to its record."""
+    """The serialized features to append to each record of one part of the manifest, by sample id."""
     from shardsmith.records import manifest
     from shardsmith.tfrecord.messages import Example
 

@@ -25,7 +25,7 @@ _RECORDS_AT_ONCE = 64
 
 
 def dataset(epoch: Epoch, records: Records, number: int | None, step: int) -> Any:
-    """Without an epoch's `number`, each pass is the next epoch."""
+    """The `tf.data.Dataset` of a host's batches. With no epoch `number` and no `step`, each pass is the next epoch."""
     numbers = itertools.count() if number is None and not step else itertools.repeat(number or 0)
     _, step = epoch.checked_place(0 if number is None else number, step)
 
@@ -51,7 +51,7 @@ def dataset(epoch: Epoch, records: Records, number: int | None, step: int) -> An
 
 
 def _for_strategies(batches: Any, epoch: Epoch) -> Any:
-    """The same batches, of which a `tf.distribute` strategy loses no record."""
+    """Sets up the batches so that a `tf.distribute` strategy loses no record."""
     is_in_cluster = tf.DeviceSpec.from_string(tf.constant(0).device).job not in (None, "localhost")
     if epoch.num_hosts > 1 and is_in_cluster:
         # A strategy spreads each of a host's batches over several steps. If Keras knew the number of batches, it would

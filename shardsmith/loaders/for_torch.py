@@ -52,13 +52,16 @@ class TensorSamples(Dataset):  # type: ignore[misc]
 class _Batch(NamedTuple):
     """What a worker is asked to make."""
 
-    records: list[int] | list[bytes]  # Their numbers or, if they had to come from a bucket, their bytes.
+    records: list[int] | list[bytes]  # The records' numbers or, if they come from a bucket, their bytes.
     blanks: int
     seed: int  # For the transform.
 
 
 class _Batches:
-    """The batches of one pass. A bucket is read here, since a read ahead serves batches that go to several workers."""
+    """The DataLoader's sampler, which yields a `_Batch` for each step of one pass.
+
+    Records in a bucket are read here, since one read-ahead serves batches that go to several workers.
+    """
 
     def __init__(self, epoch: Epoch, records: Records) -> None:
         self._epoch, self._records, self.start = epoch, records, (0, 0)
@@ -105,7 +108,7 @@ class _Collator(Dataset):  # type: ignore[misc]
 
 
 class Loader(DataLoader):  # type: ignore[misc]
-    """Each pass is the next epoch, unless `set_epoch` or `load_state_dict` says otherwise."""
+    """A resumable DataLoader. Each pass is the next epoch, unless `set_epoch` or `load_state_dict` says otherwise."""
 
     def __init__(
         self, epoch: Epoch, records: Records, transform: Transform | None, settings: dict[str, Any], **options: Any
@@ -135,14 +138,14 @@ class Loader(DataLoader):  # type: ignore[misc]
         self._place = self._resumed = self._next
 
     def set_epoch(self, epoch: int) -> None:
-        """The next pass is this epoch. If it has been resumed and has not ended since, it begins at the saved step."""
+        """Sets the epoch of the next pass. A resumed epoch that has not ended yet begins at its saved step."""
         self.start_at(epoch, self._resumed[1] if epoch == self._resumed[0] else 0)
 
     def start_at(self, epoch: int, step: int) -> None:
         self._place = self._next = self._resumed = self._epoch.checked_place(epoch, step)
 
     def state_dict(self) -> dict[str, Any]:
-        """Where the loader is, by the batches that it has given out. It is the same on every host."""
+        """The loader's settings and position, counted in batches that it has yielded. It is the same on every host."""
         return {**self._settings, "epoch": self._place[0], "step": self._place[1]}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:

@@ -19,7 +19,7 @@ _LANES = 192
 _BLOCK_BYTES = 1 << 20
 _LEAST_BLOCKS = 4 * _LANES  # A small split has smaller blocks, down to single records.
 _EARLY_STEPS = 6  # A DataLoader with two workers asks for five batches before it gives the first.
-_STORED_BYTES = 32 << 20  # What is read at once, without shuffling.
+_STORED_BYTES = 32 << 20  # The bytes that are read at once when there is no shuffling.
 
 
 def host_records(epoch: Epoch, number: int, step: int) -> Iterator[np.ndarray]:
@@ -39,7 +39,10 @@ def host_records(epoch: Epoch, number: int, step: int) -> Iterator[np.ndarray]:
 
 
 def _shuffled(epoch: Epoch, step: int, block: int, key: np.uint64, shift: int) -> Iterator[np.ndarray]:
-    """`shift` moves the blocks' ends, so that a record has other neighbours in each epoch."""
+    """A host's positions in the shuffled order, from `step` on and in groups.
+
+    `shift` moves the blocks' boundaries, so that a record has other neighbours in each epoch.
+    """
     total, hosts, window = epoch.total, epoch.num_hosts, _LANES * block
     blocks = np.argsort(_mixed(key + np.arange(total // block, dtype=np.uint64)), kind="stable")
     start, stop = step * epoch.global_batch_size, min(total, epoch.steps * epoch.global_batch_size)
@@ -55,7 +58,10 @@ def _shuffled(epoch: Epoch, step: int, block: int, key: np.uint64, shift: int) -
 
 
 def _stored(epoch: Epoch, step: int, steps_at_once: int) -> Iterator[np.ndarray]:
-    """A host's batch is a run of neighbours. A short last step is shared out evenly."""
+    """A host's positions in the stored order, from `step` on and in groups.
+
+    Each batch is a run of consecutive records. A short last step is shared evenly among the hosts.
+    """
     size, (whole, left) = epoch.batch_size, divmod(epoch.total, epoch.global_batch_size)
     for first in range(step, whole, steps_at_once):
         starts = np.arange(first, min(first + steps_at_once, whole)) * epoch.global_batch_size + epoch.host_index * size

@@ -44,7 +44,7 @@ class ShardIndex(NamedTuple):
 
 
 class Records:
-    """It can be pickled, and read from several threads."""
+    """A reader of one split's serialized records, by their numbers. It can be pickled, and shared by threads."""
 
     def __init__(self, summary: Summary, split: str, fields: Sequence[LoadedField], cache: RecordCache | None) -> None:
         self._summary, self._fields, self._cache = summary, fields, cache
@@ -70,19 +70,25 @@ class Records:
         return [self._payloads(range(number, number + 1))[0] for number in numbers]
 
     def stream(self, groups: Iterable[np.ndarray]) -> Iterator[bytes]:
-        """The records in their order. Neighbours in a group share a read, and the next group is read meanwhile."""
+        """Yields the records with the numbers in `groups`, in that order.
+
+        Consecutive records in a group are fetched with one read, and the next group is read ahead.
+        """
         pool = ThreadPoolExecutor(_REMOTE_READS if self.is_remote else _LOCAL_READS)
         try:
             started = (self._start(numbers, pool) for numbers in groups)
             for reads, _ in itertools.pairwise(itertools.chain(started, [[]])):
-                while reads:  # What has been given is let go.
+                while reads:  # Popping frees each read once its records have been yielded.
                     read, at = reads.pop()
                     yield read.result()[at]
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
     def _start(self, numbers: np.ndarray, pool: ThreadPoolExecutor) -> list[tuple[Future[list[bytes]], int]]:
-        """For each record from the last to the first: the read of its run, and its place in that."""
+        """Starts one read for each run of consecutive records.
+
+        Returns each record's read and its index in that read's result, from the last record to the first.
+        """
         distinct, places = np.unique(numbers, return_inverse=True)
         is_first = (np.diff(distinct, prepend=-2) != 1) | np.isin(distinct, self._starts)
         lengths = np.arange(len(distinct)) - np.flatnonzero(is_first)[np.cumsum(is_first) - 1]
@@ -96,7 +102,7 @@ class Records:
         return [(reads[run], at) for run, at in zip(runs.tolist(), (places - firsts[runs]).tolist(), strict=True)][::-1]
 
     def _payloads(self, run: range) -> list[bytes]:
-        """Consecutive records of one shard."""
+        """Reads consecutive records of one shard, through the cache if there is one, and appends their fields."""
         at = int(np.searchsorted(self._starts, run.start, "right")) - 1
         index, first = self._index(at), run.start - int(self._starts[at])
         digests = index.digests[first : first + len(run)].tolist()
@@ -124,7 +130,10 @@ class Records:
         return found
 
     def _index(self, at: int) -> ShardIndex:
-        """Threads that need one index wait for a single read. A large split has only its latest indexes kept."""
+        """The index of the shard with the number `at`.
+
+        Threads that need the same index share one read. For a large split, only the latest indexes are kept.
+        """
         if self._process != os.getpid():  # The threads that were reading an index have not survived the fork.
             self._indexes, self._process = {}, os.getpid()
         own: Future[ShardIndex] = Future()
@@ -166,7 +175,10 @@ def _spans(places: list[int], index: ShardIndex) -> Iterator[slice]:
 
 
 def _retried(read: Callable[[], T]) -> T:
-    """The stores' clients retry for a few seconds. A run of many hours should outlast more than that."""
+    """Calls `read`, and retries it after a transient storage error.
+
+    The stores' clients retry for only a few seconds, and a run of many hours should survive a longer outage.
+    """
     for delay in RETRY_DELAYS:
         try:
             return read()

@@ -11,14 +11,14 @@ from shardsmith.tfrecord.reading import values_of
 
 
 class Samples(Sequence[arrays.Arrays]):
-    """Each sample costs one ranged read. It can be pickled, and read from several threads."""
+    """A split's decoded samples, each of which costs one ranged read. It can be pickled, and shared by threads."""
 
     def __init__(self, form: SampleFormat, split: str, records: Records, chosen: Chosen | None) -> None:
         self._form, self._split, self._records = form, split, records
         self._numbers = chosen.numbers if chosen else range(len(records))
 
     def __repr__(self) -> str:
-        """Grain compares this when it restores a checkpoint, so it has no address of an object."""
+        """Grain compares the repr when it restores a checkpoint, so it must not contain a memory address."""
         return f"<Samples {self._form.summary.name}@{self._form.summary.version}: {len(self):,} in {self._split}>"
 
     def __len__(self) -> int:

@@ -1,4 +1,4 @@
-"""Applies a caller's transform to one sample, in the types that torchvision's v2 transforms go by."""
+"""Applies a caller's transform to one sample, in the tensor types that torchvision's v2 transforms expect."""
 
 import importlib.util
 from collections.abc import Callable
@@ -25,7 +25,10 @@ class _Labels(torch.Tensor):  # type: ignore[misc]
 
 
 def transformed(sample: dict[str, Any], transform: Transform, form: SampleFormat) -> Any:
-    """The transform gets pixels, with boxes as xyxy. What it gives is turned back into the loader's `box_format`."""
+    """Applies a transform to a sample.
+
+    The transform gets coordinates in pixels, with boxes as xyxy. Its result is converted back to `box_format`.
+    """
     given = _converted(sample, form, to_pixels=True)
     if "keypoints" in given:
         given["visibility"], given["keypoints"] = given["keypoints"][..., 2], given["keypoints"][..., :2]
@@ -64,7 +67,7 @@ def _converted(sample: dict[str, Any], form: SampleFormat, *, to_pixels: bool) -
 
 
 def _wrapped(sample: dict[str, Any]) -> dict[str, Any]:
-    """Without torchvision, the tensors stay plain."""
+    """Wraps a sample's tensors in torchvision's `tv_tensors` types. Without torchvision, they stay plain."""
     if importlib.util.find_spec("torchvision") is None:
         return sample
     from torchvision import tv_tensors

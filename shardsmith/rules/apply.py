@@ -106,7 +106,10 @@ def _with_classes(sample: CheckedSample, context: RuleContext) -> CheckedSample:
 
 
 def _can_be_judged(sample: CheckedSample, context: RuleContext) -> bool:
-    """A fault in one object does not hide those of the other boxes, so that an image has to be mended only once."""
+    """Whether further rules run on a sample.
+
+    They still do after a fault in one object, so that the other boxes' faults are found and all can be mended at once.
+    """
     if sample.status is Status.WRITTEN:
         return True
     withholding = {one.rule for one in sample.findings if one.action in STATUS_BY_ACTION}
@@ -186,7 +189,7 @@ def _without_keypoints(item: Object) -> Object:
 
 
 def _in_pixels(sample: CheckedSample, declared: Size | None) -> CheckedSample:
-    """Readers cannot convert fractions, since only the image tells its size and which way up it is."""
+    """Converts the objects from fractions to pixels. Readers cannot: only the image tells its size and orientation."""
     if sample.units is Units.PIXELS:
         return sample
     is_other_size = declared and min(declared) > 0 and not sample.facts.has_size(declared)
@@ -202,7 +205,10 @@ def _turned(item: Object) -> Object:
 
 
 def _with_corners(item: Object, size: tuple[int, int]) -> Object:
-    """An outline gives its smallest rectangle, whose envelope becomes the box. A plain box gives its own corners."""
+    """The object with four corners.
+
+    An outline gives its smallest rectangle, whose envelope becomes the box. A plain box gives its own corners.
+    """
     if item.corners or item.dropped or not item.box:
         return item
     parts = () if masks.drawing_fault(item.mask, size) else item.mask

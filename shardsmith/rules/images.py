@@ -221,7 +221,10 @@ def _is_labelled_as_stored(facts: ImageFacts, declared: Size | None, source: Sou
 
 
 def _rescaled(item: Object, across: float, down: float) -> Object:
-    """An RLE mask that covers a part of the image cannot follow, so the object then counts as having no mask."""
+    """The object scaled by these factors, unless a correction has changed it.
+
+    An RLE mask that covers only a part of the image cannot be scaled, so the object then counts as having no mask.
+    """
     if item.correction:
         return item
     has_patch = any(isinstance(part, RleMask) and part.origin is not None for part in item.mask)

@@ -9,7 +9,7 @@ from shardsmith.rules.base import PairOutcome, pair_rule
 
 
 def _is_low(measure: str, share: float) -> str:
-    """Below a share of the lower quartile, and also below Tukey's fence for the logarithms."""
+    """The SQL condition that a measure is below a share of its lower quartile, and below Tukey's fence in log scale."""
     lower, upper = f"{measure}_quartiles[1]", f"{measure}_quartiles[2]"
     return f"{lower} > 0 AND {measure} < {lower} * least({share}, ({lower} / {upper}) ** 1.5)"
 

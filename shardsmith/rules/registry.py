@@ -73,7 +73,7 @@ OBJECTS: Checks = (
 )
 
 
-# Most images have only plain boxes. One look at those is much quicker than a call of each of these rules.
+# Rules that plain boxes cannot break. Most images have only those, and one test is much quicker than these calls.
 NOT_PLAIN = (
     *(shapes.shape_unsupported, shapes.box_from_polygon, shapes.mask_unreadable, shapes.keypoint_outside_image),
     shapes.keypoints_unusable,

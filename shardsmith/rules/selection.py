@@ -82,5 +82,5 @@ def _is_emptied(sample: CheckedSample) -> bool:
 
 
 def _without_findings(sample: CheckedSample) -> CheckedSample:
-    """The other faults of a sample do not matter if it is left out on purpose."""
+    """The sample with its findings and status reset, since its faults do not matter if it is left out on purpose."""
     return replace(sample, status=Status.WRITTEN, findings=())

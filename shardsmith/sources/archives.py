@@ -150,7 +150,7 @@ class _Unpacker:
             ) from error
 
     def finish(self) -> list[File]:
-        """All files, with those that links inside the archive lead to."""
+        """All the unpacked files, including those that are reached through links inside the archive."""
         for _ in range(_LINK_HOPS if self.links else 0):
             links_to: dict[str, list[str]] = {}
             for link, target in self.links.items():

@@ -125,7 +125,10 @@ def _possible_masks(source: Source, config: Config, cache: str, *, with_jpegs: b
 
 
 def _is_named_as_mask(path: str) -> bool:
-    """A JPEG in a folder called `mask` is more likely a photograph of that class."""
+    """Whether a picture's path suggests that it is a mask.
+
+    A JPEG needs a clearer hint, since one in a folder called `mask` is more likely a photograph of that class.
+    """
     folder = names.folder_of(path)
     if _is_jpeg(path):
         return mask_names.is_clear_mask_folder(folder) and mask_names.mask_step(folder) == names.name_of(folder)
@@ -212,7 +215,7 @@ def _folder_files(root: str, out: str, encoding: str, also_skip: Callable[[str],
 
 
 def _annotations_only(parent: str, roots: list[str], source: Source, with_masks: bool) -> Callable[[str], bool]:
-    """Skips all of `parent` but the named annotations, and the class names and split lists beside them."""
+    """A test that skips all of `parent` but the named annotations, and the class names and split lists beside them."""
 
     def skip(uri: str) -> bool:
         is_beside = posixpath.dirname(uri) == parent and uri not in roots

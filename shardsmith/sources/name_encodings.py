@@ -33,7 +33,8 @@ _SEPARATOR = re.compile(rb"/|(?<![\x80-\xff])\\")
 def decoded(name: bytes, encoding: str) -> str | None:
     """A name as text, or None if it is neither in that encoding nor in UTF-8.
 
-    A source may have the setting only for its text files. Misread, a UTF-8 name has more characters beyond ASCII.
+    The setting may be meant only for the source's text files, so UTF-8 is tried too. If both fit, the reading with
+    fewer non-ASCII characters wins, since a misread UTF-8 name has more of them.
     """
     readings = (_reading(name, one) for one in dict.fromkeys((encoding, "utf-8")))
     return min((one for one in readings if one is not None), key=_beyond_ascii, default=None)

@@ -23,7 +23,7 @@ class Folder:
 
     counts: Counter[str] = field(default_factory=Counter)
     examples: dict[str, list[File]] = field(default_factory=lambda: defaultdict(list))
-    # The listing's pages with each kind. A folder's files are listed together.
+    # For each kind, the listing's pages that hold such files. A folder's files are listed together.
     pages: dict[str, range] = field(default_factory=dict)
     broken_links: dict[str, File] = field(default_factory=dict)  # The first of each kind.
 
@@ -95,5 +95,5 @@ def list_files(files: Iterable[File], scratch: str) -> Tree:
 
 
 def _draw(file: File) -> tuple[bool, int]:
-    # An empty file, such as the labels of a background image, shows nothing of its format.
+    # The sort key of examples. Empty files, such as a background image's labels, come last, as they show no format.
     return file.size <= _BLANK_BYTES, xxhash.xxh3_64_intdigest(file.path.encode())

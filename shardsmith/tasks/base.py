@@ -51,7 +51,7 @@ class Feature:
 
     @cached_property
     def dtype(self) -> str:
-        """As TensorFlow names it."""
+        """The type of the values, as TensorFlow names it."""
         if self.kind in (Kind.FLOAT, Kind.X, Kind.Y):
             return "float32"
         return "int64" if self.kind in (Kind.CLASS_ID, Kind.INTEGER, Kind.FLAG) else "string"
@@ -86,7 +86,7 @@ class Task:
 
     @property
     def has_classes(self) -> bool:
-        """Otherwise its labels are texts."""
+        """Whether the task's labels are classes. Otherwise they are texts."""
         return LabelKind.TEXTS not in self.label_kinds
 
     def built_from(self, kinds: Collection[LabelKind]) -> "Task":

@@ -22,7 +22,7 @@ _BLOCK = 1 << 20
 
 
 class Record(NamedTuple):
-    start: int  # Of the payload, in the uncompressed file.
+    start: int  # The payload's offset in the uncompressed file.
     payload: bytes
     is_intact: bool
 
@@ -112,7 +112,7 @@ def records_as_text_advice(file: str) -> str:
 
 
 def _begins_as_gzip(head: bytes) -> bool:
-    """A first record's length can spell gzip's signature."""
+    """Whether bytes begin as gzip, and not as a record whose length happens to spell gzip's signature."""
     return head.startswith(_GZIP) and head[8:HEAD_BYTES] != masked_crc(head[:8])
 
 
