@@ -1,1 +1,1 @@
-"""The `shardsmith` command: arguments in, rendering out."""
+"""The `shardsmith` command, which parses arguments and prints results."""

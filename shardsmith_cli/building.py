@@ -39,7 +39,7 @@ def build_and_show(
 def check_and_show(
     config: Config, allow: Sequence[str], *, force: bool, redeal: bool, names_out: bool, show_all: bool, as_json: bool
 ) -> str | None:
-    """Returns why a build would be refused, if it would."""
+    """Runs a check and shows its result. Returns the reason why a build would be refused, or None."""
     with ExitStack() as stack:
         with progress_display() as watcher, stages.watching(watcher), _last_resort(as_json):
             summary, folder = stack.enter_context(run_check(config, allow, force, names_out=names_out, redeal=redeal))

@@ -74,7 +74,7 @@ def show_build(summary: Summary, out: str) -> None:
 
 
 def show_refusal(summary: Summary) -> None:
-    """Examples for each gate that has failed, and the command that accepts them all."""
+    """Prints examples for each gate that has failed, and the command that waives them all."""
     failed = [gate for gate in summary.gates if not gate.passed and not gate.waived]
     if failed and (command := allowing(gate.name for gate in failed)):
         show_field("Accept", command)
@@ -195,7 +195,7 @@ def _show_labels(summary: Summary) -> None:
 
 
 def _show_labelled(summary: Summary) -> None:
-    """The classes that some source does not label, with each source's objects."""
+    """Prints the classes that some source does not label, with each source's count of objects."""
     if not summary.is_partly_labelled:
         return
     labelled = {name: set(ids) for name, ids in summary.labelled.items()}
@@ -332,5 +332,5 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 
 def near(path: str) -> str:
-    """The path from the working folder, if it lies below it."""
+    """The path relative to the working folder if it lies below it, and otherwise unchanged."""
     return path.removeprefix(os.getcwd().rstrip("/") + "/") if os.getcwd() != "/" else path

@@ -47,7 +47,7 @@ def show_run(run: Run, out: str) -> None:
 
 
 def show_runs(runs: Sequence[Run], *, by_class: bool) -> None:
-    """Each table has the runs that were scored on the same images and labels."""
+    """Prints the runs, with one table for those that were scored on the same images and labels."""
     if not runs:
         OUT.print("There are no runs yet. Store one with `shardsmith evaluate`.")
     groups: dict[tuple[str, str], list[Run]] = {}
@@ -73,7 +73,7 @@ def show_runs(runs: Sequence[Run], *, by_class: bool) -> None:
 
 
 def _show_measures(title: str, rows: Mapping[str, Measures]) -> None:
-    """The first few measures, and the count that follows them."""
+    """Prints a table with each row's first few measures, and its last one, which is a count."""
     known = {name: found for name, found in rows.items() if next(iter(found.values())) is not None}
     if known:
         every = list(next(iter(known.values())))

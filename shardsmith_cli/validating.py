@@ -28,7 +28,7 @@ _CATALOG = "catalog.json"
 
 
 def validate_and_show(path: str, label_map: str | None, *, deep: bool, as_json: bool) -> str | None:
-    """Returns why the records are not fit to train on, if they are not."""
+    """Validates and shows the result. Returns the reason why the records are not fit to train on, or None."""
     if label_map is not None:
         label_map = storage.resolve(label_map)
         if storage.find(label_map) is None:

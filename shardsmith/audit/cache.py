@@ -1,4 +1,4 @@
-"""Keeps embeddings by model and content, and gathers those of a version into one array on disk."""
+"""Caches embeddings by model and image content, and gathers a version's embeddings into one array on disk."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -18,7 +18,7 @@ from shardsmith.io.scratch import Pages
 class EmbedSpec(NamedTuple):
     pages: Pages
     model: Model
-    version: str  # Its folder.
+    version: str  # The version's folder.
     cache: str
 
 
@@ -28,7 +28,7 @@ def save_embeddings(cache: str, keys: np.ndarray, vectors: np.ndarray) -> None:
 
 
 class Embeddings:
-    """Has a row for each of the sorted `keys`, once the cache has them all."""
+    """The embeddings of the sorted `keys`, one row each. `is_missing` marks those not yet found in the cache."""
 
     def __init__(self, cache: str, keys: np.ndarray, file: str) -> None:
         self._cache, self._keys, self._file = cache, keys, file
@@ -38,7 +38,7 @@ class Embeddings:
         self.is_missing = np.ones(len(keys), bool)
 
     def gather(self) -> None:
-        """Reads the files that are new since the last call."""
+        """Copies embeddings into `vectors` from the cache files that are new since the last call."""
         listed = {entry.uri for entry in storage.walk(self._cache) if entry.uri.endswith(".parquet")}
         for uri, keys, vectors in self._read(sorted(listed - self._seen)):
             if not self.vectors.size:
@@ -60,7 +60,7 @@ class Embeddings:
         return places, self._keys[places] == keys
 
     def _read(self, uris: list[str]) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
-        """What a lost or damaged file had is embedded again."""
+        """Yields each cache file's URI, keys and vectors. A missing or damaged file is dropped and embedded again."""
 
         def read(uri: str) -> tuple[str, np.ndarray, np.ndarray] | None:
             with suppress(MissingFileError, DamagedFileError):
@@ -74,7 +74,7 @@ class Embeddings:
 
 
 class Vectors:
-    """Some rows of an array on disk. They are read when they are asked for."""
+    """A lazy view of some rows of an array on disk."""
 
     def __init__(self, whole: np.ndarray, rows: np.ndarray) -> None:
         self._whole, self._rows = whole, rows

@@ -10,7 +10,10 @@ _CONTEXT, _MARGIN = 1.2, 8
 
 
 def square_of(image: Image.Image, box: Sequence[float] | None, side: int) -> np.ndarray:
-    """The whole image, or a box with its surroundings. A long box is half stretched and half padded to a square."""
+    """A square picture of the whole image, or of a box with its surroundings.
+
+    An oblong box is made square partly by stretching it, and partly by taking in more of its surroundings.
+    """
     region = None
     if box:
         left, top, right, bottom = box

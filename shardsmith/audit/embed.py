@@ -17,7 +17,7 @@ _BATCH = 32
 
 
 def embed_page(number: int, spec: EmbedSpec) -> Iterator[int]:
-    """Yields the size of each batch as it is done. A page has records of one shard, in their order."""
+    """Embeds one page into the cache, and yields each batch's size. A page has records of one shard, in order."""
     page, network, found = spec.pages.page(number), network_of(spec.model), []
     boxes: dict[tuple[int, int, str], list[list[float] | None]] = {}
     for offset, length, xxh3, box in rows_in(page.select(["offset", "length", "record_xxh3", "box"])):

@@ -1,4 +1,4 @@
-"""Loads what an audit looks at, and lists what has yet to be embedded.
+"""Loads the pictures and labels to be audited into DuckDB, and lists those that have yet to be embedded.
 
 The table `pictures` has the written samples, and `labels` the objects, or the labels of whole images. In each, `id`
 counts from 0, and `key` is a digest of the pixels that are embedded.

@@ -1,8 +1,8 @@
-"""Estimates how likely each label is to be wrong, from the embeddings of all the other groups.
+"""Estimates how likely each label is to be wrong, by cross-validation over groups of related pictures.
 
-For each label and class there are five clues: a kernel ridge classifier's output, the similarity to the class's mean
-and to its nearest members, its size, and whether it has no other member. Their weights are fitted to the dataset.
-So a class of three examples is judged by its mean, and one of thousands by the classifier.
+For each label and class there are five features, called clues: a kernel ridge classifier's output, the similarity to
+the class's mean and to its nearest members, the class's size, and whether it has no other member. Their weights are
+fitted to the dataset. So a class of three examples is judged by its mean, and one of thousands by the classifier.
 """
 
 from typing import NamedTuple
@@ -13,20 +13,20 @@ from scipy import linalg, optimize, special
 from shardsmith.audit.cache import Vectors, in_batches, unit
 
 _FOLDS = 10
-_REFERENCES = 5000  # The kernels use at most so many labels, taken from all classes in turn.
+_REFERENCES = 5000  # The kernels use at most this many labels, taken from all classes in turn.
 _FITTED_CELLS = 2_000_000
-_NOISE = 0.05  # The share of labels that is taken to be wrong before any is seen.
+_NOISE = 0.05  # The prior probability that a label is wrong.
 _RIDGE = 0.3
 _KERNEL, _NEAREST = 0.5, 10  # How quickly a member's weight falls with its distance.
 
 
 class LabelScores(NamedTuple):
-    wrong: np.ndarray  # The probability that the label is.
+    wrong: np.ndarray  # The probability that the label is wrong.
     suggested: np.ndarray  # The likeliest other class.
 
 
 def score_labels(vectors: Vectors, labels: np.ndarray, groups: np.ndarray) -> LabelScores:
-    """`labels` count from 0 with no gaps, and there are at least two classes."""
+    """Scores every label. `labels` are class numbers from 0 with no gaps, and there must be at least two classes."""
     random, classes = np.random.default_rng(0), int(labels.max()) + 1
     members = np.unique(groups, return_inverse=True)[1]
     folds = random.permutation(members.max() + 1)[members] % _FOLDS
@@ -60,7 +60,7 @@ class _Clues:
         self._fold = -1
 
     def of(self, places: np.ndarray) -> np.ndarray:
-        """By label, class and clue, for some labels of one fold."""
+        """The clues of the labels at `places`, indexed by label, class and clue. The labels must be of one fold."""
         if (fold := int(self._folds[places[0]])) != self._fold:
             self._train_without(fold)
         own = self._centred(places)
@@ -82,13 +82,13 @@ class _Clues:
         self._sizes, self._means = self._counts[others].sum(axis=0), unit(self._sums[others].sum(axis=0))
 
     def _centred(self, places: np.ndarray) -> np.ndarray:
-        """Each half of an embedding keeps the same weight."""
+        """The embeddings at `places`, centred and normalised so that both halves of each have the same weight."""
         halves = (self._vectors[places] - self._centre).reshape(len(places), 2, len(self._centre) // 2)
         return unit(unit(halves).reshape(len(places), len(self._centre)))
 
 
 def _likelihood(chances: np.ndarray, classes: int) -> np.ndarray:
-    """The chance of a label, given the chance that its class is the true one."""
+    """The probability of seeing a label despite noise, given the probability that its class is the true one."""
     return np.asarray((1 - _NOISE) * chances + _NOISE * (1 - chances) / (classes - 1))
 
 

@@ -13,7 +13,7 @@ from shardsmith.strings.text import quoted
 
 _PACKAGES = ("torch", "transformers", "huggingface_hub", "faiss", "scipy")
 _FILES = ("config.json", "preprocessor_config.json", "model*.safetensors", "model.safetensors.index.json")
-_METHOD = b"1"  # Raise it when the same picture would get another embedding, so that the cache is not used.
+_METHOD = b"1"  # Raise this when the same picture would get another embedding, to invalidate the cache.
 
 
 class Model(NamedTuple):
@@ -22,7 +22,7 @@ class Model(NamedTuple):
     digest: str
 
     def folder(self) -> str:
-        """A worker on another machine downloads the very files that the digest is of."""
+        """The model's local folder. A worker on another machine downloads the revision that `digest` was taken of."""
         return _downloaded(self.name, self.revision) if self.revision else self.name
 
 

@@ -1,4 +1,4 @@
-"""Finds each picture's nearest others with Faiss, and tells from them which are related and which stand alone."""
+"""Finds each picture's nearest neighbours with Faiss, and from them the related pictures and the outliers."""
 
 from typing import NamedTuple
 
@@ -15,10 +15,10 @@ _LEAST_PICTURES = 2 * NEIGHBOURS
 
 
 class Neighbours(NamedTuple):
-    """A row for each picture that was asked about, the nearest first. If there are too few, the rest are -1 and 2."""
+    """A row of neighbours for each picture, the nearest first. Short rows are padded with id -1 and distance 2."""
 
     others: np.ndarray
-    distances: np.ndarray  # 1 less the cosine.
+    distances: np.ndarray  # 1 minus the cosine similarity.
 
 
 def nearest(vectors: Vectors, asked: np.ndarray, among: np.ndarray, count: int) -> Neighbours:
@@ -45,17 +45,17 @@ def nearest(vectors: Vectors, asked: np.ndarray, among: np.ndarray, count: int) 
 
 
 def related_within(neighbours: Neighbours) -> np.ndarray:
-    """For each picture, the distance within which another shows the same scene.
+    """For each picture, the distance within which another picture is taken to show the same scene.
 
-    That is a share of the distance to its last neighbour, so it is short among look-alike pictures. A burst of shots
-    fills a picture's whole neighbourhood, so the dataset's usual distance sets a floor.
+    It is a share of the distance to the last neighbour, so it is short among look-alike pictures. A burst of shots
+    fills a picture's whole neighbourhood, so the dataset's median distance sets a floor.
     """
     last = np.where(neighbours.others >= 0, neighbours.distances, 0).max(axis=1)
     return np.asarray(_RELATED * np.maximum(last, np.median(last) / 2))
 
 
 def outlier_scores(neighbours: Neighbours) -> np.ndarray:
-    """Above a half, a picture is far beyond the dataset's usual distance to its neighbours."""
+    """A score from 0 to 1 for each picture. Above 0.5, it is unusually far from its neighbours for this dataset."""
     if len(neighbours.others) < _LEAST_PICTURES:
         return np.zeros(len(neighbours.others))
     distances = np.maximum(neighbours.distances.mean(axis=1), 1e-6)

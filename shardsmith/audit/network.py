@@ -40,7 +40,7 @@ class Network:
         self.side = _DINO_SIDE if config.model_type.startswith("dinov2") else int(getattr(config, "image_size", 224))
 
     def embeddings(self, pictures: Sequence[np.ndarray]) -> np.ndarray:
-        """For each square picture, the features of the whole and then those of its middle, where the object is."""
+        """One embedding for each square picture: the features of the whole, then of its middle, where the object is."""
         batch = (torch.from_numpy(np.stack(pictures)).to(self._device) / 255 - self._mean) / self._deviation
         with torch.inference_mode():
             whole, grid = self._whole_and_grid(self._network(pixel_values=batch.permute(0, 3, 1, 2)).last_hidden_state)
@@ -50,7 +50,10 @@ class Network:
         return np.asarray(halves.flatten(1).cpu().numpy(), np.float16)
 
     def _whole_and_grid(self, states: Any) -> tuple[Any, Any]:
-        """A convolutional network gives a map. A transformer gives a row of patches, mostly after a class token."""
+        """The features of the whole picture, and a grid of local features, from the network's last hidden state.
+
+        A convolutional network gives a feature map. A transformer gives a row of patches, usually after a class token.
+        """
         if states.ndim == 4:
             return states.mean((2, 3)), states.permute(0, 2, 3, 1)
         side = int(states.shape[1] ** 0.5)

@@ -67,7 +67,7 @@ def audit(summary: Summary, model: Model, memory: int, scratch: str, embed: Call
 
 
 def _earlier_suspects(out: str, version: str) -> pa.Table:
-    """Those of the last version before this one that was audited."""
+    """The suspects of the latest audited version before this one."""
     audited = storage.folders(paths.assessments_root(out))
     earlier = list(itertools.takewhile(lambda one: one != version, read_catalog(out).ids))
     for stored in (Assessments(out, one) for one in reversed(earlier) if one in audited):
@@ -77,6 +77,6 @@ def _earlier_suspects(out: str, version: str) -> pa.Table:
 
 
 def _count_new(suspects: pa.Table, earlier: pa.Table) -> dict[str, int]:
-    """An object is known by its class and its box, since its index shifts when another is removed."""
+    """Counts the new suspects by rule. Objects are matched by class and box, since a removal shifts their indexes."""
     now, before = (set(rows_in(one.select(["rule", "sample_id", "label", *EDGES]))) for one in (suspects, earlier))
     return dict(sorted(Counter(rule for rule, *_ in now - before).items()))

@@ -14,13 +14,13 @@ from shardsmith.io.database import Database
 from shardsmith.versions.assessments import SIMILAR, SUSPECTS
 
 LISTED_FROM = 0.2
-"""A label is a suspect from this probability of being wrong."""
+"""A label is a suspect if its probability of being wrong is at least this."""
 
 _LEAST_GROUPS = 5
 
 
 def find_suspects(database: Database, pictures: Vectors, labels: Vectors) -> tuple[pa.Table, list[str]]:
-    """Returns them with notes for the user, and leaves the table `neighbours`."""
+    """Returns the suspects and notes for the user. It also creates the table `neighbours`, for `similar_pictures`."""
     every, notes = np.arange(len(pictures)), []
     neighbours = nearest(pictures, every, every, NEIGHBOURS)
     reach = related_within(neighbours)
@@ -74,7 +74,10 @@ def similar_pictures(database: Database) -> Iterator[tuple[str, pa.Table]]:
 
 
 def picture_groups(neighbours: Neighbours, tied: np.ndarray) -> np.ndarray:
-    """Chains the pictures of one scene, and the pairs that are `tied`. A chain that takes most pictures is left out."""
+    """A group number for each picture. Pictures of one scene share a group, and so do the `tied` pairs.
+
+    If that would put most of the pictures in one group, only the `tied` pairs count.
+    """
     count, reach = len(neighbours.others), related_within(neighbours)
     rows, places = np.nonzero(neighbours.distances <= np.minimum(reach[:, None], reach[neighbours.others]))
     groups = components(np.hstack([tied, [rows, neighbours.others[rows, places]]]), count)

@@ -1,1 +1,1 @@
-"""`shardsmith browse`: a read-only web app on one output."""
+"""`shardsmith browse`: a web app on one output. It writes nothing but corrections."""

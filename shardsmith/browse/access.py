@@ -1,4 +1,4 @@
-"""Keeps the pages from the machine's other accounts, which can connect to loopback too."""
+"""Access control, which keeps out the machine's other accounts. They can connect to loopback too."""
 
 import hmac
 import html
@@ -16,7 +16,7 @@ _REFUSAL = "Open the whole address that `shardsmith browse` printed. It has a to
 
 
 class TokenMiddleware:
-    """Passes on a request that has the token in its address or in a cookie. The first kind sets that cookie."""
+    """Lets a request through only if it has the token in its URL or in a cookie. A token in the URL sets the cookie."""
 
     def __init__(self, app: ASGIApp, token: str) -> None:
         self._app, self._token = app, token
@@ -44,7 +44,10 @@ class TokenMiddleware:
 
 
 def is_from_own_page(request: HTTPConnection) -> bool:
-    """A browser sends the cookie along from any port of this host, but lets no other origin send JSON unasked."""
+    """Whether a request is JSON from this app's own origin, as a guard against cross-site request forgery.
+
+    A browser sends the cookie from any port of this host, but lets no other origin send JSON without permission.
+    """
     is_json = request.headers.get("content-type", "").partition(";")[0] == "application/json"
     own = f"{request.url.scheme}://{request.url.netloc}"
     is_own = (
@@ -56,7 +59,10 @@ def is_from_own_page(request: HTTPConnection) -> bool:
 
 @contextmanager
 def redirect_file(address: str) -> Iterator[str]:
-    """Yields the URL of a private page that leads to `address`. Every account can read a browser's command line."""
+    """Yields the URL of a private file that redirects to `address`.
+
+    This keeps the token off the browser's command line, which every account can read.
+    """
     with tempfile.TemporaryDirectory(prefix="shardsmith-") as folder:
         page = Path(folder, "browse.html")
         page.write_text(

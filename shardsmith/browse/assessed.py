@@ -62,7 +62,10 @@ def suspects(site: Site, parameters: QueryParams) -> Page:
 
 
 def runs(site: Site, parameters: QueryParams) -> Page:
-    """One run, by default the newest. `cell` says that an empty `label` or `predicted` stands for no object."""
+    """The page of one run, by default the newest.
+
+    With `cell`, it lists one cell of the confusion matrix, and an empty `label` or `predicted` stands for no object.
+    """
     every, query = site.assessments.runs(), Query.of(parameters)
     if not every:
         return "runs", {"run": None}
@@ -92,7 +95,7 @@ def runs(site: Site, parameters: QueryParams) -> Page:
 
 
 def about_sample(site: Site, part: str, sample_id: str, split: str | None) -> dict[str, Any]:
-    """Its suspects, the pictures that are most like it, and the runs that have predicted it."""
+    """A sample's suspects, the pictures that are most like it, and the runs that have predicted it."""
     stored = site.assessments
     is_audited = part in site.shard_parts and (audit := stored.audit()) and audit.pictures > 1
     return {
@@ -103,7 +106,10 @@ def about_sample(site: Site, part: str, sample_id: str, split: str | None) -> di
 
 
 def with_predictions(site: Site, scene: Scene, row: Row, part: str, key: str) -> tuple[Scene, list[Row]]:
-    """A run's boxes over the labels: green if they are right, and else red. A predicted mask replaces the labels."""
+    """The scene with a run's predictions drawn on it, and the sample's outcomes in that run.
+
+    Boxes are green if they are right, and else red. A predicted mask replaces the labelled one.
+    """
     run = _run_named(site, key)
     found = rows_for(site.outcomes(run), [row["sample_id"]])
     if found and site.version.schema.task.has_class_mask:
@@ -124,12 +130,12 @@ def with_predictions(site: Site, scene: Scene, row: Row, part: str, key: str) ->
 
 
 def box_in(box: Row, sample: Row) -> tuple[float, ...]:
-    """In fractions of the sample's picture."""
+    """The box's edges, in fractions of the sample's picture."""
     return tuple(box[edge] / sample[side] for edge, side in zip(EDGES, ("width", "height") * 2, strict=True))
 
 
 def _with_box(site: Site, suspect: Row) -> Row:
-    """`box` is where a model has found an object that has no label, in pixels of the source's image."""
+    """The suspect with a `box`: where a model found an unlabelled object, in pixels of the source's image, or None."""
     if suspect["object_index"] is not None or suspect["xmin"] is None:
         return suspect | {"box": None}
     row = site.sample(suspect["sample_id"], suspect["part"]).states.row

@@ -1,4 +1,4 @@
-"""What the manifest lacks of a sample that has no record, such as its mask. The output's cache may still have it."""
+"""Looks in the output's cache for what the manifest lacks about a sample with no record, such as its mask."""
 
 import functools
 from contextlib import suppress
@@ -31,7 +31,7 @@ class CachedSamples:
         self._summary = summary
 
     def find(self, row: Row, objects: list[Row]) -> CheckedSample | None:
-        """The sample as this very build has checked it."""
+        """The cached sample that matches these rows of the manifest, or None if the cache no longer has it."""
         keys, labels = (
             _KEYS if row["content_xxh3"] else _KEYS[:-1],
             [[one[key] for key in _OF_OBJECTS] for one in objects],
@@ -55,7 +55,7 @@ class CachedSamples:
 
     @functools.cached_property
     def _samples(self) -> tuple[list[CachedFile], pa.Table]:
-        """The newest come first."""
+        """The cache's files of samples, newest first, and a table of each sample's keys, file and row."""
         files, tables = list[CachedFile](), []
         for delta in reversed(find_deltas(self._summary.folder.out)):
             for part in delta.parts("samples"):

@@ -67,7 +67,7 @@ def _shown(row: dict[str, Any], site: Site, old: Site, new: Site) -> dict[str, A
 
 
 def _scenes(states: list[SampleStates], has_class_mask: bool) -> list[Scene]:
-    """One picture with the old and the new labels, unless the image itself differs."""
+    """The pictures of a change: one with both the old and the new labels, or two if the image itself differs."""
     scene = states[-1].current(_CAPS)
     if not states[1:]:
         return [scene]

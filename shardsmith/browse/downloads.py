@@ -23,7 +23,10 @@ Chosen = dict[str, dict[int | None, str]]
 
 
 def chosen_in(form: Mapping[str, list[str]]) -> Chosen:
-    """A form has `id` for a sample, `object` with an index before the id, and for either a field `note VALUE`."""
+    """The selection in a posted form.
+
+    `id` holds a sample's id, and `object` holds `INDEX:ID`. The note for either is in the field `note VALUE`.
+    """
     chosen: Chosen = defaultdict(dict)
     for value in form.get("id", ()):
         chosen[value][None] = "".join(form.get(f"note {value}", ()))
@@ -35,7 +38,7 @@ def chosen_in(form: Mapping[str, list[str]]) -> Chosen:
 
 
 def exclude_lines(version: Version, index: Index, rows: np.ndarray) -> Iterator[bytes]:
-    """The list takes the place of the one that the config has, so it begins with that one's entries."""
+    """A list for `exclude` with these samples. It will replace the config's list, whose entries come first."""
     earlier = list(_excluded(version))
     yield from (f"{line}\n".encode() for line in earlier)
     known = set(map(str.strip, earlier))
@@ -44,7 +47,7 @@ def exclude_lines(version: Version, index: Index, rows: np.ndarray) -> Iterator[
 
 
 def _excluded(version: Version) -> Iterator[str]:
-    """If the config's file cannot be read from here, the samples that it has excluded stand for it."""
+    """The entries of the config's `exclude`. If its file cannot be read, the ids of the samples that it excluded."""
     if not isinstance(given := version.summary.config["exclude"], str):
         return map(printable, given)
     try:
@@ -66,7 +69,10 @@ def finding_rows(version: Version, index: Index, rows: np.ndarray, query: Query)
 
 
 def chosen_rows(version: Version, index: Index, chosen: Chosen) -> Iterator[dict[str, Any]]:
-    """What a person has chosen gets a row of its own, with the note, unless its findings say it all."""
+    """The CSV rows for a selection: the findings of each chosen sample, and a row with each note.
+
+    A chosen object, or a chosen sample with no findings, gets a row even if it has no note.
+    """
     for part, ids in index.by_part(index.rows_of(list(chosen))):
         for sample in (version.sample(part, sample_id) for sample_id in ids.to_pylist()):
             row, notes = sample.states.row, chosen[sample.states.row["sample_id"]]

@@ -19,14 +19,14 @@ from shardsmith.strings.text import normal_path
 from shardsmith.versions.filters import matching_fields, matching_rows
 
 SIZES = {"tiny": 8, "small": 32, "medium": 96, "large": np.inf}
-"""Each size of object ends at a square of this side, in pixels. The last three are COCO's."""
+"""The upper limit of each size of object, as the side of a square in pixels. The last three are COCO's."""
 _AS_A_FILTER = re.compile(r"[=<>]|\w\(|\s(in|i?like|is|between|and|or)\s|^(not|exists)\s", re.IGNORECASE)
-_MOST_FIELDS = 20  # With more, each filter reads those that it names.
+_MOST_FIELDS = 20  # With more fields, the index holds none, and each filter reads those that it names.
 _RAW = [f"raw_{edge}" for edge in EDGES]
 
 
 class Coded(NamedTuple):
-    """A column of text, as a number for each row."""
+    """A dictionary-encoded column of text: each row's code is an index into `names`."""
 
     codes: np.ndarray
     names: list[str]
@@ -57,7 +57,7 @@ class Coded(NamedTuple):
 
 
 class Index:
-    """A sample is its row number, in the order of the parts."""
+    """A version's samples, objects and findings as arrays. Samples are numbered by row, in the order of the parts."""
 
     def __init__(self, version: Version) -> None:
         self.parts, self._version, self._summary = version.parts, version, version.summary
@@ -112,7 +112,11 @@ class Index:
 
     @functools.lru_cache(4)  # noqa: B019 - an index lasts as long as the process
     def searched(self, text: str) -> np.ndarray:
-        """For each sample, whether its name has the text. A text that no name has may be a place, or a filter."""
+        """For each sample, whether it matches a search.
+
+        The text is first looked for in the samples' names. Failing that, it is a place in an annotation or an SQL
+        filter.
+        """
         path = search.in_source(normal_path(text), self._version)
         found = np.asarray(pc.match_substring(self._text, pc.utf8_lower(path).as_py()).to_numpy(zero_copy_only=False))
         is_flag = self._summary.field_types("samples").get(text) == "boolean"
@@ -120,7 +124,7 @@ class Index:
             return found
         if not is_flag and not _AS_A_FILTER.search(text):
             found = self._by_annotation(path)
-            # A file that labels one image names it, whatever the line.
+            # If nothing is at that line, a file that labels only one image still finds that image.
             return (
                 found
                 if found.any() or (whole := self._by_annotation(search.without_location(path))).sum() > 1
@@ -167,7 +171,7 @@ def _load(version: Version, part: str) -> dict[str, Any]:
     objects = read(
         "objects", ["area", "dropped", *["correction"] * bool(version.summary.corrections)], ["sample_id", "label"]
     )
-    if "correction" in objects:  # An object that a correction has removed is on no wall.
+    if "correction" in objects:  # A removed object loses its label, so that no class's page shows it.
         is_removed = pc.match_substring(objects["correction"], "remove").fill_null(False)
         objects["label"] = pc.if_else(is_removed, "", objects["label"].dictionary_decode()).dictionary_encode()
     areas = objects["area"].to_numpy(zero_copy_only=False)

@@ -1,4 +1,4 @@
-"""The pages of lists. Each function takes the parameters of an address, and gives a template's name and its values."""
+"""The pages with lists. Each function takes a URL's query parameters, and returns a template's name and its values."""
 
 import dataclasses
 import itertools
@@ -85,7 +85,7 @@ def crops(site: Site, parameters: QueryParams) -> Page:
     query, index = Query.of(parameters), site.index
     paging = Paging.of(query, len(numbers := Selection(index, query).objects()), _CROPS_PER_PAGE)
     rows = index.object_rows[numbers[paging.items]]
-    # An object's number in its sample counts from the sample's first.
+    # An object's index within its sample is its distance from the sample's first object.
     places = zip(map(index.place, rows), numbers[paging.items] - np.searchsorted(index.object_rows, rows), strict=True)
     listed = [(*place, int(number)) for place, number in places]
     return "crops", {
@@ -99,7 +99,7 @@ def crops(site: Site, parameters: QueryParams) -> Page:
 
 
 def _options(counts: Mapping[str, Mapping[str, int | None]], query: Query) -> dict[str, list[tuple[str, str]]]:
-    """The value and the text of each filter's choices. The present ones stay, even if nothing has them."""
+    """The value and the text of each filter's choices. A selected choice is listed even if no sample has it."""
     return {
         name: [
             (value, value if count is None else f"{value} ({count:,})")

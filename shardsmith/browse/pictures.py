@@ -1,4 +1,4 @@
-"""The pictures that have an address of their own."""
+"""The SVG pictures that are served at their own URLs: a sample's tile, and an object's crop."""
 
 import numpy as np
 from msgspec.structs import replace

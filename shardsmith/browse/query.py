@@ -1,4 +1,4 @@
-"""What an address asks for: a filter, an order and a page."""
+"""Parses the filter, the order and the page number in a URL, and selects the samples that they ask for."""
 
 import itertools
 import re
@@ -27,17 +27,17 @@ ORDERS = {
 SAMPLES_PER_PAGE = 48
 _MOST_CELLS = 100_000_000
 WITHHELD = "withheld"
-"""As a status, it stands for all but `written`."""
+"""A value of the status filter that stands for every status but `written`."""
 
 
 def local_address(address: str) -> str:
-    """An address to go back to. One that could lead to another site gives the first page."""
+    """The address if it is one of this app's pages, or else "/", so that going back never leads to another site."""
     return address if re.match(r"/(\w*)([?#]|$)", address) else "/"
 
 
 @dataclass(frozen=True)
 class Query:
-    """A sample passes a filter if it has any of the filter's values."""
+    """The parameters of a page's URL. A sample passes a filter if it has any of the filter's values."""
 
     q: str = ""
     split: tuple[str, ...] = ()
@@ -58,7 +58,7 @@ class Query:
         return cls(**given)
 
     def text(self, **changes: object) -> str:
-        """As it stands in an address."""
+        """The URL's query string, with these changes."""
         return urlencode({name: value for name, value in (vars(self) | changes).items() if value}, doseq=True)
 
     @property
@@ -84,7 +84,7 @@ class Paging(NamedTuple):
 
 
 class Selection:
-    """The samples that a query's filter lets through. A class and a size are those of one object."""
+    """The samples that pass a query's filters. If it names a class and a size, one object must have both."""
 
     def __init__(self, index: Index, query: Query) -> None:
         self._index, self._query = index, query
@@ -175,7 +175,7 @@ class Selection:
 
 
 def _sorted(numbers: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """Sorting one array that holds both is several times as quick as a stable `argsort`."""
+    """`numbers` sorted by `keys`. Packing both into one array is several times as quick as a stable `argsort`."""
     return np.asarray(np.sort(keys.astype(np.int64) << 32 | numbers) & 0xFFFFFFFF)
 
 

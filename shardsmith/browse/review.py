@@ -26,7 +26,7 @@ _ALWAYS_NOTED = ("near-duplicate", "correction-stale")
 
 
 class Decision(Struct, frozen=True, forbid_unknown_fields=True):
-    """What a page sends."""
+    """A reviewer's decision, as a page posts it."""
 
     version: str
     action: Verb | Literal["undo"]
@@ -41,7 +41,7 @@ class Decision(Struct, frozen=True, forbid_unknown_fields=True):
 
 class Line(NamedTuple):
     correction: Correction
-    state: str  # `pending`; or what the version has made of it; or nothing, for a note.
+    state: str  # `pending`, or the line's outcome in this version, or "" for a note.
     result: Result
 
     @property
@@ -134,7 +134,7 @@ def _line_for(decision: Decision, sample: Sample, reviewed: Reviewed, version: V
     line = replace(line, note=decision.note.strip()[:2000])
     if decision.action == "exclude":
         return line
-    is_repeated = decision.rule == "box-duplicate" and decision.action == "accept"  # It stands for its equal.
+    is_repeated = decision.rule == "box-duplicate" and decision.action == "accept"  # A repeated box counts as removed.
     if at is not None and not (
         0 <= at < len(editor.objects) and (is_repeated or "remove" not in editor.objects[at].correction)
     ):

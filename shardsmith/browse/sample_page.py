@@ -66,7 +66,7 @@ def sample(site: Site, parameters: QueryParams) -> Page:
 
 
 def _neighbours(site: Site, query: Query, sample_id: str, back: str) -> dict[str, Any]:
-    """The samples before and after it in the grid, and the way back to its place there."""
+    """The previous and the next sample in the grid, and the link back to this one's place there."""
     neighbours, page = {}, query.page
     if site.can_wait_for_index and not back:
         rows = Selection(site.index, query).rows()
@@ -78,7 +78,7 @@ def _neighbours(site: Site, query: Query, sample_id: str, back: str) -> dict[str
 
 
 def _objects(found: Sample, reviewed: Reviewed | None) -> Iterator[Row]:
-    """The manifest's rows, and one for each object that is to be added. `now` is each with its pending corrections."""
+    """The manifest's rows of objects, and one for each pending addition. `now` is the object after pending lines."""
     rows = found.states.objects
     items = reviewed.editor.objects if reviewed else stored_objects(found.states.row, rows)
     blank = dict.fromkeys(SCHEMAS["objects"].names)
@@ -114,14 +114,14 @@ def _repair(found: Sample) -> list[Scene]:
 
 
 def _twins(site: Site, found: Sample) -> Iterator[tuple[str, str]]:
-    """The part and the id of each. Only one of two twins has the finding, so the others are looked up."""
+    """The part and the id of each twin. Only one of two twins has the finding, so they are looked up in the index."""
     if site.can_wait_for_index or found.twins:
         return map(site.index.place, site.index.twins_of(found.states.row["sample_id"]))
     return iter(())
 
 
 def _compared_with(found: Sample, other: Sample, site: Site) -> Twin:
-    """The labels of a copy are marked where they differ from this sample's."""
+    """A twin with its picture. If it is an exact copy, its labels are marked where they differ from this sample's."""
     ours, theirs = found.states, other.states
     comparison = Comparison(scene := theirs.current(FULL), [], 0)
     if ours.row["source_sha256"] == theirs.row["source_sha256"]:

@@ -1,4 +1,4 @@
-"""Finds the samples that a place names, as a finding, an editor or a file manager gives it."""
+"""Finds samples by a file's path and location, as copied from a finding, an editor or a file manager."""
 
 import posixpath
 import re
@@ -14,7 +14,7 @@ _PLACE = re.compile(r"(.+?\.\w+)(?::(.+)|(#.+))?")
 
 
 def in_source(text: str, version: Version) -> str:
-    """An absolute path loses the folder of its source. Any other text stays as it is."""
+    """An absolute path made relative to its source. Any other text stays as it is."""
     text = text.removeprefix("file://")
     for source in version.summary.config["sources"]:
         outside = [source["images"], *map(posixpath.dirname, source["annotations"])]

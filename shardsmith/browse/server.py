@@ -1,4 +1,4 @@
-"""Serves the pages on loopback. Only the corrections are written, and no address becomes the name of a file."""
+"""Serves the pages on loopback. Only the corrections are written, and no part of a URL is used as a file name."""
 
 import functools
 import itertools
@@ -58,7 +58,7 @@ _ASSETS = {
 
 
 def listen(port: int | None) -> socket.socket:
-    """By default the port is the same each time, so that a tunnel or a bookmark can be kept."""
+    """A listening socket on loopback. The default port is fixed if it is free, so that tunnels and bookmarks last."""
     try:
         return socket.create_server(("127.0.0.1", _USUAL_PORT if port is None else port))
     except OSError as error:
@@ -144,7 +144,7 @@ def _newer(request: Request) -> Response:
 
 
 def _open(request: Request) -> Response:
-    """From now on, the pages are those of another build."""
+    """Switches the app to another build, and redirects back to the page."""
     site = _site(request)
     if (other := site.for_version(request.query_params.get("version", ""))) is not site:
         request.app.state.site = Site(other.version.summary, site.review)
@@ -172,7 +172,7 @@ async def _correct(request: Request) -> Response:
 
 
 async def _body(request: Request) -> bytes | None:
-    """None if it is too large."""
+    """The request's body, or None if it is too large."""
     body = b""
     async for chunk in request.stream():
         if len(body := body + chunk) > _MOST_SELECTED_BYTES:
@@ -181,7 +181,7 @@ async def _body(request: Request) -> bytes | None:
 
 
 async def _download(request: Request) -> Response:
-    """A filter is in the address, and a selection is in the body of a form."""
+    """Streams `findings.csv` or `exclude.txt`, for a filter in the URL or for a selection in a posted form."""
     if (body := await _body(request)) is None:
         return Response("The selection is too large. Use a filter.", 413, _HEADERS, "text/plain")
     site, query = _site(request), Query.of(request.query_params)

@@ -66,7 +66,10 @@ class Site:
         return self._index.result()
 
     def sample(self, sample_id: str, part: str | None = None, of: "Site | None" = None) -> Sample:
-        """A sample of this build, or `of` another. `part` spares the index, and may be that of an earlier build."""
+        """A sample of this build, or `of` another. Another build's image is hidden if this build excludes it.
+
+        `part` is a hint that saves waiting for the index. It may be out of date, as from an earlier build.
+        """
         own = of or self
         if not (part and own.version.has(part, sample_id)):
             if (row := own.index.row_of(sample_id)) is None:

@@ -54,7 +54,7 @@ class Sample(NamedTuple):
 
     @property
     def is_excluded(self) -> bool:
-        """Whether someone has named it. Its image may be one to be erased, so it is never shown."""
+        """Whether `exclude` or a correction names it. Its image may be due for erasure, so it is never shown."""
         return any(one["rule"] == "excluded" and one["message"] in (NAMED, CORRECTED) for one in self.findings)
 
     @property
@@ -125,7 +125,7 @@ class Version:
         return found
 
     def tiles(self, places: Sequence[tuple[str, str]]) -> list[Tile]:
-        """For these parts and sample ids, in their order."""
+        """The tile of each (part, sample id) pair, in the same order."""
 
         def read(part: str) -> dict[tuple[str, str], Tile]:
             ids = [sample_id for other, sample_id in places if other == part]
@@ -151,7 +151,7 @@ class Version:
         return [found[place] for place in places]
 
     def _source_file(self, row: Row, path: str) -> bytes:
-        """A file that a row of the manifest names, if it still is where it was."""
+        """The content of a source file that a row of the manifest names. Raises NoPictureError if it cannot be read."""
         settings = next(one for one in self.summary.config["sources"] if one["name"] == row["source"])
         with suppress(StorageError, SourceChangedError, ConfigError):
             if (file := self._located(settings, path)) and file.size <= _MOST_SOURCE_BYTES:
@@ -201,7 +201,7 @@ class Version:
         return next((File(path, *entry) for entry in entries if entry), None)
 
     def _archive_files(self, uri: str, encoding: str) -> dict[str, File]:
-        """An archive is read from the copy that the build unpacked."""
+        """An archive's members by path, from the copy that the build unpacked."""
         out = self.summary.folder.out
         entry = storage.find(uri)
         files = (

@@ -34,7 +34,10 @@ def without_accepted(suspects: pa.Table, summary: Summary) -> pa.Table:
 
 
 def _is_meant(suspect: Row, line: Row, sample: Row) -> bool:
-    """A line with a `box` is about an object that a model has found, and that has no label."""
+    """Whether an `accept` line applies to this suspect.
+
+    A line with a `box` is about an object that a model has found, and that has no label.
+    """
     if line.get("rule") not in (None, suspect["rule"]) or line.get("object_index") not in (
         None,
         suspect["object_index"],

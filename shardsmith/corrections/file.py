@@ -14,11 +14,11 @@ from shardsmith.corrections.lines import Correction, encoded, parsed, text_lines
 from shardsmith.errors import ConfigError, StorageError
 from shardsmith.io import storage
 
-_ONE_WRITE = 4096  # A kill does not part a write of so many bytes.
+_ONE_WRITE = 4096  # A write of fewer bytes than this is not cut short by a kill.
 
 
 def read_corrections(uri: str | None, limits: Limits) -> dict[int, Correction]:
-    """By the numbers of their lines."""
+    """The corrections in a file, by line number."""
     if uri is None:
         return {}
     if (found := storage.find(uri)) is None:
@@ -29,7 +29,7 @@ def read_corrections(uri: str | None, limits: Limits) -> dict[int, Correction]:
 
 
 class CorrectionsFile:
-    """A file on this machine, which is created if it is missing."""
+    """A local file of corrections, which is created if it is missing."""
 
     def __init__(self, path: str, limits: Limits) -> None:
         self.path, self.limits = Path(path), limits
@@ -55,7 +55,10 @@ class CorrectionsFile:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Hold it from reading the lines until they are changed. It is the folder's, since the file gets replaced."""
+        """An exclusive lock, to be held from reading the lines until they are changed.
+
+        The lock is on the folder, since the file itself gets replaced.
+        """
         try:
             folder = os.open(self.path.resolve().parent, os.O_RDONLY)
             try:

@@ -56,8 +56,8 @@ class Correction(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=
     corners: Polygon = ()
     outline: Outline | None = None
     rule: str = ""
-    count: int | None = None  # How many objects of the class the image had. It tells whether the source has followed.
-    job: str = ""  # The key under which the image was sent to labellers, if the line has come back from them.
+    count: int | None = None  # How many objects of the class the image had. A new count shows that the source changed.
+    job: str = ""  # For a line from a labelling job, the key under which the image was sent.
     note: str = ""
 
     @property
@@ -76,7 +76,7 @@ class Correction(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=
 
     @property
     def brief(self) -> str:
-        """For a label under a small picture."""
+        """A short description, to show under a thumbnail."""
         return self.note if self.action == "note" else f"{self.action} {self.name or self.rule}".strip()
 
     def __str__(self) -> str:
@@ -95,7 +95,7 @@ class Correction(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=
 
 
 class Result(NamedTuple):
-    """What has become of a line in one sample."""
+    """The outcome of applying one line to one sample."""
 
     outcome: str
     reason: str = ""  # Why it is stale.
@@ -107,7 +107,7 @@ def parts_of(outline: Outline | None) -> tuple[Polygon | RleMask, ...]:
 
 
 def as_outline(parts: Sequence[Polygon | RleMask]) -> Outline | None:
-    """For polygons, or for one mask of a whole image."""
+    """The outline, as a line stores it, of some polygons or of one mask of the whole image."""
     if parts and isinstance(runs := parts[0], RleMask):
         return Runs((runs.height, runs.width), runs.counts)
     return [tuple(round(value, 2) for value in part) for part in parts if isinstance(part, tuple)] or None
@@ -150,7 +150,7 @@ def parsed(lines: Iterable[str], file: str, limits: Limits) -> Iterator[tuple[in
 
 
 def checked(line: Correction, limits: Limits) -> Correction:
-    """The line with its names in their normal form. Raises ValueError if it makes no sense for any image."""
+    """The line with its names normalised. Raises ValueError if it is invalid, whatever the image."""
     target = line.object and replace(line.object, label=normal_name(line.object.label), text=line.object.text.strip())
     line = replace(line, image=line.image.lower(), object=target, label=normal_name(line.label), text=line.text.strip())
     if not re.fullmatch("[0-9a-f]{64}", line.image):

@@ -12,17 +12,18 @@ from shardsmith.model.vocabulary import ClassGuesser
 from shardsmith.strings.text import quoted
 from shardsmith.tasks.base import Task
 
-# Formats round differently, and some count pixels from 1. So an edge may be off by so many pixels,
-# or by this share of the box's side.
+# Formats round differently, and some count pixels from 1. So an edge may be off by this many pixels, or by this share
+# of the box's shorter side.
 _LEEWAY, _LEEWAY_SHARE = 1.5, 0.03
 _EXACT = 0.1  # pixels
 _PROBABLY_SAME, _POSSIBLY_SAME = 0.7, 0.5  # The intersection over the union.
 
 
 class ObjectEditor:
-    """The objects are in pixels of the source's image, and have their classes' names. Each keeps its index.
+    """Applies corrections to one image's objects.
 
-    `class_of` gives the class that a name in a line stands for, or None if that is ignored.
+    The objects are in pixels of the source's image, and are labelled with class names. Each keeps its index. `class_of`
+    gives the class that a name in a line stands for, or None if that name is ignored.
     """
 
     def __init__(
@@ -33,12 +34,12 @@ class ObjectEditor:
 
     def apply_all(self, lines: Sequence[Correction]) -> list[Result]:
         results = list(map(self.apply, lines))
-        # The source may have come to have an object that was added here, and then relabelled or moved.
+        # Drops an object that was added and then relabelled or moved, if the source now has it too.
         for at in [at for at in self._present() if self.objects[at].correction.startswith("add, ")]:
             if any(not self.objects[other].correction for other in self._near(self.target(at))):
                 self.objects[at] = replace(self.objects[at], dropped=True, correction="add, remove")
                 results = [Result(DONE) if one.object_index == at else one for one in results]
-        # If the source has taken over a whole chain of lines, only the last one finds its result there.
+        # If the source has adopted a chain of lines, only the last one finds its result. The others are done too.
         reached: set[Target | None] = set()
         for at, line in reversed(list(enumerate(lines))):
             if results[at].outcome == STALE and line.action != "remove" and _result_of(line) in reached:
@@ -60,7 +61,7 @@ class ObjectEditor:
         found = self._find(line.object)
         if not found and (slip := self._slip(line)):
             return Result(STALE, f"the image has no {line.object}; the nearest class is {quoted(slip)}")
-        if line.action == "remove":  # Of a corrected object and its equal from the source, the source's stays.
+        if line.action == "remove":  # If a corrected object and one from the source both fit, the source's stays.
             found = [at for at in found if self.objects[at].correction] or found
         if len({self._identity(at) for at in found}) > 1:
             return Result(STALE, f"several objects fit {line.object or 'it'}")
@@ -69,7 +70,7 @@ class ObjectEditor:
         return self._relabel(line, found) if line.action == "relabel" else self._move(line, found)
 
     def target(self, at: int) -> Target:
-        """How a line names an object."""
+        """The `Target` by which a line would name the object at this index."""
         item = self.objects[at]
         return Target(item.label, item.text, edges_of(item))
 
@@ -91,7 +92,10 @@ class ObjectEditor:
         return ""
 
     def _slip(self, line: Correction) -> str:
-        """A class of the image that the line's object may be a slip for. That must not pass for a line that is done."""
+        """The class in the image of which the line's label may be a misspelling, or "".
+
+        Without this check, a line with a misspelt label could count as done.
+        """
         name, present = line.object.label if line.object else "", {self.objects[at].label for at in self._present()}
         guess = ClassGuesser(present).class_for(name) if name and not self._named(name) else ""
         return "" if guess == line.label else guess
@@ -173,14 +177,14 @@ class ObjectEditor:
         return Result(APPLIED, object_index=len(self.objects) - 1)
 
     def _find(self, target: Target | None, *, is_result: bool = False) -> list[int]:
-        """The nearest of the objects that fit. There are several if they are equally near."""
+        """The indexes of the objects that fit the target best. There are several if they are equally near."""
         if target is None:
             return [] if self._task.has_boxes else [at for at in self._present() if not self.objects[at].dropped]
         near = self._near(target, is_result=is_result)
         return [at for at, distance in near.items() if distance == min(near.values())]
 
     def _near(self, target: Target, *, is_result: bool = False) -> dict[int, float]:
-        """The objects that fit, each with its distance."""
+        """The indexes of the objects that fit the target, each with its distance from it."""
         named = self._named(target.text or target.label)
         if not (target.box and self._task.has_boxes):
             return dict.fromkeys([at for at in named if not self.objects[at].box] or named, 0)
@@ -208,13 +212,16 @@ class ObjectEditor:
         return replace(item, label=label or name, undeclared=False, ignored=is_ignored, dropped=is_ignored)
 
     def _identity(self, at: int) -> object:
-        """Objects that agree in this are one object that the source lists twice."""
+        """A key for an object. Objects with equal keys are one object that the source lists twice."""
         item = self.objects[at]
         box = item.box and rounded(astuple(item.box.ordered().clipped(self._size)))
         return item.label, item.text.strip(), box, item.corners, item.mask, item.keypoints
 
     def _distance(self, at: int, edges: Edges | None, *, is_result: bool = False) -> float:
-        """How far the farthest edge is off. A line may name an object by its raw box, as a withheld sample has it."""
+        """The largest difference between an edge of the object's box and the same one of `edges`, in pixels.
+
+        The raw box is tried too, since a line may name an object by it, as a withheld sample has it.
+        """
         item = self.objects[at]
         if edges is None:
             return 0 if item.box is None else float("inf")
@@ -228,7 +235,7 @@ class ObjectEditor:
         return geometry.overlap(box.ordered(), Box(*edges).ordered()) if box and edges else 0
 
     def _shape(self, line: Correction) -> tuple[Polygon | RleMask, ...]:
-        """A mask may have been drawn on a smaller copy of the image."""
+        """The line's outline. A mask is resized to the image, since it may have been drawn on a smaller copy."""
         return tuple(
             masks.resized([part], (part.width, part.height), self._size) if isinstance(part, RleMask) else part
             for part in line.mask

@@ -14,7 +14,10 @@ NO_CLASS = -1
 
 
 class MaskEditor:
-    """Each of the `pixels` is an index into `names`, or else `NO_CLASS`. `size` is that of the source's image."""
+    """Applies corrections to one class mask.
+
+    Each of the `pixels` is an index into `names`, or else `NO_CLASS`. `size` is that of the source's image.
+    """
 
     def __init__(
         self, pixels: np.ndarray, names: list[str], size: tuple[int, int], class_of: Callable[[str], str | None] = str
@@ -30,7 +33,7 @@ class MaskEditor:
         size: tuple[int, int],
         class_of: Callable[[str], str | None] = str,
     ) -> "MaskEditor":
-        """For a mask as a record holds it."""
+        """An editor for a mask of class ids, as a record holds it."""
         table = np.full(256, NO_CLASS, np.int16)
         table[list(names)] = range(len(names))
         return cls(table[ids], list(names.values()), size, class_of)
@@ -65,7 +68,10 @@ class MaskEditor:
 
 
 def bitmap_of(parts: tuple[Polygon | RleMask, ...], drawn_on: tuple[int, int], size: tuple[int, ...]) -> np.ndarray:
-    """What the parts cover, at a width and a height. A whole mask has its own size."""
+    """A boolean bitmap of what the parts cover, scaled from the size `drawn_on` to `size`.
+
+    A mask of a whole image has its own size, which replaces `drawn_on`.
+    """
     if isinstance(parts[0], RleMask) and parts[0].origin is None:
         drawn_on = parts[0].width, parts[0].height
     canvas = np.zeros(drawn_on[::-1], np.uint8, order="F")

@@ -21,7 +21,7 @@ def sizes_of(sample: Row) -> tuple[tuple[int, int], tuple[int, int]]:
 
 
 def stored_objects(sample: Row, objects: Sequence[Row]) -> list[Object]:
-    """In pixels of the source's image. An object that the source lists twice is there once, and once as removed."""
+    """The manifest's rows as objects, in pixels of the source's image. A repeated object is marked as removed."""
     stored, source = sizes_of(sample)
     is_written, found, seen = sample["status"] == Status.WRITTEN, [], set()
     for row in objects:
@@ -38,7 +38,7 @@ def stored_objects(sample: Row, objects: Sequence[Row]) -> list[Object]:
 
 
 def as_row(item: Object, across: float = 1, down: float = 1) -> dict[str, Any]:
-    """What `differences` compares, without the outline."""
+    """The object as a row that `versions.differences` can compare, without its outline."""
     box = scaled(item, across, down).box
     edges = [round(edge, 2) for edge in astuple(box.ordered())] if box else [None] * len(EDGES)
     row = {"label": item.label, "text": item.text or None, "area": None, **dict.fromkeys(FLAGS)}

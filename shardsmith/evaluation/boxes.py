@@ -1,4 +1,4 @@
-"""Scores a detector: COCO's average precision of its boxes by pycocotools, and what became of each box."""
+"""Scores a detector: COCO's average precision by pycocotools, and each box's outcome, such as a hit or a miss."""
 
 import contextlib
 import io
@@ -57,7 +57,7 @@ class BoxScorer:
         return self._summarized(self._matched, samples)
 
     def measures_of_objects(self, objects: Sequence[bool]) -> Measures:
-        """The other objects are ignored, and so are the boxes that fit them."""
+        """The measures for the objects marked as true. Other objects are ignored, as are the boxes that match them."""
         found = self._summarized(self._match(objects), np.ones(len(self._truth.samples), bool))[0]
         return found | {
             "images": len({one["row"] for one, wanted in zip(self._truth.objects, objects, strict=True) if wanted})
@@ -73,10 +73,10 @@ class BoxScorer:
             yield row, objects[row], Detections(*(column[places[row]] for column in found))
 
     def _match(self, is_wanted: Sequence[bool]) -> Any:
-        """Images keep their ids, since pycocotools orders equal scores by those."""
+        """Runs pycocotools' matching. Images keep their source ids, since it breaks ties between scores by id."""
         ids = [one["source_id"] for one in self._truth.samples]
         labels = [
-            # An object outside every range of sizes is ignored.
+            # pycocotools ignores an object with an area of -1, which is outside every range of sizes.
             (ids[one["row"]], one["class_id"], _box(one), _area(one) if wanted else -1, one["is_crowd"], 1)
             for one, wanted in zip(self._truth.objects, is_wanted, strict=True)
         ]
@@ -116,7 +116,7 @@ class BoxScorer:
 
 
 class _Image:
-    """One image's objects and boxes. The boxes are in the order of their scores."""
+    """Matches one image's predicted boxes to its labelled objects. The boxes are sorted by descending score."""
 
     def __init__(self, truth: Truth, row: int, objects: list[Row], found: Detections) -> None:
         self._place, self._objects = truth.place(row), objects
@@ -136,7 +136,7 @@ class _Image:
             )
         self._agrees = found.class_ids[:, None] == np.array([one["class_id"] for one in objects], np.int64)
         self._counted = np.flatnonzero(found.scores >= _COUNTED).tolist()
-        self._matches: dict[int, int] = {}  # The object of each box.
+        self._matches: dict[int, int] = {}  # From a box's index to that of its matched object.
         is_free = ~self._is_crowd
         for is_allowed in (self._agrees, ~self._agrees) if objects else ():
             for box in (box for box in self._counted if box not in self._matches):
@@ -179,10 +179,10 @@ def _box(item: Row) -> list[float]:
 
 
 def _area(item: Row) -> float:
-    """Format 1 stored no area."""
+    """The object's area, or else its box's, since stored format 1 has no areas."""
     return float(np.prod(_box(item)[2:]) if item["area"] is None else item["area"])
 
 
 def _known(measures: Mapping[str, float]) -> Measures:
-    """pycocotools gives -1 where there is no object to find."""
+    """The measures, with None for the -1 that pycocotools gives where there is no object to find."""
     return {name: float(value) if value >= 0 else None for name, value in measures.items()}

@@ -25,7 +25,7 @@ _PREFIX = re.compile(r"(?:score|prob|probability|conf|confidence|logit|p|pred|pr
 
 
 class Predicted(NamedTuple):
-    """Each has a row for each sample, and a column for each class in the version's order."""
+    """A classifier's predictions. Both arrays have a row for each sample, and a column for each class in order."""
 
     chosen: np.ndarray
     scores: np.ndarray  # From 0 to 1, or NaN where the table has none.
@@ -42,7 +42,7 @@ def read_classes(file: str, truth: Truth) -> Predicted:
     has_one = truth.summary.record_schema.task.has_one_label
     scores = _all_scores(table, headings, truth, file)
     has_prediction = any(_PREDICTED.fullmatch(key_of(one)) for one in headings)
-    # Beside a prediction, columns of only 0 and 1 are the truth.
+    # If there is a prediction column, class columns with only 0 and 1 hold the true labels, and not scores.
     if scores is None or (has_prediction and np.isin(scores, (0, 1)).all()):
         return _named_classes(table, headings, truth, file, has_one)
     scores = _as_fractions(scores, any("logit" in one.lower() for one in headings), has_one)
@@ -62,9 +62,10 @@ def _as_fractions(scores: np.ndarray, are_logits: bool, has_one: bool) -> np.nda
 
 
 def _all_scores(table: Sequence[ImageRow], headings: list[str], truth: Truth, file: str) -> np.ndarray | None:
-    """From a column for each class, or from one column of lists in which a class's place is its id.
+    """Every class's score for each image, or None if the table does not have them.
 
-    Columns with only a class's name come last, since beside the others they are the truth.
+    They come from a column for each class, or from one column of lists indexed by class id. Columns headed by a bare
+    class name are tried last, since beside prefixed columns they hold the true labels.
     """
     names, ids = list(truth.class_names.values()), list(truth.class_names)
     if listed := next((one for one in headings if _SCORES.fullmatch(key_of(one))), None):
@@ -88,14 +89,14 @@ def _all_scores(table: Sequence[ImageRow], headings: list[str], truth: Truth, fi
 
 
 def _may_be_scores(heading: str, table: Sequence[ImageRow]) -> bool:
-    """Whether a column that is of no known class has fractions, as the scores of a further class would be."""
+    """Whether a column that belongs to no known class looks like the scores of a further class."""
     is_known = any(kind.fullmatch(key_of(heading)) for kind in (_SCORE, _PREDICTED, _GIVEN))
     found = values.numbers([one.cells.get(heading) for one in table])
     return not is_known and found is not None and (heading.isdecimal() or any(0 < one < 1 for one in found))
 
 
 def _is_whole(scores: np.ndarray, truth: Truth) -> bool:
-    """Whether each image's scores leave nothing for another class."""
+    """Whether the task has one label an image and each image's scores add up to 1, so that no class is missing."""
     return truth.summary.record_schema.task.has_one_label and np.allclose(scores.sum(axis=1), 1, atol=0.02)
 
 
@@ -110,7 +111,7 @@ def _named_classes(table: Sequence[ImageRow], headings: list[str], truth: Truth,
             for cell in cells
         ]
 
-    # A column called `label` may as well be the truth, so it is taken only if no other could be the prediction.
+    # A column called `label` may hold the true labels, so it is taken only if no other could be the prediction.
     columns = [one for one in headings if _PREDICTED.fullmatch(key_of(one))][:1]
     columns = columns or [one for one in headings if one and not _SCORE.fullmatch(key_of(one))]
     if len(columns) != 1:
@@ -134,7 +135,7 @@ def _named_classes(table: Sequence[ImageRow], headings: list[str], truth: Truth,
 
 
 def _items(cell: Any) -> list[Any]:
-    """A list, or one that a CSV file has as text."""
+    """The items of a cell that holds a list, or a list written as text, as in a CSV file."""
     if isinstance(cell, list):
         return cell
     return [item for piece in re.split(r"[,;|]", values.name(cell).strip("[]")) if (item := piece.strip(" '\""))]

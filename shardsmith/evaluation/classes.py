@@ -26,7 +26,7 @@ class ClassScorer:
             self._indexes[item["row"], columns[str(item["label"])]] = item["object_index"]
         for place in self._indexes:
             self._labels[place] = True
-        if not self._has_one:  # An image with one label is no other class, whichever classes its source labels.
+        if not self._has_one:  # Ignores classes that the source does not label. A single label rules them out anyway.
             by_source = {ids: np.isin(list(truth.class_names), list(ids)) for ids in set(truth.labelled)}
             self._chosen &= np.array([by_source[ids] for ids in truth.labelled])
         self.outcomes = [one for row in range(len(truth.samples)) for one in self._outcomes(row)]

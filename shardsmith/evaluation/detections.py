@@ -52,7 +52,7 @@ def _from_coco(file: str, truth: Truth) -> Detections:
     entries = list(map(values.mapping, results))
     numbers = np.array([_coco_numbers(one, f"{file}[{at}]") for at, one in enumerate(entries)]).reshape(-1, 6)
     ids = [values.name(one["image_id"]) for one in entries]
-    # An entry's own file name is surer than an id, which Ultralytics makes of a name that is a number.
+    # A file name is more reliable than an id, since Ultralytics turns a numeric file name into an id.
     named = [
         values.name(one.get("file_name")) or images.get(given, "") for one, given in zip(entries, ids, strict=True)
     ]
@@ -70,7 +70,10 @@ def _coco_numbers(entry: dict[str, Any], place: str) -> list[float]:
 
 
 def _from_yolo(folder: str, truth: Truth) -> Detections:
-    """An image without a file has no detections. A class is a place in the list of classes, as in a YOLO export."""
+    """Reads a folder of YOLO text files. An image without a file has no detections.
+
+    A class number is an index into the list of classes, as in a YOLO export.
+    """
     paths = sorted(entry.uri.removeprefix(f"{folder}/") for entry in storage.walk(folder))
     paths = [one for one in paths if names.extension_of(one) == "txt" and not names.name_of(one).startswith(".")]
     paths = [one for one in paths if names.name_of(one).lower() != "classes.txt"]

@@ -21,11 +21,11 @@ from shardsmith.strings import names
 from shardsmith.tasks.segmentation import CLASS_MASK
 from shardsmith.versions.assessments import MASKS, Measures, as_table
 
-_LEAST_SHARE = 0.01  # With fewer of its pixels, an image is not listed under a cell of the confusion matrix.
+_LEAST_SHARE = 0.01  # An image is listed under a confusion cell that has at least this share of its pixels.
 
 
 class MaskScorer:
-    """A mask has no scores, so it gives no suspects."""
+    """Scores predicted class masks. They have no confidence scores, so there are no suspects."""
 
     def __init__(self, folder: str, truth: Truth) -> None:
         if not storage.is_folder(folder):

@@ -19,7 +19,7 @@ _OR_FORCE = "If the model and the labels really differ so much, add --force."
 
 
 class ImageBoxes(NamedTuple):
-    """Boxes are rows of left, top, width and height. The predicted ones are in the order of their scores."""
+    """One image's labelled and predicted boxes, as rows of left, top, width and height. Predictions are best first."""
 
     sample: Row
     labelled: np.ndarray
@@ -29,7 +29,7 @@ class ImageBoxes(NamedTuple):
 
 
 def check_class_order(pairs: Pairs, file: str) -> None:
-    """Shifted or reordered ids make predictions that are right but for the names of their classes."""
+    """Refuses predictions that would be right if their classes were renamed, as with shifted or reordered ids."""
     matched = {(label, predicted): count for (label, predicted), count in pairs.most_common() if label and predicted}
     labels, predictions = defaultdict[str, int](int), defaultdict[str, int](int)
     meant: dict[str, str] = {}
@@ -55,7 +55,7 @@ def check_class_order(pairs: Pairs, file: str) -> None:
 
 
 def check_column_order(labels: np.ndarray, chosen: np.ndarray, names: Sequence[str], file: str) -> None:
-    """The same for several labels an image. Both arrays have a row for each image, and a column for each class."""
+    """Like `check_class_order`, for multi-label tasks. The arrays have a row an image, and a column a class."""
     shared = labels.T.astype(np.float32) @ chosen.astype(np.float32)
     agreement = 2 * shared / np.maximum(labels.sum(axis=0)[:, None] + chosen.sum(axis=0), 1)
     renamed = {
@@ -109,7 +109,7 @@ def _check_scale(images: Sequence[ImageBoxes], place: str) -> None:
     }
     qualities = {name: quality(factor) for name, factor in trials.items()}
     best = max(qualities, key=qualities.__getitem__)
-    # One of so many trials may help a poor model by chance. The source's size is the one likely mistake.
+    # One of so many trials may help a poor model by chance. The source's size is a likely mistake, so its bar is lower.
     if qualities[best] > max(0.4, (1.1 if trials[best] is from_source else 1.5) * quality(constant(1))):
         raise DataError(
             f"{place}: its boxes seem to be for the images {best}. "
@@ -118,7 +118,7 @@ def _check_scale(images: Sequence[ImageBoxes], place: str) -> None:
 
 
 def _fits(images: Sequence[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
-    """Each object's best overlap with the surest boxes of its image. With all the others, some would fit by chance."""
+    """Each object's best overlap with its image's top-scoring boxes. Among all the boxes, some would fit by chance."""
     found = (_overlaps(predicted[: 2 * len(labelled)], labelled) for predicted, labelled in images)
     return np.concatenate([one.max(axis=0, initial=0) for one in found])
 

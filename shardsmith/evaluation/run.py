@@ -26,7 +26,11 @@ _SOURCE = "source"
 
 
 def evaluate(summary: Summary, predictions: str, name: str, split: str, by: Sequence[str], force: bool) -> Run:
-    """Without `by`, the measures are also given for the sources and for each field of the samples with few values."""
+    """Scores the predictions on a split, and stores the run.
+
+    The measures are also broken down by each field in `by`. Without `by`, they are broken down by source, and by each
+    field of the samples that has few values.
+    """
     task, stored = summary.record_schema.task, Assessments.of(summary)
     if not assessments.RUN_NAME.fullmatch(name):
         raise ConfigError(f"--name {quoted(name)} may have up to 60 letters, digits, dots, dashes and underscores.")

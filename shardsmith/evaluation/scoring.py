@@ -17,7 +17,7 @@ Pairs = Counter[tuple[str | None, str | None]]
 """Counts by label and predicted class. None stands for no object."""
 
 MATCH = 0.5
-"""From this intersection over union, a box fits an object."""
+"""A box matches an object if their intersection over union is at least this."""
 
 
 class Scorer(Protocol):
@@ -30,7 +30,7 @@ class Scorer(Protocol):
         """Refuses predictions that seem to be meant for something else."""
 
     def measures(self, samples: np.ndarray) -> tuple[Measures, dict[str, Measures]]:
-        """In all and by class, for the samples that are marked as true."""
+        """The overall measures and those of each class, for the samples that are marked as true."""
 
 
 def ratio(part: float, whole: float) -> float | None:

@@ -25,7 +25,7 @@ _OBJECTS = ("sample_id", "object_index", "label", "class_id", *manifest.EDGES, "
 
 
 class Truth:
-    """A sample is known by its place in `samples`. Each object has that as its `row`."""
+    """The samples and labels of one split. A sample's row is its index in `samples`, and each object has a `row`."""
 
     def __init__(self, summary: Summary, split: str) -> None:
         self.summary, self.split = summary, split
@@ -45,7 +45,7 @@ class Truth:
         return {name: self.samples[row][name] for name in ("sample_id", "part")}
 
     def rows_named(self, given: Sequence[str], file: str, *, may_be_ids: bool = False) -> np.ndarray:
-        """The sample that each name stands for. All names must be of one kind, such as paths or ids."""
+        """The row of the sample that each name stands for. All names must be of one kind, such as paths or ids."""
         wanted = list(dict.fromkeys(given))
         found = _best_match(self.summary, self.split, self.samples, wanted, may_be_ids)
         if unknown := [name for name in wanted if name not in found]:
@@ -110,7 +110,7 @@ def _records(summary: Summary, split: str) -> list[Row]:
 def _best_match(
     summary: Summary, split: str, samples: Sequence[Row], wanted: Sequence[str], may_be_ids: bool
 ) -> dict[str, int]:
-    """The rows of the names, under the first kind of name that fits the most."""
+    """Maps names to sample rows. Each kind of name is tried, and the first that matches the most names wins."""
     exported = file_names.apart({one["source_id"]: file_names.stem_for(one["filename"]) for one in samples})
     kinds: list[tuple[Callable[[Row], str], Callable[[str], str]]] = [
         *[(lambda one: str(one["source_id"]), str)] * may_be_ids,
@@ -124,7 +124,7 @@ def _best_match(
     sources = {one.name for one in summary.sources}
 
     def is_elsewhere(name: str, sample: Row) -> bool:
-        """Whether a name has the folder of another split or source, so that only its end is the sample's."""
+        """Whether a name has the folder of another split or source, so that only its end matches the sample."""
         path, own = normal_path(name), sample["sample_id"]
         in_split, top = names.split_of_folder(names.folder_of(path)), path.partition("/")[0]
         has_other_split = in_split not in (None, split, names.split_of_folder(names.folder_of(own)))
@@ -147,5 +147,5 @@ def _stem(path: str) -> str:
 
 
 def _last_two(path: str) -> str:
-    """A file with its folder, which tells apart the images of class folders."""
+    """The file's stem with its parent folder, which tells apart images of one name in different class folders."""
     return "/".join(names.stem_of(normal_path(path)).split("/")[-2:])

@@ -92,7 +92,7 @@ def _advice(log: str, code: int, names: tuple[str, ...]) -> str:
 
 
 def _with_requirements(check: Check) -> Check:
-    """A protobuf that works by itself may still not be the one that other packages were built for."""
+    """Adds a note or a fault to protobuf's check if an installed package requires another version of it."""
     if check.name != "protobuf" or check.verdict != "ok":
         return check
     version = check.found.split()[0]

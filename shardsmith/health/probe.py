@@ -1,4 +1,4 @@
-"""Uses libraries in the order given, and prints their versions: `python probe.py NAME...`. It may well crash."""
+"""Exercises libraries in the order given, and prints their versions: `python probe.py NAME...`. It may crash."""
 
 import io
 import sys

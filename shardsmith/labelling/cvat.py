@@ -64,7 +64,10 @@ def _declared(label: dict[str, Any]) -> xml.Element:
 
 
 def _image(number: int, shown: Shown) -> xml.Element:
-    """Every image has the tag for problems. If none comes back, the labeller has never seen the labels."""
+    """The XML of one image, which always has the tag for problems.
+
+    If no tag comes back, the labeller has never seen the labels.
+    """
     shapes = [_shape(item, problem, shown) for item, problem in shown.objects]
     problems = E.tag(E.attribute(shown.problems or "None", name="text"), label=_PROBLEMS, source="file")
     width, height = map(str, shown.size)

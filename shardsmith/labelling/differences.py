@@ -19,13 +19,13 @@ from shardsmith.model.units import scaled
 from shardsmith.records import outlines
 from shardsmith.versions.differences import Row, changed_pairs
 
-_UNTOUCHED = 0.26  # A tool rounds a coordinate by less than so many pixels.
+_UNTOUCHED = 0.26  # A labelling tool's rounding moves a coordinate by less than this many pixels.
 
 
 def corrections_for(returned: Returned, earlier: Sequence[Correction]) -> list[tuple[Correction, Result]]:
-    """Each line, with what would become of it.
+    """The corrections for one returned image, each with the result of applying it.
 
-    `earlier` are the lines that this image of the job has given before. They count as part of what was sent.
+    `earlier` are the lines already imported for this image of the job. They count as part of what was sent.
     """
     sent = returned.sent
     blank = Correction(image=sent.image, sample_id=sent.sample_id, action="note", job=sent.key)
@@ -59,7 +59,7 @@ def _of_objects(
         else:
             lines += [_removal(editor, one["at"], blank)] if one else []
             lines += [_addition(after[other["at"]], blank)] if other else []
-    if sent.task.has_one_label and any(one.action == "add" for one in lines):  # It can only get a label by `relabel`.
+    if sent.task.has_one_label and any(one.action == "add" for one in lines):  # A single label changes by `relabel`.
         first, *others = before
         lines = [_removal(editor, at, blank) for at in others]
         lines.append(replace(blank, action="relabel", object=editor.target(first), label=after[0].label))
@@ -94,10 +94,10 @@ def _with_shape(line: Correction, item: Object) -> Correction:
 
 
 def _in_source(item: Object, sent: Sent) -> Object:
-    """In pixels of the source's image, except that a mask keeps the size that was sent."""
+    """A returned object in pixels of the source's image, except that a mask keeps the size that was sent."""
     if not sent.task.has_boxes:
         return replace(item, box=None, mask=(), corners=())
-    # One turned box would give every record corners.
+    # Corners are kept only if the dataset has them, since one turned box would give every record corners.
     item = replace(
         item, corners=item.corners * sent.has_corners, mask=item.mask * (sent.has_outlines or sent.has_corners)
     )
@@ -112,7 +112,7 @@ def _parts(item: Object) -> tuple[Polygon | RleMask, ...]:
 
 
 def _row(item: Object, sent: Sent) -> Row:
-    """The box is the one that the labeller sees, which for an outline is its envelope."""
+    """The object as a row to compare. Its box is the one that the labeller sees: for an outline, the envelope."""
     parts, box = _parts(item), item.box
     if parts and isinstance(parts[0], RleMask):
         parts = (runs := masks.rle_of(bitmap_of(parts, sent.source_size, sent.size)),)
@@ -125,7 +125,7 @@ def _row(item: Object, sent: Sent) -> Row:
 
 
 def _snapped(row: Row, old: list[Row], sent: Sent) -> Row:
-    """A shape that only the tool's rounding has changed gets the very shape that was sent."""
+    """The row, with the shape that was sent in place of its own if they differ only by the tool's rounding."""
     leeway, left = _UNTOUCHED * sent.source_size[0] / sent.size[0], row["xmin"] or 0
     start, end = (bisect.bisect(old, edge, key=lambda one: one["xmin"] or 0) for edge in (left - leeway, left + leeway))
     gap = functools.partial(_gap, row["shape"])
@@ -148,7 +148,10 @@ def _gap(one: list[Box | Polygon | RleMask | None], other: list[Box | Polygon | 
 def _of_mask(
     sent: Sent, returned: list[Object], earlier: Sequence[Correction], blank: Correction
 ) -> Iterator[Correction]:
-    """Where shapes overlap, the one that differs from what was sent wins. What no shape covers becomes background."""
+    """The corrections that turn the class mask that was sent into the returned shapes.
+
+    Where shapes overlap, the one that differs from what was sent wins. What no shape covers becomes background.
+    """
     editor = MaskEditor(np.full(sent.size[::-1], NO_CLASS, np.int16), [], sent.source_size)
     for label in sent.labels:
         editor.pixels[bitmap_of(label.as_object.mask, sent.size, sent.size)] = editor.number_of(label.label)

@@ -40,7 +40,7 @@ class Job(NamedTuple):
 
 
 def write_job(summary: Summary, tool: str, to: str, places: list[tuple[str, str]]) -> Job:
-    """`places` has the part and the id of each sample."""
+    """Writes a job for `tool` into the folder `to`. `places` has the part and the id of each sample."""
     version, assessments = Version(summary), Assessments.of(summary)
     check_apart(to, list(paths.owned_folders(assessments.out)))
     if storage.find(to) or not all(map(is_hidden_or_system, storage.children(to))):
@@ -79,7 +79,7 @@ def write_job(summary: Summary, tool: str, to: str, places: list[tuple[str, str]
 def chosen_samples(
     summary: Summary, named: Collection[str] | None, where: str | None, splits: Collection[str]
 ) -> list[tuple[str, str]]:
-    """The part and the id of each sample that is named and passes the filter. A name may lack its source."""
+    """The part and the id of each sample that is named and passes the filters. A name may omit the source's name."""
     parts = sorted(manifest.parts_of(summary.folder, "samples"))
     passing = dict(matching_ids(summary, where, parts)) if where is not None else None
     found, unknown = [], set(named or ())
@@ -133,7 +133,7 @@ def _shown(sent: Sent, sample: Sample, picture: Picture, suspects: pa.Table) -> 
 
 
 def _drawn(item: Object) -> Object:
-    """A turned box is sent as a polygon."""
+    """The object as the labelling tool gets it. A turned box becomes a polygon."""
     mask: tuple[tuple[float, ...] | RleMask, ...] = item.mask or ((item.corners,) if item.corners else ())
     return replace(
         item, label=as_text(item.label), text=as_text(item.text), mask=mask, box=item.box and item.box.ordered()

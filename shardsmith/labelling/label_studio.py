@@ -25,7 +25,10 @@ _CHANNELS, _LONGEST_RUN = 4, 1 << 16
 
 
 def files(images: Sequence[Shown], classes: Sequence[str], task: Task) -> dict[str, bytes]:
-    """The labels are annotations. Predictions are shown only if a project asks for them, and would be lost if not."""
+    """The job's files by name: the tasks and the labelling interface.
+
+    Labels are sent as annotations. Predictions are shown only if a project asks for them, and would be lost if not.
+    """
     has_outlines = task.has_class_mask or any(item.mask for one in images for item, _ in one.objects)
     colours = colours_for(enumerate(classes))
     if task.has_geometry:
@@ -117,7 +120,7 @@ def _region(item: Object, size: tuple[int, int]) -> tuple[str, dict[str, Any]]:
 
 
 def _packed(mask: RleMask) -> list[int]:
-    """The mask's RGBA pixels, row by row. `label_studio_regions._alpha` describes the bits."""
+    """The mask in Label Studio's run-length encoding of RGBA pixels, which `label_studio_regions._alpha` describes."""
     bits = [f"{mask.width * mask.height * _CHANNELS:032b}{7:05b}", *(f"{width - 1:04b}" for width in (3, 4, 8, 16))]
     for at, count in enumerate(masks.rle_of(masks.bitmap_of(mask).T).counts):
         for start in range(0, count * _CHANNELS, _LONGEST_RUN):

@@ -1,4 +1,4 @@
-"""A sample's image and its labels in one frame, as a labeller has to see them."""
+"""A sample's image and its labels in the same coordinates, ready to be sent to a labeller."""
 
 from typing import NamedTuple
 
@@ -26,7 +26,7 @@ class Picture(NamedTuple):
 
 
 def picture_of(sample: Sample, version: Version) -> Picture:
-    """Raises NoPictureError, with the reason, if a labeller could not mend the sample."""
+    """The picture to send for a sample. Raises NoPictureError, with the reason, if a labeller could not mend it."""
     row, task = sample.states.row, version.schema.task
     if row["status"] == Status.SKIPPED or not row["source_sha256"]:
         raise NoPictureError("The build has skipped it, or has not opened its image")
@@ -68,7 +68,7 @@ def _of_source(sample: Sample, version: Version) -> Picture:
 
 
 def _with_one_shape(item: Object, size: tuple[int, int]) -> Object:
-    """Neither tool has a shape of several polygons, so that becomes a mask."""
+    """The object with at most one polygon or mask. Several polygons become a mask, as neither tool has that shape."""
     parts = () if masks.drawing_fault(item.mask, size) else item.mask
     if parts[1:] or any(isinstance(part, RleMask) for part in parts):
         parts = (masks.resized(parts, size, size),)

@@ -55,7 +55,10 @@ def import_returns(config: Config, folder: str) -> Imported:
 
 
 def _edited(versions: list[Returned]) -> Returned | None:
-    """The folder may have the file that was sent, beside the one that has come back."""
+    """The copy of an image's labels to import, or None if there is only the one that was sent.
+
+    There may be several copies, since the folder may have the file that was sent beside the one that has come back.
+    """
     edited = [(one, lines) for one in versions if (lines := corrections_for(one, []))]
     if other := next((one for one, lines in edited if lines != edited[0][1]), None):
         raise ConfigError(

@@ -1,4 +1,4 @@
-"""What was sent for one image. The output keeps it under a key, which travels in the name of the image's file."""
+"""A record of what was sent to labellers for one image. The output stores it under a key in the image's file name."""
 
 import re
 from collections.abc import Iterable
@@ -17,12 +17,12 @@ from shardsmith.records.outlines import Outline
 from shardsmith.tasks.base import Task
 from shardsmith.tasks.registry import task_named
 
-_KEY = re.compile(r"-([0-9a-f]{16})(?:_\w+)?\.\w+$")  # Label Studio adds to a name that it has already.
+_KEY = re.compile(r"-([0-9a-f]{16})(?:_\w+)?\.\w+$")  # Label Studio adds a suffix to a name that is already taken.
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 class Label(Struct, frozen=True, omit_defaults=True):
-    """In pixels of the source's image. An outline is one polygon, or a mask of the size that was sent."""
+    """One label that was sent, in pixels of the source's image. An outline is a polygon, or a mask of the sent size."""
 
     label: str = ""
     text: str = ""
@@ -37,7 +37,7 @@ class Label(Struct, frozen=True, omit_defaults=True):
 
 
 class Sent(Struct, frozen=True):
-    job: str  # Two jobs may have the same image.
+    job: str  # Keeps the keys apart when two jobs have the same image.
     image: str  # The SHA-256 of the source's image.
     sample_id: str
     task_name: str
@@ -72,21 +72,21 @@ class Returned(NamedTuple):
     place: str
     sent: Sent
     objects: list[Object]  # In pixels of the size that was sent.
-    is_original: bool = False  # Its file is the very one that was sent.
+    is_original: bool = False  # Whether it is from the unedited file that was sent.
 
 
 def file_name_for(sent: Sent, extension: str) -> str:
-    """Only letters and digits are safe in every tool's addresses."""
+    """The image's file name in a job, with its key. It has only characters that are safe in every tool's URLs."""
     return f"{re.sub(r'[^A-Za-z0-9_-]', '_', stem_for(sent.sample_id))[:50]}-{sent.key}.{extension}"
 
 
 def as_text(text: str) -> str:
-    """Without the characters that XML cannot hold."""
+    """The text without the characters that XML cannot hold."""
     return _NOT_IN_XML.sub("", text).strip()
 
 
 def remember(out: str, every: Iterable[Sent], files: Iterable[bytes]) -> None:
-    """Of the job's own files, only the digests are kept."""
+    """Stores what was sent for each image, and the digests of the job's own files, for `is_original`."""
     stored = [(f"{one.key}.json", [msgspec.json.encode(one)]) for one in every]
     list(storage.write_all(paths.sent_folder(out), [*stored, *((_name_of(one), [b""]) for one in files)]))
 

@@ -1,4 +1,4 @@
-"""Two sets of an image's labels on one picture. Changes, twins, pending corrections and the report all show this."""
+"""Draws two sets of an image's labels on one picture: for changes, twins, pending corrections and the report."""
 
 import io
 from collections.abc import Iterator, Sequence
@@ -27,7 +27,10 @@ class Comparison(NamedTuple):
 
 
 def compare(scene: Scene, old: Sequence[Row], new: Sequence[Row], most: int = 20) -> Comparison:
-    """The rows are the manifest's, in pixels of `scene.size`. What is gone is red, and what is new is green."""
+    """Marks on the scene how `new` differs from `old`. What is gone is red, and what is new is green.
+
+    The rows are the manifest's, in pixels of `scene.size`.
+    """
     pairs = changed_pairs(old, new)
     differences = [str(one) for pair in pairs for one in differences_in(pair)]
     changed = {id(after) for _, after in pairs}
@@ -39,7 +42,7 @@ def compare(scene: Scene, old: Sequence[Row], new: Sequence[Row], most: int = 20
 
 
 def with_changed_pixels(scene: Scene, old: Scene) -> Scene:
-    """For class masks. Pixels that have lost their class are red, and those with a new one are green."""
+    """Marks where the class mask differs from `old`'s: red if a pixel has lost its class, green if it has a new one."""
     before, after = ({one.label: _bitmap(one.png) for one in own.overlays} for own in (old, scene))
     if len({one.shape for one in (*before.values(), *after.values())}) != 1 or not (before and after):
         return scene

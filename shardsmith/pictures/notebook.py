@@ -50,4 +50,4 @@ def summary_html(summary: Summary) -> str:
 
 
 def _text(text: str) -> str:
-    return html.escape(printable(text)).replace("$", "<span>$</span>")  # A notebook would take two for a formula.
+    return html.escape(printable(text)).replace("$", "<span>$</span>")  # A notebook takes two `$` for a formula.

@@ -11,12 +11,12 @@ from shardsmith.images import jpeg, pixels, png
 from shardsmith.model.vocabulary import is_background
 from shardsmith.pictures.scene import Overlay
 
-MOST_PIXELS = 40_000_000  # As decoded, which for a small copy of a JPEG is at an eighth of its size.
+MOST_PIXELS = 40_000_000  # The limit after decoding. A JPEG can be decoded at as little as an eighth of its size.
 _END_OF_JPEG = b"\xff\xd9"
 
 
 def reduced(content: bytes, side: int, most_bytes: int, *, turn: bool = False) -> tuple[bytes, tuple[int, int]] | None:
-    """A JPEG of at most that side, and the size of the whole picture. None if it is unreadable or too large."""
+    """A JPEG at most `side` pixels a side, and the original's size. None if the image is unreadable or too large."""
     if found := decoded(content, side, turn=turn):
         found[0].thumbnail((side, side), Image.Resampling.BILINEAR)
         return as_jpeg(found[0], most_bytes), found[1]
@@ -24,7 +24,10 @@ def reduced(content: bytes, side: int, most_bytes: int, *, turn: bool = False) -
 
 
 def decoded(content: bytes, side: int, *, turn: bool = False) -> tuple[Image.Image, tuple[int, int]] | None:
-    """The picture with about that side or more, and its whole size. A JPEG that is cut short goes as far as it can."""
+    """The image, perhaps reduced to about `side` pixels, and its original size. None if unreadable or too large.
+
+    A truncated JPEG is decoded as far as it goes.
+    """
     with suppress(*pixels.DAMAGE):
         opened = _opened(content + _END_OF_JPEG * content.startswith(jpeg.SIGNATURE))
         size, orientation = opened.size, pixels.orientation_of(opened)
@@ -39,7 +42,7 @@ def decoded(content: bytes, side: int, *, turn: bool = False) -> tuple[Image.Ima
 
 
 def _opened(content: bytes) -> ImageFile.ImageFile:
-    """A notebook draws records too, and there Pillow's limits must stay as they are."""
+    """Opens an image. A JPEG or a PNG leaves Pillow's global limits as they are, since notebooks draw records too."""
     return (
         pixels.opened_record(content) if content.startswith((jpeg.SIGNATURE, png.SIGNATURE)) else pixels.opened(content)
     )

@@ -13,7 +13,7 @@ COLOURS = (
     *("#ff6b6b", "#3bdcff", "#ffe14d", "#7be85a", "#ff8fd0", "#ffa13d", "#b9a2ff", "#4df0c4", "#6e9bff", "#e9f7b0"),
     *("#e35dff", "#d9a679", "#ffffff", "#2fb5a8", "#c4c93a", "#ffc9c2", "#a8d8ff", "#4cb85f", "#e0709a", "#a9b2bd"),
 )
-"""Light enough for dark text."""
+"""The classes' colours, which are light enough for dark text."""
 BEFORE, AFTER = "#ff5c57", "#2fd67b"
 _GOLDEN = 0.6180339887  # Steps of this size spread hues evenly.
 
@@ -47,7 +47,7 @@ class Scene(Struct, frozen=True):
     classes: dict[str, str] = {}  # The colour of each class in it.
     marks: tuple[Mark, ...] = ()
     overlays: tuple[Overlay, ...] = ()
-    texts: tuple[str, ...] = ()  # Its first labels, if they are texts.
+    texts: tuple[str, ...] = ()  # The first few captions, in a task without classes.
     sha256: str = ""  # Set for an image from the source, so that `gc --containing` finds this copy.
 
     @property
@@ -60,7 +60,7 @@ class Scene(Struct, frozen=True):
 
 
 def colours_for(classes: Iterable[tuple[int | None, str]]) -> dict[str, str]:
-    """A class has the same colour in every picture: by its id or, if it has none, by its name."""
+    """The colour of each class. It is the same in every picture, since it depends on the id, or else on the name."""
     ordered = sorted({(-1 if number is None else number, name) for number, name in classes})
     return {
         name: _colour(number if number >= 0 else zlib.crc32(name.encode(errors="replace"))) for number, name in ordered

@@ -15,7 +15,7 @@ _UNKNOWN = "no class"
 def with_mask(
     scene: Scene, masks: Mapping[str, np.ndarray], unknown: np.ndarray, class_ids: Mapping[str, int]
 ) -> Scene:
-    """The pixels that have no class are red, and are drawn wider so that a single one can be seen."""
+    """The scene with the masks drawn on it. Pixels with no class are red, and widened so that a single one shows."""
     colours = colours_for((class_ids.get(name), name) for name in masks)
     overlays = list(rasters.overlays(masks, colours))
     if unknown.any():

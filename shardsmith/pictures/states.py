@@ -48,7 +48,7 @@ class SampleStates:
         source: Callable[[], bytes],
         with_mask: Callable[[Scene, int], Scene],
     ) -> None:
-        """`with_mask` draws the class mask of a sample that has no record, with at most so many pixels a side."""
+        """`with_mask` draws the class mask of a sample that has no record, given the longest side in pixels."""
         self._with_mask = with_mask
         self.row, self.objects, self._schema, self._read_record, self._source = row, objects, schema, record, source
 
@@ -62,14 +62,14 @@ class SampleStates:
 
     @property
     def repaired_objects(self) -> list[Row]:
-        """Those that the record does not have as the source has them."""
+        """The objects that were dropped, relabelled, corrected or moved between the source and the record."""
         if self.row["status"] != Status.WRITTEN:
             return []
         changed = (one for one in self.objects if not self._schema.task.has_class_mask or one["dropped"])
         return [one for one in changed if any(map(one.get, _CHANGES)) or not self._has_kept_its_box(one)]
 
     def labels(self, size: tuple[int, int]) -> list[Row]:
-        """The objects that it has or, if it is withheld, that it would have. Boxes are in pixels of that size."""
+        """The sample's objects or, if it is withheld, those that it would have. Boxes are in pixels of `size`."""
         found = []
         for item in self._shown_objects:
             edges = self.edges(item, size, is_raw=item["xmin"] is None) or ()
@@ -90,7 +90,7 @@ class SampleStates:
         return self._source(), self.row["repair"] in (None, Repair.TURN)
 
     def current(self, caps: Caps) -> Scene:
-        """As a trainer gets it or, if it is withheld, with the labels of its source."""
+        """The scene of the sample's record or, if it has none, of the image and the labels in its source."""
         if self.record:
             return of_record(self.record, self.row["split"], self._schema, caps)
         objects = self._shown_objects
@@ -102,7 +102,10 @@ class SampleStates:
         return self._with_mask(scene, caps.side) if has_mask else scene
 
     def before(self, after: Scene, caps: Caps, subjects: list[Row]) -> Scene:
-        """As the source has it. An image keeps the way up in which it is stored, since TensorFlow would see it so."""
+        """The scene of the sample as its source has it, with `subjects` marked.
+
+        The image is not turned by its EXIF tag, since TensorFlow would not turn it either.
+        """
         scene = self._from_source(caps, turn=False) if self.is_image_repaired else replace(after, overlays=())
         indexes, objects = {one["object_index"] for one in subjects}, self.objects[: caps.most_marks]
         marks = (
@@ -114,7 +117,7 @@ class SampleStates:
         return replace(scene, title="In the source", classes=classes, marks=tuple(filter(None, marks)))
 
     def with_subjects(self, scene: Scene, subjects: list[Row]) -> Scene:
-        """One picture of some objects before and after, among the others."""
+        """The scene with each of `subjects` marked before and after its repair, and the other objects unlabelled."""
         indexes = {one["object_index"] for one in subjects}
 
         def marks(item: Row) -> Iterator[Mark | None]:
@@ -160,7 +163,7 @@ class SampleStates:
 
 
 def of_record(values: Values, split: str, schema: Schema, caps: Caps) -> Scene:
-    """Exactly what a record holds."""
+    """The scene of exactly what a record holds."""
     classes, texts = schema.classes_in(values), _shown(schema.texts_in(values))
     scene = Scene(values["image/sample_id"][0].decode(), split, classes=colours_for(classes), texts=texts)
     content, (width, height) = values["image/encoded"][0], (values["image/width"][0], values["image/height"][0])

@@ -13,7 +13,7 @@ from shardsmith.strings.text import printable
 _FONT, _TAG_HEIGHT, _LETTER = 11, 14, 6.3
 _LONGEST_LABEL = 32
 _MOST_TAGS = 200
-_MARGIN = 0.06  # Shows a box that passes the edge.
+_MARGIN = 0.06  # Room around the picture, to show a box that passes its edge.
 _SPECK = 5
 _FAINT = ' opacity=".35"'
 _SHARP_BELOW = 128
@@ -23,7 +23,7 @@ _Place = tuple[float, float, float]
 
 
 def drawn(scene: Scene, side: int) -> str:
-    """`side` is about how many pixels the longer side will have on the screen, which gives the text its size."""
+    """The scene as SVG. `side` is roughly the longer side on the screen, in pixels, and sets the size of the text."""
     width, height = (max(1, one * side / max(scene.size)) for one in scene.size)
     margin = (
         _MARGIN
@@ -90,7 +90,10 @@ def _shape(mark: Mark, colour: str, number: int, width: float, height: float) ->
 
 
 def _free_place(mark: Mark, placed: list[_Place], width: float, height: float, *, is_first: bool) -> _Place | None:
-    """A corner of the box at which the tag covers no other. In a crowd, only the first of a class is named."""
+    """A corner of the box where its tag covers no other, or None.
+
+    In a crowd, a small box is named only if it is the first of its class.
+    """
     left, top, right, bottom = _edges(mark, width, height)
     length = 6 + _LETTER * sum(1 + (ord(char) > 0x2E7F) for char in printable(mark.label)[:_LONGEST_LABEL])
     if not is_first and len(placed) > 5 and right - left < length:
@@ -141,7 +144,7 @@ def _edges(mark: Mark, width: float, height: float) -> tuple[float, float, float
 
 
 def _pairs(values: tuple[float, ...], width: float, height: float) -> list[tuple[float, float]]:
-    """A point that is far outside its picture is drawn only as far as the frame could show it."""
+    """Fractions as (x, y) points in the drawing. A point far outside the picture is moved to just beyond the frame."""
     near = [min(max(value, -1), 2) if math.isfinite(value) else 0 for value in values]
     return [(x * width, y * height) for x, y in zip(near[::2], near[1::2], strict=True)]
 

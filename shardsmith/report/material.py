@@ -24,7 +24,7 @@ MOST_SIZES = 10
 
 
 class Figures(Counts):
-    """Counts over the written samples. All but `sizes` are by the number of a bin."""
+    """Counts over the written samples. All but `sizes` are histograms, keyed by bin number."""
 
     box_sides: Counter[int] = counter()
     centres: Counter[int] = counter()
@@ -40,7 +40,7 @@ class Figures(Counts):
 class Case(Struct, frozen=True):
     finding: Finding
     scenes: list[Scene]  # The sample; or the sample and its twin; or the sample before and after.
-    differences: list[str] = []  # Between the labels of two copies.
+    differences: list[str] = []  # How the labels of two copies differ.
 
 
 class ListedFinding(NamedTuple):
@@ -53,4 +53,4 @@ class ReportContent(Struct):
     findings: list[ListedFinding]
     cases: list[Case]
     gallery: list[Scene]
-    examples: dict[str, Scene] = {}  # Those of the gates, by sample id.
+    examples: dict[str, Scene] = {}  # The scenes of the gates' examples, by sample id.

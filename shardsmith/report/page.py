@@ -1,4 +1,4 @@
-"""Renders the report as one HTML page, which makes no request."""
+"""Renders the report as one self-contained HTML page, which makes no network request."""
 
 import base64
 import hashlib
@@ -107,7 +107,7 @@ def _bars(counts: Mapping[int, int], labels: Sequence[str]) -> list[Bar]:
 
 
 def _ranges(ends: Sequence[int], unit: str, gap: int) -> list[str]:
-    """The names of the bins that end at these values. Whole numbers leave a gap of 1 between two bins."""
+    """The labels of the bins that end at these values. `gap` is 1 for whole numbers, so that ranges do not overlap."""
     spans = ((low, high - gap) for low, high in itertools.pairwise((0, *ends)))
     names = [f"{low}{unit}" if low == high else f"{low}\N{EN DASH}{high}{unit}" for low, high in spans]
     return [*names, f"{ends[-1]}{unit} +"]

@@ -34,7 +34,7 @@ def asset(*paths: str) -> str:
 
 
 def _command(name: str, summary: Summary, *flags: str) -> str:
-    """A command on this very build, which can be pasted into a shell."""
+    """A `shardsmith` command line for this build, which can be pasted into a shell."""
     return shlex.join(["shardsmith", name, f"{summary.config['out']}@{summary.version}", *flags])
 
 

@@ -79,5 +79,5 @@ def gate_text(name: str) -> GateText:
 
 
 def measure(value: float | None) -> str:
-    """A score or a count of a run. One that has nothing to be measured on is a dash."""
+    """A run's score or count as text, or a dash if there was nothing to measure it on."""
     return "-" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:.3f}"

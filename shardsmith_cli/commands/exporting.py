@@ -1,4 +1,4 @@
-"""The command `export`, and `corrections`, which takes back a job that it has written for labellers."""
+"""The commands `export` and `corrections`. The latter imports what labellers send back from an exported job."""
 
 from datetime import UTC, datetime
 from typing import Annotated, Any, get_args

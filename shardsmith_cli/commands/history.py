@@ -167,7 +167,7 @@ def gc(
 
 
 def _erase(out: str, sample: str, *, dry_run: bool, yes: bool, as_json: bool) -> str | None:
-    """Returns where the sample still is, if it is anywhere."""
+    """Runs `gc --containing`. Returns a message that says where the sample still is, or None if it is gone."""
     from flows import erasing
 
     erasure = erasing.plan(out, sample)

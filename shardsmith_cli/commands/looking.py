@@ -128,7 +128,10 @@ def browse(
 
 
 def _to_browse(target: str) -> tuple[Summary, "CorrectionsFile | None"]:
-    """A config gives its newest build, even if that was refused, since that is the one to mend."""
+    """The build to browse, and the file of corrections if `target` is a config that names one.
+
+    A config gives its newest build, even if that was refused, since that is the one to mend.
+    """
     from shardsmith.config.load import load_config
     from shardsmith.corrections.file import CorrectionsFile
 

@@ -67,5 +67,5 @@ def _text(value: Any) -> str:
 
 
 def _cell(value: Any) -> str | float:
-    """A negative number must not be taken for a formula."""
+    """A value for a CSV cell. Numbers stay numbers, so that a negative one is not escaped as a formula."""
     return plain if type(plain := _plain(value)) in (int, float) else _text(plain)

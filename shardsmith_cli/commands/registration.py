@@ -24,7 +24,10 @@ _VERBOSE = Annotated[bool, typer.Option("--verbose", "-v", help="Show tracebacks
 def command(
     app: typer.Typer, example: str, document: Callable[[ShardsmithError], Any] = lambda error: {"error": str(error)}
 ) -> Callable[[Command], None]:
-    """Any failure becomes a message and an exit code. With `--json`, `document` is printed for it too."""
+    """A decorator that registers a command, and turns any failure into a message and an exit code.
+
+    With `--json`, a failure also prints `document(error)`.
+    """
 
     def register(function: Command) -> None:
         @functools.wraps(function)
