@@ -24,7 +24,7 @@ class _Label(NamedTuple):
 
 
 class Labels:
-    """All that a layout says, by the name of each image. Its folder is left out, since each rival may have a copy."""
+    """All the labels of a layout, by image name. Folders are ignored, since each rival may have its own copies."""
 
     def __init__(self, layout: Layout, tree: Tree) -> None:
         self.by_image: dict[str, list[_Label]] = defaultdict(list)
@@ -48,12 +48,12 @@ class Labels:
 
     @cached_property
     def has_splits(self) -> bool:
-        """One split for all, as a file that is called `test.csv` gives, says nothing."""
+        """Whether there are several splits. A single split, as from a file called `test.csv`, does not count."""
         return len({split for claimed in self.splits.values() for split in claimed}) > 1
 
     @property
     def richness(self) -> tuple[int, bool, bool, int, int]:
-        """Of readings that agree, the one with the most of this is built."""
+        """A sort key for how complete the labels are. Of readings that agree, the richest is built."""
         has_names = not all(map(str.isdecimal, self.classes))
         return sum(map(bool, self.by_image.values())), has_names, self.has_splits, len(self.by_image), self.details
 
@@ -63,7 +63,7 @@ class Labels:
         return f"{counted(self.classes.total(), 'label')} on {counted(len(self.by_image), 'image')}: {classes}"
 
     def difference_from(self, other: "Labels") -> str | None:
-        """What the other reading says that this one does not, if there is anything. A number may stand for a name."""
+        """Describes a difference from the other reading, or None if it adds nothing. A number may match a name."""
         spelled: dict[str, str] = {}
         for key, theirs in sorted(other.by_image.items()):
             if key not in self.by_image:
@@ -94,7 +94,7 @@ class Labels:
             self._sizes[key].add(annotation.declared_size)
 
     def _have_same_labels(self, key: str, other: "Labels", spelled: dict[str, str]) -> bool:
-        """`spelled` collects the other reading's name for each class of this one."""
+        """Whether both readings label an image alike. `spelled` collects the other's name for each of our classes."""
         ours, theirs = self.by_image[key], other.by_image[key]
         if len(ours) != len(theirs):
             return False
@@ -115,7 +115,7 @@ class Labels:
         return True
 
     def _in_pixels(self, labels: list[_Label], declared: set[Size]) -> list[tuple[tuple[float, ...], str]]:
-        """`declared` has the sizes that either reading gives the images of this name."""
+        """The edges in pixels and the class of each label. `declared` has the image sizes that the readings state."""
         images = {label.fractions_of for label in labels if label.edges} - {""}
         sizes = {image: min(declared) if len(declared) == 1 else self._size_in_header(image) for image in images}
         scaled = ((label, sizes.get(label.fractions_of, (1, 1))) for label in labels)
@@ -124,7 +124,7 @@ class Labels:
         )
 
     def _size_in_header(self, image: str) -> Size:
-        """If it cannot be read, a size at which only equal fractions agree."""
+        """The image's size. If it cannot be read, a default so large that only nearly equal fractions agree."""
         try:
             return pixels.opened(read_file(self._images.get(image) or self._by_name[_key_of(f"{image}.jpg")])).size
         except (KeyError, OSError, ValueError, SyntaxError):

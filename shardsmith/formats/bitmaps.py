@@ -14,7 +14,7 @@ TOO_LARGE = "its outline and its holes pass limits.image_megapixels or limits.ou
 
 
 def painted_pixels(picture: bytes, context: ReaderContext) -> np.ndarray | None:
-    """The pixels that are opaque or, if all are, those that are light. None if it is too large or no picture."""
+    """A picture's opaque pixels or, if all are opaque, its light ones. None if it is too large or cannot be decoded."""
     try:
         image = pixels.opened(picture)
         if image.width * image.height > context.most_pixels:

@@ -76,7 +76,10 @@ def each_box(given: Any) -> list[Any]:
 def decide(
     images: Iterable[Evidence], layouts: Sequence[BoxLayout], source: Source, subject: str, labelled: int
 ) -> BoxLayout:
-    """The one layout that the areas and the images' bounds leave. The first of `layouts` is the usual one."""
+    """The box layout that fits the stated areas and the image sizes. The first of `layouts` is the usual one.
+
+    Raises AmbiguousError if no layout clearly fits best.
+    """
     if source.box_layout:
         return source.box_layout
     stream, seen = iter(images), list[Evidence]()
@@ -91,7 +94,7 @@ def decide(
             for layout in layouts
         }
         best, *rivals = sorted(_left_by_areas(boxes, layouts), key=misfits.__getitem__)
-        # Real labels stray outside too, so a few such boxes do not speak for an unusual layout.
+        # Real boxes also cross the image's edge at times, so a few misfits are no evidence for an unusual layout.
         margin = len(boxes) / 200 if best == layouts[0] else max(3, len(boxes) / 50)
         if all(misfits[rival] >= 4 * misfits[best] + margin for rival in rivals):
             return best
@@ -142,7 +145,7 @@ def _fits(box: Box, size: Size | None, in_fractions: bool) -> bool:
 
 
 def _left_by_areas(boxes: Sequence[tuple[Numbers, Size | None]], layouts: Sequence[BoxLayout]) -> list[BoxLayout]:
-    """The layouts that give the stated areas. If none does, these are the areas of masks, and rule nothing out."""
+    """The layouts that match the stated areas. If none does, the areas are of masks, and all layouts are returned."""
     stated = [(box.four, box.area, math.prod(size or ())) for box, size in boxes if box.area]
     matches = {
         layout: sum(

@@ -59,7 +59,7 @@ def _first_line(head: bytes, source: Source) -> str:
 
 
 def _is_text(line: str, is_wanted: bool) -> bool:
-    """A row of a box or a polygon is mostly numbers, whatever the name of its class."""
+    """Whether a line may be a caption. A line of mostly numbers is a box or a polygon, whatever its class name."""
     words = re.split(r"[\s,;]+", line)
     numbers = sum(values.number(word) is not None for word in words)
     is_shape = numbers >= 4 and 2 * numbers >= len(words)

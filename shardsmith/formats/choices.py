@@ -16,7 +16,10 @@ _MOST_SHOWN = 12
 
 
 def stop(fact: str, choices: Iterable[Choice], tree: Tree, source: Source) -> ConfigError:
-    """A remark has a line of its own, since not every shell takes a comment after a command."""
+    """The error that states a fact and lists a command for each choice.
+
+    Each remark has its own line, since not every shell accepts a comment after a command.
+    """
     listed = list(choices)
     lines = [f"{source.path}: {fact} {'Choose one:' if listed[1:] else 'If this is right, run it:'}"]
     for choice in listed[:_MOST_SHOWN]:
@@ -34,7 +37,7 @@ def _as_setting(name: str, value: Any, tree: Tree, source: Source) -> Any:
 
 
 def _address(path: str, tree: Tree, source: Source) -> str:
-    """A path of the listing as a setting gives it. The listing has files from outside the source under a top folder."""
+    """A listed path as a setting must give it. A file from outside the source is listed under an added top folder."""
     top, slash, rest = path.partition("/")
     folder = next((one for name, one in tree.folders.items() if top in names.lineage(name)), None)
     file = folder and next((files[0] for files in folder.examples.values() if files), None)

@@ -37,7 +37,7 @@ _SUFFIX = re.compile(rf"_gt(?:fine|coarse)_({'|'.join(_ENDINGS)})", re.IGNORECAS
 
 
 def without_derived(pairings: Sequence[Pairing]) -> list[Pairing]:
-    """Keeps one of the renderings that a folder of Cityscapes has of each annotation."""
+    """Keeps one mask for each Cityscapes annotation in a folder: label ids, or else train ids, or else colours."""
     present = {(one.folder, _ending(one)) for one in pairings}
     return [
         one
@@ -52,7 +52,10 @@ def has_its_names(pairings: Collection[Pairing]) -> bool:
 
 
 def meaning_of(pairings: Collection[Pairing], probes: Callable[[], Sequence[Probe]]) -> MaskValues | None:
-    """Label ids and train ids both give the train ids. Other datasets borrow the file names, so the values must fit."""
+    """The Cityscapes classes, in the order of their train ids, for masks of label ids or of train ids.
+
+    None if the file names or the pixel values do not fit. Other datasets borrow the names, so both are checked.
+    """
     if not has_its_names(pairings):
         return None
     values = _values(probes())
@@ -68,7 +71,7 @@ def meaning_of(pairings: Collection[Pairing], probes: Callable[[], Sequence[Prob
 
 
 def are_dummies(pairings: Collection[Pairing], test: Sequence[Probe]) -> bool:
-    """Whether masks only stand in for the secret labels of the test split."""
+    """Whether masks are placeholders for the withheld labels of the test split."""
     void = _IN_DUMMIES if _ending(next(iter(pairings))) == "labelids" else set()
     return bool(test) and _values(test) <= {*void, IGNORE}
 

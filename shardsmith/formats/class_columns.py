@@ -99,7 +99,7 @@ def is_numbering(heading: str) -> bool:
 
 
 def literal(text: str) -> Any:
-    """pandas writes a list or a mapping as Python would. This only parses it, and runs nothing."""
+    """The list or mapping in a cell that pandas wrote as a Python literal, or else the text. It runs no code."""
     if text.startswith(("[", "{", "(")) and len(text) <= _LONGEST_LITERAL:
         with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
             found = ast.literal_eval(text)
@@ -114,7 +114,7 @@ def mark(cell: str) -> bool | None:
 
 
 def has_marks(cells: Sequence[str]) -> bool:
-    """Whether a column holds 0 and 1, or the like, but for blanks and a few slips."""
+    """Whether a column holds 0 and 1, or yes and no, apart from blanks and a few typos."""
     filled = [cell for cell in _filled(cells) if not cell.startswith("#")]
     odd = sum(mark(cell) is None and values.number(cell) != -1 for cell in filled)
     return 2 * odd <= len(filled) and odd <= max(1, len(filled) / 20)
@@ -129,7 +129,7 @@ def means_absent(columns: Collection[Sequence[str]]) -> str:
 
 
 def find_classes(cells: Cells, chosen: str, boxes_of: Sequence[str] | None, *, is_separated: bool) -> ClassColumns:
-    """Chooses among the columns with no other role. If the rows are boxes, `boxes_of` has the image of each."""
+    """Finds the class among the columns with no other role. If the rows are boxes, `boxes_of` has each row's image."""
     if chosen and chosen != NO_COLUMN:
         return ClassColumns(chosen)
     keys = {heading: key_of(heading) for heading in cells if not (is_numbering(heading) or _are_images(cells[heading]))}
@@ -142,7 +142,7 @@ def find_classes(cells: Cells, chosen: str, boxes_of: Sequence[str] | None, *, i
         return _unclear([usual[0], *rivals]) if rivals else ClassColumns(first)
     others = [one for one, key in plain.items() if not _REMARKS.fullmatch(key)]
     marked = tuple(one for one in others if boxes_of is None and has_marks(cells[one]))
-    # An empty column beside one of 0 and 1 may be anything, so it takes two that hold marks.
+    # One column of marks beside an empty column proves nothing, so two columns must hold marks.
     marked = marked if sum(bool(_filled(cells[one])) for one in marked) > 1 or (marked and chosen) else ()
     if chosen:
         return ClassColumns(marked=marked)
@@ -189,13 +189,13 @@ def _filled(cells: Sequence[str]) -> list[str]:
 
 
 def _agree(one: Sequence[str], other: Sequence[str]) -> bool:
-    """Whether two columns sort the rows alike, as a class's name and its number do."""
+    """Whether two columns group the rows in the same way, as a class's name and its number do."""
     pairs = {pair for pair in zip(one, other, strict=False) if all(pair)}
     return len(pairs) == len({first for first, _ in pairs}) == len({second for _, second in pairs})
 
 
 def is_prose(cells: Sequence[str], key: str, is_separated: bool) -> bool:
-    """Whether a column is named as captions are, or holds sentences. Long names of classes repeat, unlike those."""
+    """Whether a column has a caption's heading, or holds sentences. Long class names differ in that they repeat."""
     if _CAPTIONS.fullmatch(key):
         return True
     filled, is_named = _filled(cells), is_usual(key)
@@ -218,7 +218,7 @@ def _are_images(cells: Sequence[str]) -> bool:
 
 
 def _may_be_classes(cells: Sequence[str]) -> bool:
-    """Measurements and mappings are no classes."""
+    """Whether a column may hold classes, which it does not if most cells are decimal fractions or mappings."""
     filled = _filled(cells)
     unfit = sum(cell.startswith("{") or bool((values.number(cell) or 0) % 1) for cell in filled)
     return 2 * unfit < len(filled)
@@ -237,7 +237,7 @@ def _is_sure(cells: Cells, heading: str, captions: Sequence[str], boxes_of: Sequ
     if boxes_of is None:
         is_constant = len(set(column)) == 1 < len(column)
         return not (is_constant or (captions and (are_numbers or len(set(column)) == len(column))))
-    # What never differs among the boxes of an image may describe the image, as its place or its weather does.
+    # A value that is the same for all boxes of an image may describe the image, such as its place or weather.
     images = len(set(boxes_of))
     is_of_image = len(set(zip(boxes_of, column, strict=False))) == images < len(boxes_of) and len(set(column)) > 1
     return not (are_numbers or is_of_image) and 2 * len(_filled(column)) > len(column)

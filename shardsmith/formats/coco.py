@@ -98,7 +98,7 @@ class CocoLayout(WholeFileLayout):
             yield ClassTable(file.path, class_table(classes, sections.categories, used))
 
     def _is_label(self, annotation: dict[str, Any]) -> bool:
-        """One file may hold both captions and other labels."""
+        """Whether an annotation is of the kind being read. One file may hold both captions and other labels."""
         if self.label_kind is LabelKind.TEXTS:
             return "caption" in annotation
         keys = ("category_id",) if self.label_kind is LabelKind.TAGS else ("bbox", "segmentation")

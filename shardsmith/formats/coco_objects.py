@@ -11,13 +11,13 @@ from shardsmith.model.samples import Box, Object, Polygon, Pose, RleMask
 from shardsmith.strings.text import quoted
 
 USED = ("category_id", "bbox", "segmentation", "area", "iscrowd", "keypoints", "num_keypoints", "score")
-"""The keys of an annotation that are no further fields."""
+"""The keys of an annotation that the reader uses itself, and so does not store as fields."""
 
 
 def shape(
     annotation: dict[str, Any], label: str, location: str, undeclared: bool, pose_of: Callable[[int], Pose | None]
 ) -> Object:
-    """`pose_of` gives what the annotation's category declares about a number of keypoints."""
+    """The object for an annotation of a shape. `pose_of` gives its category's pose for a number of keypoints."""
     given, outline = annotation.get("bbox"), annotation.get("segmentation")
     bbox, box, fault = values.numbers(given), None, ""
     is_empty = given is None or bbox == [] or (bbox is not None and not any(bbox))
@@ -58,12 +58,12 @@ def shape(
 
 
 def score_of(annotation: dict[str, Any]) -> float | None:
-    """CVAT keeps a model's score among the attributes."""
+    """The annotation's score, if it has one. CVAT keeps it among the attributes."""
     return values.number(annotation.get("score", values.mapping(annotation.get("attributes")).get("score")))
 
 
 def plain_objects(boxes: list[PlainBox], locations: list[str], classes: dict[str, str]) -> Iterator[Object]:
-    """What `shape` would give for these annotations."""
+    """The objects for plain boxes. This is a faster way to the result that `shape` would give."""
     for plain, location in zip(boxes, locations, strict=True):
         (x, y, width, height), category = plain.bbox, str(plain.category_id)
         box = Box(x, y, x + width, y + height)
@@ -82,7 +82,7 @@ def plain_objects(boxes: list[PlainBox], locations: list[str], classes: dict[str
 
 
 def _rotation(annotation: dict[str, Any]) -> float | None:
-    """CVAT exports a turned box upright, with its angle among the attributes. An outline is already turned."""
+    """The box's angle, which CVAT exports as an attribute. None if there is none, or the outline is already turned."""
     attributes = annotation.get("attributes")
     if not isinstance(attributes, dict) or not (degrees := values.number(attributes.get("rotation"))):
         return None

@@ -41,9 +41,7 @@ _UNLABELLED = 0
 @dataclass(frozen=True, kw_only=True)
 class PanopticLayout(WholeFileLayout):
     mask_folders: dict[str, str]  # By the path of a JSON file.
-    other_names: dict[
-        str, tuple[str, ...]
-    ]  # By the path of a mask that is not named like its image: its images' names.
+    other_names: dict[str, tuple[str, ...]]  # For each mask that is not named like its image: its images' names.
     finder: ImageFinder
 
     def role(self, path: str) -> Role | None:
@@ -117,7 +115,10 @@ class PanopticLayout(WholeFileLayout):
 
 
 def layout_of(files: Sequence[File], tree: Tree, source: Source, context: ReaderContext) -> Layout:
-    """The masks of `a.json` are in the folder `a/`: beside it, or else anywhere. Without one, their names tell."""
+    """The layout for panoptic JSON files.
+
+    The masks of `a.json` are in a folder `a/`, beside it or else anywhere. Failing that, they are found by their names.
+    """
     mask_folders, surveys, other_names = {}, [], defaultdict[str, tuple[str, ...]](tuple)
     folders, by_name = (
         {above for folder in tree.having(names.IMAGE) for above in names.lineage(folder)},

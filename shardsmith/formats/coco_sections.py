@@ -31,7 +31,7 @@ _BOOKKEEPING = {
 
 
 def section(document: Any, key: str, file: File) -> Section:
-    """A section is a list or, as pycocotools holds it, an object that is keyed by id."""
+    """The items of one section, which is a list or, as pycocotools holds it, an object that is keyed by id."""
     if not isinstance(document, dict) or "images" not in document:
         raise DataError(f"{file.path} has no list of `images`, so it is not a COCO dataset. Export it again.")
     given = document.get(key)
@@ -55,7 +55,7 @@ class _Owner(msgspec.Struct, gc=False):
 
 
 class PlainBox(msgspec.Struct, gc=False, forbid_unknown_fields=True):
-    """An annotation as most are. Decoding it into this takes a fraction of the time."""
+    """An annotation with only the usual keys and types. Most are such, and decode much faster into this."""
 
     category_id: int
     bbox: tuple[_Coordinate, _Coordinate, _Width, _Coordinate]
@@ -77,7 +77,7 @@ _PLAIN_BOXES = msgspec.json.Decoder(list[PlainBox])
 
 
 class Sections:
-    """A COCO file. Its annotations stay text until they are asked for, since parsed they take six times the memory."""
+    """A COCO file. Its annotations are parsed on demand, since they take six times the memory once parsed."""
 
     def __init__(self, file: File, encoding: str, nesting: int) -> None:
         self._path, content = file.path, json_in_utf8(decode(read_file(file), encoding, file.path), file.path, nesting)
@@ -130,7 +130,7 @@ def _indexes(image_ids: Iterable[object]) -> dict[str, "array[int]"]:
 
 
 def fields_in(item: dict[str, Any], used: Collection[str]) -> Fields:
-    """The further keys of an image or an annotation, and its `attributes`."""
+    """The fields of an image or an annotation: its keys that are not `used`, and its `attributes`."""
     attributes = item.get("attributes")
     further = {key: value for key, value in item.items() if key not in used and key not in _BOOKKEEPING}
     if isinstance(attributes, dict):

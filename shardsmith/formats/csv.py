@@ -197,7 +197,7 @@ def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
 
 
 def _with_box_layout(layout: CsvLayout, files: Sequence[File], tree: Tree) -> CsvLayout:
-    """Settles one layout for the boxes of all tables whose headings do not say what the four numbers are."""
+    """The layout with one box layout chosen for all tables whose headings do not say what the four numbers are."""
     source = layout.source
     unsettled = {
         path: table for path, table in layout.files.items()

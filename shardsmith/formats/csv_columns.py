@@ -58,10 +58,10 @@ class Table(NamedTuple):
     header: tuple[str, ...]
     columns: dict[Column, int]
     box: tuple[Column, ...] = ()  # The columns that give the box. If empty, the table labels whole images.
-    layouts: tuple[BoxLayout, ...] = ()  # Those that the boxes may have. One is left for reading.
+    layouts: tuple[BoxLayout, ...] = ()  # The box layouts that are possible. Detection narrows them to one.
     one_hot: tuple[int, ...] = ()  # Columns that are each a class, marked with 1.
     captions: tuple[int, ...] = ()  # The columns of captions, if those are the labels.
-    absent: str = ""  # How those say that a class is absent.
+    absent: str = ""  # How the `one_hot` columns mark an absent class.
     is_class_guessed: bool = False  # The only column that was left over is taken for the class.
     fault: str = ""  # Why the table cannot be read, although it names images.
     choices: tuple[Choice, ...] = ()  # The settings that would mend the fault.
@@ -187,7 +187,7 @@ def _table_at(
 def _with_captions(
     table: Table, data: list[list[str]], chosen: Mapping[Column, str], candidates: Sequence[str] = ()
 ) -> Table:
-    """Beside captions, only the image, the split and the size have a role. All other columns are fields."""
+    """The table, read as captions. Only the image, the split and the size keep a role; other columns are fields."""
     columns: dict[Column, int] = {
         role: at for role, at in table.columns.items() if role in ("filename", "split", "width", "height")
     }

@@ -34,7 +34,7 @@ def decimal_mark(rows: Iterable[list[str]], table: Table) -> str:
 
 
 def plain(cell: str, sign: str) -> str:
-    """Rewrites a number as Python would. An ambiguous one such as 1,234 is left as it is if `sign` is empty."""
+    """Rewrites a number in Python's notation. `sign` is the decimal mark; if it is empty, 1,234 is left as it is."""
     cell = re.sub(r"(?<=\d)[\s'\u2019](?=\d{3})", "", cell).replace("\N{MINUS SIGN}", "-")
     for grouping, decimal in (".,", ",."):
         whole, _, fraction = cell.partition(decimal)
@@ -44,7 +44,7 @@ def plain(cell: str, sign: str) -> str:
 
 
 def objects_of(row: dict[Column, str], cells: list[str], line: str, table: Table, sign: str) -> list[Object] | None:
-    """None if the row does not label its image."""
+    """The objects in a row, or None if the row does not label its image."""
     label = normal_name(row.get("label", ONLY_CLASS))
     if fault := excess_cells(cells, table):
         return [values.boxed(label, line, None, fault)]
@@ -80,7 +80,7 @@ def objects_of(row: dict[Column, str], cells: list[str], line: str, table: Table
 
 
 def captions_in(cells: Iterable[object], location: str) -> list[Object]:
-    """A cell may hold a list. Among several columns, a blank one is no fault."""
+    """The captions in a row's cells, each of which may hold a list. Blanks are dropped, but one is kept if all are."""
     listed = [literal(cell) if isinstance(cell, str) and cell.startswith(("['", '["')) else cell for cell in cells]
     texts = [text for cell in listed for text in (cell if isinstance(cell, list) else [cell])]
     captions = [values.caption(text, location) for text in texts]
@@ -116,7 +116,7 @@ def boxes_in(row: Mapping[Column, str], table: Table, sign: str) -> list[tuple[l
 
 
 def marked_classes(cells: Mapping[str, str], absent: str, location: str) -> list[Object] | None:
-    """The classes whose columns are marked. Where absent ones are marked too, an empty row is not labelled: None."""
+    """The classes whose columns are marked. None, for unlabelled, if the row is blank but absence has its own mark."""
     if absent and not any(cells.values()):
         return None
     found = []
@@ -143,7 +143,7 @@ def _says_no_object(label: str, table: Table) -> bool:
 
 
 def _has_rows(text: str, table: Table) -> bool:
-    """Whether the further lines of a cell look like rows of the table. A caption may well have a comma in them."""
+    """Whether the later lines of a cell look like rows of the table. In captions, a delimiter does not show that."""
     if not table.captions:
         return table.delimiter in text
     return any(names.kind_of(cell.strip('" ')) == names.IMAGE for cell in re.split(f"[\n{table.delimiter}]", text))

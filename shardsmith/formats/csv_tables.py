@@ -45,7 +45,7 @@ def chosen_columns(source: Source, context: ReaderContext) -> dict[Column, str]:
 
 
 def hugging_face_tables(tables: Mapping[str, Table], source: Source) -> set[str]:
-    """The tables that the Hugging Face reader reads, and this one does not. Both readers ask this function."""
+    """The tables that belong to the Hugging Face reader and not to the CSV reader. Both readers call this."""
     found = {path for path, table in tables.items() if is_metadata(path, table)}
     is_ours = any(len(tables[path].box) > 1 or tables[path].one_hot for path in found)
     return found if source.format == "huggingface" or not (source.format or is_ours) else set()
@@ -92,7 +92,7 @@ def with_faults(tables: dict[str, Table], source: Source, context: ReaderContext
         ):
             found[path] = table._replace(fault=NO_CLASSES, choices=())
         elif table.one_hot and context.task and not context.task.has_one_label:
-            found[path] = table._replace(fault="", choices=())  # The task says that the marks are meant.
+            found[path] = table._replace(fault="", choices=())  # The task shows that the marks are classes.
     return found
 
 

@@ -65,14 +65,14 @@ class CvatLayout(WholeFileLayout):
             split = None if fault else names.split_called(title)
             annotation = Annotation(file.path, objects, declared_size=size, fault=fault, fields=self._tags(image))
             yield self.sample_for(path, annotation, split)
-        # A label that only ever gives other objects their keypoints is no class.
+        # A label that is used only for the keypoints of other objects is not a class.
         yield ClassTable(file.path, dict(enumerate(name for name in classes if name in used or name not in drawn)))
 
     def annotation_key_parts(self, path: str) -> object:
         return super().annotation_key_parts(path), sorted(self.subset_folders)
 
     def _tags(self, image: xml.Element) -> Fields:
-        """Beside shapes, an image's tags and their attributes are its fields."""
+        """An image's tags and their attributes, as fields. It is empty if the tags are read as the labels."""
         given: dict[str, object] = {}
         for tag in image.iterfind("tag") if self.label_kind is LabelKind.SHAPES else ():
             given |= {tag.get("label", ""): True, **attributes_of(tag)}

@@ -83,7 +83,7 @@ def _mask(context: ReaderContext, rle: str, left: int, top: int, width: int, hei
 
 
 def _points(shape: xml.Element) -> Polygon:
-    """It is empty unless the shape's `points` are pairs of numbers."""
+    """The shape's `points` as a polygon. It is empty unless they are pairs of numbers."""
     found = values.numbers(re.split("[;,]", shape.get("points", "").strip().rstrip(";"))) or ()
     return () if len(found) % 2 else tuple(found)
 
@@ -99,5 +99,5 @@ def _visibility(shape: xml.Element) -> int:
 
 
 def group_of(shape: xml.Element) -> str:
-    """The group 0 is none."""
+    """The shape's group id, or "" if it has none. CVAT writes 0 for no group."""
     return "" if (group := shape.get("group_id", "").strip()) == "0" else group

@@ -13,7 +13,7 @@ _DATA = re.compile(r'data-([\w-]{1,20})="([^"]*)"')
 
 
 def declared_poses(root: xml.Element) -> dict[str, Pose]:
-    """By label. Each point is a label of its own with a `parent`, and the parent's `svg` draws the edges."""
+    """The pose of each skeleton label. Each point is a label with a `parent`, whose `svg` draws the edges."""
     labels = list(root.iterfind("meta/*/labels/label"))
     points: dict[str, dict[str, None]] = defaultdict(dict)
     for label in labels:

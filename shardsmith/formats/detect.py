@@ -1,4 +1,4 @@
-"""Chooses how a source is read, by the evidence for each reading. Where that does not decide, the build stops."""
+"""Chooses how a source is read, by the evidence for each reading. If the evidence is unclear, the build stops."""
 
 import shlex
 from collections.abc import Iterator, Sequence
@@ -24,12 +24,12 @@ from shardsmith.strings.text import counted, some
 from shardsmith.tasks.registry import task_for
 
 _OUTWEIGHS = 3  # A reading that labels this many times as many images as another is taken without a comparison.
-_USUAL_KINDS = (LabelKind.SHAPES, LabelKind.TAGS, LabelKind.MASKS)  # A format alone chooses these.
+_USUAL_KINDS = (LabelKind.SHAPES, LabelKind.TAGS, LabelKind.MASKS)  # Kinds that need no `task` in a choice.
 
 
 class _UndecidedError(Exception):
     def __init__(self, fact: str, options: Sequence[tuple[Reading, str]]) -> None:
-        """Each option has a remark that tells it from the others."""
+        """Each option is a reading, with a remark on how it differs from the others."""
         super().__init__(fact)
         self.options = options
 
@@ -51,7 +51,7 @@ class _Detection:
     def __init__(self, tree: Tree, source: Source, context: ReaderContext) -> None:
         self.tree, self.source, self.context = tree, source, context
         self.readings = find_readings(tree, source, context)
-        self.agreeing: list[Reading] = []  # The rivals that give the labels of the chosen reading, and that one.
+        self.agreeing: list[Reading] = []  # The chosen reading, and the rivals that give the same labels.
 
     def layout(self, earlier: str | None) -> Layout:
         if not self.readings:
@@ -64,7 +64,7 @@ class _Detection:
             raise choices.stop(str(undecided), offered, self.tree, self.source) from None
         if (layout := chosen.layout) is None:
             raise self._error(chosen)
-        if chosen.format in ("folders", "yolo"):  # In these, a picture needs no file of labels to be a record.
+        if chosen.format in ("folders", "yolo"):  # In these, an image with no label file can still be a record.
             layout = self._without_masks(layout)
         if isinstance(layout, WholeFileLayout) and chosen.format != "tfrecord" and not any(layout.splits.values()):
             layout = self._with_lists(layout)
@@ -136,10 +136,10 @@ class _Detection:
         return [one for one in strong if one.layout or isinstance(one.found, AmbiguousError)] or strong[:1]
 
     def _one_of(self, rivals: list[Reading]) -> Reading:
-        """The fullest of rivals that agree."""
+        """The most complete of rival readings. Raises _UndecidedError if they disagree or cannot be compared."""
         layouts = [one.layout for one in rivals if isinstance(one.layout, PerImageLayout | WholeFileLayout)]
         kinds = {one.label_kind for one in rivals}
-        # A reader such as that of COCO panoptic explains the very files that the reader of plain masks has found.
+        # The plain mask reader also finds the masks of a more specific format, such as COCO panoptic.
         if kinds == {LabelKind.MASKS} and all(one.layout or one.format == "masks" for one in rivals):
             return max(rivals, key=lambda one: (one.layout is not None, one.count_labelled()))
         if len(layouts) < len(rivals) or len(kinds) > 1:
@@ -186,7 +186,7 @@ class _Detection:
         return replace(layout, masks=masks.layout)
 
     def _with_lists(self, layout: WholeFileLayout) -> Layout:
-        """Gives one file of labels the splits of the lists beside it, unless the images' folders have those."""
+        """The layout with any split lists beside its label files, unless the image folders give the same splits."""
         folders = [*map(names.folder_of, layout.bases), *layout.scope]
         lists = lists_with_two_splits(self.tree, self.source, folders)
         listed = {split for one in lists.values() for split in one.splits}
@@ -231,7 +231,7 @@ class _Detection:
             yield f"Left unused: {other.description}. To build that instead, use {' '.join(flags)}."
 
     def _share_of_class_folders(self, reading: Reading) -> float:
-        """The share of the would-be classes that have images of this reading directly in a folder of theirs."""
+        """The share of the class folders' names for which this reading has images directly in such a folder."""
         folders = find_class_folders(self.tree)[1]
         read = {
             names.name_of(name)
@@ -246,12 +246,12 @@ class _Detection:
 
 
 def _plainness(reading: Reading, rivals: list[Reading]) -> tuple[int, int]:
-    """Prefers the earlier format, and then `labels.json` to `labels - Copy.json`."""
+    """A sort key that prefers the format listed first, and then `labels.json` to `labels - Copy.json`."""
     return -[one.format for one in rivals].index(reading.format), -len(str(reading.settings))
 
 
 def _is_part_of(other: Reading, chosen: Layout) -> bool:
-    if other.layout is None:  # Another reader could make nothing of a file that this one reads.
+    if other.layout is None:  # The other reader failed. That does not matter if it failed on a file of this layout.
         path = str(other.found).partition(": ")[0]
         return chosen.role(path) is Role.LABELS or path in chosen.side_files
     return isinstance(other.layout, WholeFileLayout) and all(map(chosen.role, other.layout.bases))

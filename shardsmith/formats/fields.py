@@ -1,4 +1,4 @@
-"""Turns the further keys, attributes and columns that a reader finds into fields."""
+"""Turns the extra keys, attributes and columns that a reader finds into fields."""
 
 import json
 import math
@@ -32,7 +32,7 @@ def fields_of(given: Mapping[Any, Any], used: Collection[str] = (), *, is_untype
 
 
 def all_fields_of(given: Mapping[Any, Any], *, is_untyped: bool = False) -> Fields:
-    """A nested mapping gives names such as `camera.model`, and a list becomes JSON. A blank value is no field."""
+    """A field for each value that is not blank. Nesting gives names such as `camera.model`; a list becomes JSON."""
     fields: dict[str, Field] = {}
     for field in _flattened(given, "", FieldType.UNTYPED if is_untyped else FieldType.TEXT):
         while field.name.lower() in fields:  # In a query, names have no letter case.
@@ -42,7 +42,7 @@ def all_fields_of(given: Mapping[Any, Any], *, is_untyped: bool = False) -> Fiel
 
 
 def joined(*groups: Fields) -> Fields:
-    """Of fields with one name, the first counts."""
+    """The fields of all the groups. If several have the same name, the first is kept."""
     fields: dict[str, Field] = {}
     for field in (field for group in groups for field in group):
         fields.setdefault(field.name.lower(), field)

@@ -27,7 +27,7 @@ class FileKind(NamedTuple):
     # Takes a file's first bytes. Returns None for another format; else the image's name, or "" if the file gives none.
     sniff: Callable[[bytes], str | None]
     usual: tuple[str, str] | None = None  # The usual names of the sibling folders of annotations and of images.
-    usual_is_enough: bool = True  # If false, those names count only when the format was seen in another folder.
+    usual_is_enough: bool = True  # If false, `usual` applies only if `sniff` recognises a file in some folder.
     embeds_images: bool = False
 
 
@@ -43,7 +43,7 @@ def find_pairs(tree: Tree, kind: FileKind) -> FolderPairs | None:
     if not search.named_stems:
         return None
     folders: dict[str, str] = {}
-    mirrors: dict[str, str] = {}  # Folders whose subfolders correspond one to one.
+    mirrors: dict[str, str] = {}  # Maps an annotation folder to an image folder with matching subfolders.
     scope: set[str] = set()
     for folder in search.named_stems:
         mirrored = _mirrored(folder, mirrors)
@@ -76,7 +76,7 @@ class _Search:
         self.tree, self.kind = tree, kind
         self.children = tree.image_subfolders()
         self.stems: dict[str, set[str]] = {}
-        self.named_stems: dict[str, set[str]] = {}  # For each folder in this format, an image name found inside a file.
+        self.named_stems: dict[str, set[str]] = {}  # For each folder in this format, the image stem that a file names.
         for folder in tree.having(kind.extension):
             files = tree.folders[folder].examples[kind.extension]
             self.stems[folder] = {_stem(file.path) for file in files}
@@ -184,12 +184,12 @@ class _Search:
         if len(needed) == 1 or best == folder:
             return best, {best}
         above = posixpath.commonpath(sorted(needed))
-        # The probes have shown only some subfolders, so their parent counts. The top folder may hold anything.
+        # The probes found only some subfolders, so take their parent, unless it is the root, which may hold anything.
         return above, {above} if above else needed
 
 
 def _without_shared_end(folder: str, images: str) -> tuple[str, str]:
-    """`labels/train` and `images/train` give `labels` and `images`."""
+    """Both folders without their common last names: `labels/train` and `images/train` give `labels` and `images`."""
     while folder and images and names.name_of(folder) == names.name_of(images):
         folder, images = names.folder_of(folder), names.folder_of(images)
     return folder, images

@@ -81,7 +81,7 @@ def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
 
 
 def without_masks(layout: FoldersLayout, masks: Layout, tree: Tree) -> FoldersLayout:
-    """Leaves out the masks of the photographs, unless they are one of only two classes."""
+    """The layout without the files that are masks of its images, unless their folder is one of only two classes."""
     roles: dict[str | None, set[Role | None]] = defaultdict(set)
     for name, folder in tree.folders.items():
         top = next((above for above in names.lineage(name) if above in layout.splits), None)
@@ -141,7 +141,7 @@ def _class_folders(root: str, children: dict[str, set[str]], tree: Tree) -> dict
 
 
 def _may_be_classes(classes: set[str]) -> bool:
-    """`cat_images` beside `dog_images` is a class, and `input_images` beside `results` is not."""
+    """Whether folder names may be classes. `cat_images` and `dog_images` may; `input_images` and `results` may not."""
     is_uniform = len(set(map(names.has_image_word, classes))) == 1
     return (
         len(classes) > 1

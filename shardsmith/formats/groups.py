@@ -44,7 +44,7 @@ def skeleton(
 
 
 def flags_of(attributes: Mapping[str, Any]) -> dict[str, Any]:
-    """The fields of an object that a tool's free attributes stand for, by their usual names."""
+    """The flags and the score of an Object, taken from a tool's custom attributes that have the usual names."""
     given = {name.lower().replace("_", ""): value for name, value in attributes.items()}
     score = values.number(given.get("score", given.get("confidence")))
     return {
@@ -77,7 +77,11 @@ def objects_of(shapes: Iterable[tuple[str, Object]], context: ReaderContext) -> 
 
 
 def _joined(parts: list[Object]) -> Object:
-    """A plain box among outlines is their box if it overlaps them. Otherwise it is a part that has no outline."""
+    """One object made of several parts.
+
+    A plain box that overlaps the outlined parts is taken as their box. Any other plain box is a part with no outline,
+    and then the whole object has none.
+    """
     if len(parts) == 1:
         return parts[0]
     box, outlined = _around(parts), _around([part for part in parts if part.has_outline])
@@ -99,7 +103,7 @@ def _around(parts: list[Object]) -> Box | None:
 
 
 def _attach(marks: list[int], owners: list[int], items: dict[int, Object]) -> None:
-    """Gives a group's points to its only object, or to the only one that holds them all. Repeated names stay apart."""
+    """Gives a group's points to its only object, or to the only one that holds them all. Repeated names are skipped."""
     uses = Counter(name for at in marks for name in items[at].keypoint_names)
     marks = [at for at in marks if all(uses[name] == 1 for name in items[at].keypoint_names)]
     keypoints = tuple(value for at in marks for value in items[at].keypoints)
@@ -121,7 +125,7 @@ def _envelope(keypoints: tuple[float, ...]) -> Box | None:
 
 
 def _alone(item: Object, needs_masks: bool) -> Object:
-    """A skeleton that belongs to no box is an object in the box around its points. A point alone is no object."""
+    """Gives a skeleton with no box the box around its points. Any other shape without area loses its keypoints."""
     if item.no_area == SKELETON and not needs_masks and (box := _envelope(item.keypoints)):
         return replace(item, raw=box, box=box, no_area="")
     return replace(item, keypoints=(), keypoint_names=(), pose=None)

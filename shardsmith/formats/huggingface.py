@@ -41,7 +41,7 @@ from shardsmith.strings.parsing import load_json
 from shardsmith.strings.text import decode, decode_head, quoted, some
 
 _HEAD_BYTES = 64 << 10
-_FAULT = "\0"  # The key of what is wrong with a row of CSV. No heading equals it.
+_FAULT = "\0"  # The key under which a CSV row holds its fault. No heading equals it.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -183,7 +183,7 @@ def _image_column(rows: Sequence[Row], source: Source) -> str:
 
 
 def _in_folder(name: str) -> str:
-    """The path of a file of metadata beside an image. An image's folder can give its split, and its name cannot."""
+    """The path of a metadata file in the image's folder, so that a split is taken from the folder and not the name."""
     return posixpath.join(names.folder_of(clean_path(name)), "metadata.csv")
 
 

@@ -113,7 +113,7 @@ def _captions(found: ClassColumns, source: Source, labelled: int) -> Columns:
 
 
 def with_multi_hot(columns: Columns, rows: Sequence[Row], *, is_class_label: bool) -> Columns:
-    """Lists of 0 and 1 that have one length are a mark for each class, unless they can be lists of classes."""
+    """The columns with `multi_hot` set, if the labels are equally long lists of 0 and 1 that are not class ids."""
     lists = [tuple(given) for row in rows if isinstance(given := row.get(columns.labels), list)]
     lists = [one for one in lists if any(value not in (None, -1) for value in one)]
     marks = [one for one in lists if len(one) > 1 and all(value in (0, 1) for value in one)]

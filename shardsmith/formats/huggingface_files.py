@@ -65,7 +65,7 @@ def only_subset(subsets: Mapping[str, Subset], source: Source, labelled: int, la
 
 
 def split_by_patterns(path: str, patterns: Iterable[tuple[str, str | None]]) -> str | None:
-    """None unless the globs put the file in just one split."""
+    """The split that the globs give a file, or None unless they give exactly one."""
     found = {split for pattern, split in patterns if _matches(path, pattern)}
     return found.pop() if len(found) == 1 else None
 
@@ -77,7 +77,7 @@ def splits_by_names(paths: Iterable[str]) -> dict[str, str | None]:
 
 
 def split_names(titles: Iterable[str]) -> dict[str, str | None]:
-    """The split for each title. Two that stand for one standard split, as `validation` and `eval` do, stay apart."""
+    """The split for each title. Two titles for one standard split, such as `validation` and `eval`, stay separate."""
     found: dict[str, str | None] = {}
     owners: dict[str | None, str] = {}
     for title in sorted(set(titles), key=lambda one: (not one.lower().startswith(names.split_called(one) or ""), one)):
@@ -169,7 +169,7 @@ def _matches(path: str, glob: str) -> bool:
 
 
 def _of_folders(paths: Collection[str]) -> dict[str, Subset]:
-    """Without a card, folders that each have Parquet files of one split are configs, as the Hub lays them out."""
+    """The subsets of a dataset with no card. Folders that repeat a split are separate configs, as on the Hub."""
     by_root = defaultdict(list)
     for path, (root, _) in _places(sorted(paths)).items():
         by_root[root].append(path)
@@ -182,7 +182,7 @@ def _of_folders(paths: Collection[str]) -> dict[str, Subset]:
 
 
 def _places(paths: Iterable[str]) -> dict[str, tuple[str, str]]:
-    """For each file, the folder in which the splits part, and the title of its split or ""."""
+    """For each file, the folder that holds all the splits, and the title of the file's split or ""."""
     places = {path: _place(path) for path in paths}
     roots = {root for root, title in places.values() if _KEYWORD.search(title) or names.split_named(title)}
     for path, (root, title) in places.items():

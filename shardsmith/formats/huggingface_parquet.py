@@ -59,7 +59,7 @@ class ParquetLayout(Layout):
         return Role.LABELS if path in self.splits else None
 
     def parse(self, file: File) -> Iterator[Entry]:
-        """Copies the pictures to a scratch file, since a row of Parquet cannot be read by itself."""
+        """Yields a sample for each row. Images are copied to a scratch file, since one row cannot be read alone."""
         rows: list[tuple[dict[str, Any], dict[str, tuple[int, int]]]] = []
 
         def pictures() -> Iterator[bytes]:
@@ -84,7 +84,7 @@ class ParquetLayout(Layout):
             fields = fields_of(further, [key for key, cell in further.items() if "path" in mapping(cell)])
             annotation = replace(annotation or NO_ANNOTATION, record_filename=name, fields=fields)
             labels.update(item.label for item in annotation.objects)
-            # Where the files do not part the splits, a column may.
+            # If the files are all of one split, a column may give the splits.
             title = values.name(row.get(self.columns.split)) if is_one_split else ""
             split = (title and split_in(self.columns.split, title)) or self.splits[file.path]
             image = inside.get(self.image_column)
@@ -225,7 +225,7 @@ def _is_picture(field: Any) -> bool:
 
 
 def _image_and_masks(schema: Any, row: dict[str, Any], context: ReaderContext) -> tuple[str, list[str]]:
-    """The column of the images, and the other columns of pictures that are no photographs, to judge by one row."""
+    """The column of the images, and the columns of masks: other pictures that are not photographs in this row."""
     columns = [one.name for one in schema if _is_picture(one)]
 
     def is_photograph(column: str) -> bool:

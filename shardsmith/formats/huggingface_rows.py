@@ -47,11 +47,11 @@ class Columns(NamedTuple):
     category: str = ""  # The field with an object's class. Without one, all have the same class.
     is_loose: bool = False  # The boxes and their classes are columns of the row itself.
     sides: tuple[str, ...] = ()  # The four columns of a box, if it has one for each number.
-    layouts: tuple[BoxLayout, ...] = box_layouts.LAYOUTS  # Those that the boxes may have. One is left for reading.
+    layouts: tuple[BoxLayout, ...] = box_layouts.LAYOUTS  # The possible box layouts. Detection narrows them to one.
     units: Units = Units.PIXELS
     multi_hot: int = 0  # The number of classes, if a list has a 0 or a 1 for each.
     marked: tuple[str, ...] = ()  # Columns that are each a class, marked with 1.
-    absent: str = ""  # How those say that a class is absent.
+    absent: str = ""  # How the `marked` columns show an absent class.
     is_guessed: bool = False  # The heading of the tags is not a usual one.
     split: str = ""  # The column that gives each row's split.
     captions: tuple[str, ...] = ()  # The columns of captions, if those are the labels.
@@ -62,9 +62,9 @@ class Columns(NamedTuple):
 
 
 def annotation_of(row: Row, location: str, columns: Columns, file: File, context: ReaderContext) -> Annotation | None:
-    """None if the row is not labelled, as those of a test split often are."""
+    """The annotation in a row, or None if the row is not labelled, as those of a test split often are."""
     annotation = _annotation(row, location, columns, file, context)
-    # An export has a list for each field of its tags or captions.
+    # Shardsmith's own export has a list for each field of the tags or captions.
     lists = {name: one for name, one in mapping(row.get("label_fields")).items() if isinstance(one, list)}
     if not annotation or {len(one) for one in lists.values()} != {len(annotation.objects)}:
         return annotation
@@ -97,7 +97,7 @@ def _annotation(row: Row, location: str, columns: Columns, file: File, context: 
 
 
 def further_cells(row: Row, columns: Columns, image_column: str) -> Row:
-    """The cells of a row that are fields. Beside loose boxes, a list has a value for each box, and belongs to those."""
+    """The cells of a row that are fields of the image. With `is_loose`, lists belong to the boxes, and are left out."""
     used = {image_column, columns.labels, columns.split, *columns.sides, *columns.marked, *columns.captions}
     used.update(_OF_AN_IMAGE, SCORE_KEYS, (*_OF_AN_OBJECT, columns.category) if columns.is_loose else ())
     return {
@@ -146,7 +146,7 @@ def class_names_in(feature: Any, field: str = "") -> dict[int, str]:
 
 
 def numbered_classes(labels: Collection[str], columns: Columns, context: ReaderContext) -> Iterator[ClassTable]:
-    """Where every label is a number, that is its id too."""
+    """Yields a class table that uses each label as its own id, if every label is a number."""
     labels = [label for label in labels if label and len(label) <= context.limits.name_length]  # Others are withheld.
     labels += map(str, range(0 if columns.class_names else columns.multi_hot))
     if all(label.isascii() and label.isdecimal() and len(label) < 10 for label in labels):

@@ -173,7 +173,7 @@ def _side_files(tree: Tree, source: Source, *, has_class_folders: bool) -> Itera
 
 
 def _stands_alone(file: File, table: Table | None) -> bool:
-    """Without class folders, an ordinary table is the CSV reader's."""
+    """Whether a file is read here even without class folders. An ordinary table is then left to the CSV reader."""
     return table is None or is_imagenet_solution(file.path, table)
 
 

@@ -1,4 +1,4 @@
-"""Finds and loads the JSON exports of labelling tools. Unlike a COCO file, each is loaded whole to be recognized."""
+"""Finds and loads the JSON exports of labelling tools. Unlike a COCO file, each is loaded whole during detection."""
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping

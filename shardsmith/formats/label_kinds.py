@@ -1,4 +1,4 @@
-"""For tools whose file for each image may hold shapes, tags or both: finds out which of them a source has."""
+"""Finds out whether a source has shapes, tags or both, for tools that write one JSON file for each image."""
 
 import itertools
 from collections import defaultdict

@@ -34,7 +34,7 @@ _BEGINNING = re.compile(
 class LabelStudioLayout(WholeFileLayout):
     naming: Naming
     controls: Controls
-    fields: dict[str, str]  # The field of a task's data that each target stands for, where a task has several.
+    fields: dict[str, str]  # For tasks with several images: the data field that each <Image> tag shows.
 
     def entries(self, file: File) -> Iterator[Entry]:
         tasks = _tasks(file, self.source, self.context)
@@ -80,7 +80,7 @@ class LabelStudioLayout(WholeFileLayout):
                 yield path, Annotation(file.path, tuple(Object(label, task.location) for label in labels))
 
     def _task_fields(self, task: Task) -> Fields:
-        """A task's data, and its choices that are not the classes. In JSON-MIN, the data has those choices already."""
+        """A task's fields: its data, and its choices that are not classes. JSON-MIN has those in the data already."""
         is_all_unused = self.label_kind is LabelKind.SHAPES
         labels = {control: paths for result in task.choices for control, paths in result.labels.items()}
         unused = {key: _chosen(paths) for key, paths in labels.items() if is_all_unused or key in self.controls.unused}
@@ -132,7 +132,7 @@ def _tasks(file: File, source: Source, context: ReaderContext) -> list[Task]:
 
 
 def _shown(task: Task, fields: dict[str, str]) -> dict[str, list[str]]:
-    """A task's images. One that no result of the export is on, such as a thumbnail, is not known to be labelled."""
+    """A task's images, by field. A field that no result of the export refers to, such as a thumbnail, is left out."""
     return {key: paths for key, paths in task.images.items() if key in fields.values()} or (
         task.images if len(task.images) == 1 or not fields else {}
     )
@@ -143,7 +143,7 @@ def _paths(tasks: Sequence[Task], fields: dict[str, str]) -> list[str]:
 
 
 def _notes(tasks: Sequence[Task], controls: Controls) -> Iterator[str]:
-    """Names all that the export says and the build does not use."""
+    """Notes on everything in the export that the build does not use as labels."""
     if controls.label_kind is LabelKind.SHAPES:
         if choices := {name for task in tasks for result in task.choices for name in result.labels}:
             listed = some(map(quoted, sorted(choices)), 12)

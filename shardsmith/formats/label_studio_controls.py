@@ -1,4 +1,4 @@
-"""Decides what an export leaves to its labelling config: which control has the class, and which image a tag shows."""
+"""Infers what an export omits of its labelling config: which control has the class, and which image a tag shows."""
 
 import itertools
 import re
@@ -97,7 +97,10 @@ def _field_for(target: str, fields: list[str], source: Source) -> str:
 
 
 def _unused_on_regions(shapes: Sequence[Result], source: Source, labelled: int) -> set[str]:
-    """Controls are rivals if they label the same region. Beside labels or a taxonomy, choices are only attributes."""
+    """The controls on regions that do not give the class. Beside labels or a taxonomy, choices are only attributes.
+
+    Raises AmbiguousError if several controls label the same region, and `columns` names none.
+    """
     labels = _leaves(_labels(shapes))
     if source.columns.get("label"):
         chosen = only_field(labels, "control", source, labelled, LabelKind.SHAPES)
@@ -123,7 +126,7 @@ def _leaves(labels: dict[str, set[Path]]) -> dict[str, set[str]]:
 
 
 def _names(labels: dict[str, set[Path]], *, are_questions: bool) -> dict[tuple[str, Path], str]:
-    """Equal labels under different parents get their whole paths, and equal answers get their questions too."""
+    """Longer class names for ambiguous labels: the whole path if a leaf repeats, and the question before an answer."""
     whole = {
         (control, path): tuple(step.lower() for step in ((control, *path) if are_questions else path))
         for control, paths in sorted(labels.items())

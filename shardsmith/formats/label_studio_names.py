@@ -9,12 +9,12 @@ from shardsmith.sources.tree import Tree
 from shardsmith.strings import names
 
 _UPLOAD = re.compile(r"(?:^|/)upload/(?:[^/]+/)?[0-9a-f]{8}-([^/]*)$")
-"""An uploaded file gets a prefix, and loses its spaces and punctuation."""
+"""Matches the path of an uploaded file. Label Studio adds a prefix to its name, and removes spaces and punctuation."""
 
 
 class Naming(NamedTuple):
     keeps_prefix: bool  # Whether the files of the source have the names that their uploads got.
-    originals: dict[str, str]  # The names that an upload has changed otherwise, by what they became.
+    originals: dict[str, str]  # The original name for each name that the upload changed beyond the prefix.
     endings: dict[str, str]  # For each folder in the addresses, its longest ending that the source has too.
 
     @classmethod

@@ -31,7 +31,7 @@ def is_point(value: dict[str, Any]) -> bool:
 def region_object(
     label: str, location: str, value: dict[str, Any], size: Size | None, context: ReaderContext
 ) -> Object:
-    """A turn is about a point in pixels, so a shape is worked out in pixels where the image's size is known."""
+    """The object for a region, in fractions. It is computed in pixels if the size is known, as rotation needs that."""
     if is_point(value):
         position, fault = values.read_numbers({axis: value.get(axis) for axis in "xy"})
         point = groups.points(label, location, "point", [percent / 100 for percent in position])

@@ -73,7 +73,7 @@ class _Rank(NamedTuple):
 
 
 def tasks_of(document: Any, file: File, *, is_multilabel: bool) -> list[Task]:
-    """JSON-MIN has an item for each annotation, so a task's id may come more than once."""
+    """The tasks of an export. JSON-MIN has an item for each annotation, so items with one task id are merged."""
     versions: dict[object, list[tuple[_Rank, Task]]] = {}
     for location, item in items_of(document if isinstance(document, list) else None, file, "tasks"):
         rank, task = _full_task(item, location) if "data" in item else _flat_task(item, location, is_multilabel)
@@ -150,7 +150,7 @@ def _flat_task(item: dict[str, Any], location: str, is_multilabel: bool) -> tupl
 
 
 def _add_flat_regions(task: Task, control: str, listed: list[dict[str, Any]]) -> None:
-    """Each control has its own copy of a region, which only its shape identifies."""
+    """Adds one control's regions to a JSON-MIN task. Each control has its own copy of a region, matched by shape."""
     earlier = {_geometry(region.value): region for region in task.regions}
     for at, value in enumerate(listed):
         if not (region := earlier.pop(_geometry(value), None)):

@@ -61,7 +61,7 @@ class LabelMeLayout(PerImageLayout):
         )
 
     def _objects(self, shapes: list[dict[str, Any]]) -> tuple[Object, ...]:
-        """LabelMe draws shapes in their order, so the background and what is ignored cover only the earlier ones."""
+        """The objects for the shapes. These are drawn in order, so background and ignore cover only earlier ones."""
         items, layer = [], 0
         for number, shape in enumerate(shapes):
             item = self._shape(shape, f"shapes[{number}]")

@@ -43,7 +43,7 @@ _NOT_FOR_READERS = {"path", "annotations", "images", "rename", "ignore", "min_sc
 
 
 def digest_of(value: object) -> str:
-    """Stands in a key of the cache for a value that is too large to be encoded again for each file."""
+    """A short digest of a value, for a cache key. It replaces a value that is too large to encode for each file."""
     return xxhash.xxh3_128_hexdigest(ascii(value).encode())
 
 
@@ -63,12 +63,12 @@ class UnusableError(ConfigError):
 class Choice(NamedTuple):
     """One way to read a source. Detection prints it as a whole command."""
 
-    settings: Mapping[str, Any]  # Of the source, or `task`. Paths in `annotations` and `images` start at the source.
-    remark: str  # What tells it from the other choices.
+    settings: Mapping[str, Any]  # Source settings, or `task`. `annotations` and `images` are relative to the source.
+    remark: str  # How it differs from the other choices.
 
 
 class AmbiguousError(UnusableError):
-    """A source can be read in several ways that differ, so the user has to choose. The message gives only the fact."""
+    """A source has several readings that differ, so the user must choose. The message omits the choices."""
 
     def __init__(
         self, message: str, choices: Iterable[Choice], labelled: int = 0, label_kind: LabelKind | None = None
@@ -78,14 +78,14 @@ class AmbiguousError(UnusableError):
 
 
 class MaskValues(Struct, frozen=True):
-    """What the pixels of a source's masks mean. The catalog keeps it, with values as `mask_values` spells them."""
+    """What the pixels of a source's masks mean. The catalog stores it, with values written as in `mask_values`."""
 
     reading: MaskReading
     names: dict[str, str] = {}  # The class of each value, in order. Without any, a class is named by its value.
     ignored: tuple[str, ...] = ()
     ids_are_values: bool = False  # Otherwise the ids follow the order of `names`.
     is_provisional: bool = False  # Every mask was blank, so the next build decides again.
-    table_digest: str = ""  # Of the table that it was decided with, if there was one.
+    table_digest: str = ""  # The digest of the class table that was used, if there was one.
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,7 +110,7 @@ class ReaderContext:
         return self.limits.image_megapixels * 1e6
 
     def outline(self, *parts: Polygon | RleMask | None) -> dict[str, Any]:
-        """The fields of an object that has these polygons and masks."""
+        """The `has_outline` and `mask` arguments for an Object with these polygons and masks."""
         given = tuple(filter(None, parts))
         return {"has_outline": bool(given), "mask": given if self.keeps_outlines else ()}
 
@@ -126,7 +126,7 @@ class ReaderContext:
 
 @dataclass(frozen=True, kw_only=True)
 class Layout(ABC):
-    """Where one format's files lie in a source, and how to read them. It travels to the workers, so it is small."""
+    """Where one format's files are in a source, and how to read them. It is sent to the workers, so it is small."""
 
     source: Source
     context: ReaderContext
@@ -136,10 +136,10 @@ class Layout(ABC):
     tables: tuple[ClassTable, ...] = ()  # The class tables that are known before any annotation is read.
     faults: tuple[SourceFault, ...] = ()
     notes: tuple[str, ...] = field(default=(), compare=False)
-    side_files: frozenset[str] = frozenset()  # Those that it has taken class names, splits or settings from.
+    side_files: frozenset[str] = frozenset()  # The files that gave it class names, splits or settings.
     mask_values: MaskValues | None = None
-    is_class_guessed: bool = False  # The classes are from a column whose heading does not say so.
-    masks: "Layout | None" = None  # The reading of the masks that lie among the images. They are no samples.
+    is_class_guessed: bool = False  # The classes are from a column whose heading is not a usual one for classes.
+    masks: "Layout | None" = None  # The layout of any masks that lie among the images. Those are not samples.
 
     def is_mask(self, path: str) -> bool:
         return self.masks is not None and self.masks.role(path) is Role.LABELS
@@ -149,7 +149,7 @@ class Layout(ABC):
         """Says whether a listed file is an image or holds labels. None means that it is not used."""
 
     def parse(self, file: File) -> Iterator[Entry]:
-        """Parses a file of labels. A fault in one sample goes into its annotation; any other is a DataError."""
+        """Parses a label file. A fault in one sample goes into its annotation; any other raises DataError."""
         return iter(())
 
     def cache_key_parts(self, path: str) -> object:
@@ -167,7 +167,7 @@ class Layout(ABC):
             yield entry
 
     def scratch_copy(self, file: File, content: Iterable[bytes]) -> File:
-        """Stores what was unpacked from a file, so that the shard writer can read any range of it."""
+        """Stores a file's unpacked content as a scratch file, of which the shard writer can read any range."""
         name = xxhash.xxh3_128_hexdigest(f"{self.source.name}/{file.path}".encode())
         digest = storage.create(uri := f"{self.context.scratch}/unpacked/{name}", content)
         return File(file.path, uri, digest.size, digest.xxh3, offset=0)
@@ -194,7 +194,10 @@ class Layout(ABC):
 
     @cached_property
     def digest(self) -> int:
-        """While it is the same, so is what this layout makes of each file. It covers the fields that are compared."""
+        """A digest of the layout's fields, for cache keys. With an equal digest, each file is read in the same way.
+
+        Fields with `compare=False` are left out.
+        """
         return xxhash.xxh3_64_intdigest(ascii(_plain(self)).encode())
 
     def image(self, file: File) -> ListedSample:
@@ -207,7 +210,7 @@ class Layout(ABC):
 
 
 def _plain(value: Any) -> object:
-    """A value in a form whose text is the same in every process. The order of a set is not."""
+    """The value in a form whose `repr` is the same in every process. Sets are sorted, since their order varies."""
     if dataclasses.is_dataclass(value):
         return type(value).__name__, [
             _plain(getattr(value, one.name)) for one in dataclasses.fields(value) if one.compare

@@ -24,21 +24,21 @@ _CUT = "...#"
 
 
 def shortened(text: str, most: int = LONGEST_PATH) -> str:
-    """A longer text is cut, and ends in a digest, so that two texts still differ."""
+    """The text, cut if it is longer than `most`. A cut text ends in a digest, so that different texts still differ."""
     if len(text) <= most:
         return text
     return f"{text[:_KEPT]}{_CUT}{xxhash.xxh3_64_hexdigest(text.encode(errors='replace'))}"
 
 
 def name_fault(noun: str, name: str, limits: Limits) -> str:
-    """Says so if a name is too long."""
+    """The fault for a name that is too long, or ""."""
     if len(name) <= limits.name_length:
         return ""
     return f"the {noun} {quoted(name)} is longer than limits.name_length ({limits.name_length:,} characters)"
 
 
 def usable_classes(classes: Mapping[int, str], limits: Limits) -> dict[int, str]:
-    """A class whose name is too long gets no id. The samples that have it are quarantined."""
+    """The classes without those whose names are too long. The samples that have such a class are quarantined."""
     return {number: name for number, name in classes.items() if len(name) <= limits.name_length}
 
 

@@ -1,4 +1,4 @@
-"""Stops a build if a broken link may stand for a folder of the dataset, since nothing tells what it held."""
+"""Stops a build if a broken link may be a folder of the dataset, since there is no way to know what it held."""
 
 from shardsmith.config.model import Source
 from shardsmith.errors import ConfigError, DataError, ShardsmithError
@@ -9,7 +9,7 @@ from shardsmith.strings import names
 
 
 def check_folders(tree: Tree, layout: Layout) -> None:
-    """A link is harmless only if it lies apart from the layout's folders, and nothing in its path suggests data."""
+    """Raises ConfigError for a broken link that lies among the layout's folders, or whose path suggests data."""
     if not (links := [link for link in _broken_links(tree) if names.may_be_folder(link.path)]):
         return
     examples = (file for folder in tree.folders.values() for files in folder.examples.values() for file in files)

@@ -20,7 +20,7 @@ IMAGE_PATH = re.compile(rf".*?\.(?:{'|'.join(names.IMAGE_FORMATS)})(?=\s|$)", re
 
 class SplitList(NamedTuple):
     splits: tuple[str, ...]  # Only a table has more than one.
-    root: str  # It names samples below this folder.
+    root: str  # The folder below which the listed samples lie.
     secondary: bool = False
     table: Table | None = None
 

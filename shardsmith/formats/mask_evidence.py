@@ -1,4 +1,4 @@
-"""Decides by a few of their pixels whether pictures that are named like some others are the masks of those."""
+"""Decides whether pictures whose names match some images are their masks, by the pixels of a few examples."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from enum import IntEnum
@@ -20,7 +20,7 @@ class Example(NamedTuple):
 
 
 class Hint(IntEnum):
-    """What the names suggest. The less they say, the more the pixels have to show."""
+    """How strongly the names suggest masks. The weaker the hint, the more evidence the pixels must give."""
 
     NONE = 0
     MASKS_OR_CLASS = 1  # A folder called `mask`.
@@ -29,18 +29,18 @@ class Hint(IntEnum):
 
 
 class Evidence:
-    """Opens each picture once at most."""
+    """Judges example masks by their pixels. It opens each picture once at most."""
 
     def __init__(self, source: Source, limits: Limits) -> None:
         self._source, self._limits = source, limits
         self._looks: dict[File, Look | None] = {}
 
     def which_are_masks(self, folders: Sequence[Sequence[Example]], hint: Hint) -> list[bool]:
-        """Judges folders whose files are named alike. Very many are judged together, by a few of their files."""
+        """Whether each of some similarly named folders holds masks. With a hint, or if many, all get one verdict."""
         if hint is not Hint.NONE or len(folders) > _JUDGED_ALONE:
             return [self._are_masks([one for examples in folders for one in examples], hint)] * len(folders)
         sure = list(map(self._are_masks_beyond_doubt, folders))
-        # The masks of flawless parts are all blank, and are known only by those of the other folders.
+        # A folder of defect-free samples has only blank masks, so it counts if another folder surely has masks.
         return [
             is_sure or (any(sure) and self._flat(one) is not None) for is_sure, one in zip(sure, folders, strict=True)
         ]
@@ -58,7 +58,7 @@ class Evidence:
         return _mostly(look.is_shaded for one in _chosen(examples) if (look := self._look(one.image)))
 
     def _are_masks_beyond_doubt(self, examples: Sequence[Example]) -> bool:
-        """The masks are flat, not all blank, and shaped like their images, which are photographs."""
+        """Whether the masks are flat, not all blank, and shaped like their images, which must be photographs."""
         masks = self._flat(examples) or []
         if all(look.is_blank for look, _ in masks) or not self.are_shaded(examples):
             return False
@@ -92,7 +92,7 @@ class Evidence:
 
 
 def _chosen(examples: Sequence[Example]) -> list[Example]:
-    """The largest mask, which is the least likely to be blank, and some from all over."""
+    """The examples to open: the largest mask, which is the least likely to be blank, and a few evenly spaced ones."""
     largest = max(examples, key=lambda one: (one.mask.size, one.mask.path))
     return list(dict.fromkeys([largest, *examples[:: -(-len(examples) // (_OPENED - 1))]]))
 

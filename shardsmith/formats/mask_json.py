@@ -58,7 +58,7 @@ def _first(entry: dict[str, Any], keys: tuple[str, ...]) -> Any:
 
 
 def _value(given: Any) -> int | None:
-    """A negative number marks what is not labelled, which a mask holds as 255."""
+    """A class's pixel value, if it has one. -1 means unlabelled, which a mask stores as 255."""
     if given is None:
         return None
     return 255 if str(given) == "-1" else parsed(str(given).removesuffix(".0"))

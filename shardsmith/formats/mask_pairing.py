@@ -11,7 +11,7 @@ from shardsmith.sources import mask_names
 from shardsmith.strings import names
 
 NUMBER = re.compile(r"[-_]\d{1,3}$")
-"""Ends the name of a further mask of one image, as in `a_mask_1`."""
+"""Matches the number that ends the name of an extra mask of one image, as in `a_mask_1`."""
 
 _MOST_PATHS = 6
 
@@ -28,7 +28,7 @@ class Pairing(NamedTuple):
 
     @property
     def kind(self) -> Kind:
-        """What tells these masks from others of the same images. It is the same in every split and in every clip."""
+        """A key that tells these masks from others of the same images. It is the same in every split and clip."""
         prefix, suffix, extension = (mask_names.without_splits(part).lower() for part in self.pattern)
         return own_steps(self.folder, self.images), prefix, suffix, extension
 
@@ -52,7 +52,7 @@ class Pairing(NamedTuple):
 
 
 def pairing_of(path: str, pairings: Iterable[Pairing]) -> Pairing | None:
-    """Which of its folder's pairings a file is a mask of. The longest pattern that fits wins, even an image's."""
+    """The pairing that has this file as a mask, if any. The longest pattern wins; if it is an image's, None."""
     fitting = [one for one in pairings if one.image_stem(path) is not None]
     best = max(fitting, key=lambda one: (len(one.pattern.text), one.pattern.extension), default=None)
     if best and best.is_beside and len(best.image_pattern.text) > len(best.pattern.text):
@@ -62,7 +62,7 @@ def pairing_of(path: str, pairings: Iterable[Pairing]) -> Pairing | None:
 
 @functools.lru_cache(maxsize=4096)
 def own_steps(folder: str, other: str) -> str:
-    """The names in one path that another lacks, without those of splits."""
+    """The folder names in `folder` that `other` lacks, as a path without split names."""
     shared = set(other.split("/"))
     return names.join(*(mask_names.without_splits(step).lower() for step in folder.split("/") if step not in shared))
 

@@ -131,7 +131,7 @@ def _alike_by_name(tree: Tree, source: Source) -> dict[Pairing, tuple[list[Examp
 
 
 def _sample(tree: Tree, folder: str, source: Source) -> list[File]:
-    """Files of a folder, whatever the listing's order. A few are enough where nothing suggests masks."""
+    """A sample of a folder's images that does not depend on their order. It is small if nothing suggests masks."""
     examples = tree.folders[folder].examples[names.IMAGE]
     is_plain = all(names.IMAGE_FORMATS[names.extension_of(file.path)] == "JPEG" for file in examples)
     if is_plain and not source.annotations and not any(has_mask_word(file.path) for file in examples):
@@ -141,7 +141,7 @@ def _sample(tree: Tree, folder: str, source: Source) -> list[File]:
 
 
 def _by_core(files: list[File], pattern: Pattern) -> dict[str, dict[str, File]]:
-    """For each extension, a few of the files that fit a pattern."""
+    """A few of the files that fit a pattern, by extension and then by the core of their names."""
     found: dict[str, dict[str, File]] = defaultdict(dict)
     for file in files:
         if (core := pattern.core_of(file.path)) is not None and len(
@@ -168,7 +168,7 @@ def _places(
 
 
 def _holds_no_images(folder: str) -> bool:
-    """Only a folder's own name counts, since `segmentation/photos` may hold images."""
+    """Whether a folder is named for masks. Its parents do not count, since `segmentation/photos` may hold images."""
     name = names.name_of(folder)
     return has_mask_word(name) and not mask_names.is_named_for_images(name)
 
@@ -205,7 +205,7 @@ def _hint(one: Pairing, examples: list[Example], source: Source) -> Hint:
 def _best_for_each_mask(
     found: dict[Pairing, list[Example]], has_photographs: Callable[[Pairing], bool]
 ) -> dict[Pairing, list[Example]]:
-    """Names also match by chance. Keeps the pairings that are the best explanation of most of their masks."""
+    """The pairings that best explain most of their masks. This drops those whose names match only by chance."""
     claims: dict[File, list[Pairing]] = defaultdict(list)
     for one, examples in found.items():
         for example in examples:
@@ -230,7 +230,7 @@ def _best_for_each_mask(
 def _overlapped(
     one: Pairing, examples: list[Example], others: list[Pairing], wins: dict[Pairing, int]
 ) -> Iterator[bool]:
-    """For each pairing with a shorter pattern, whether these masks are only some of its own."""
+    """For each of `others`, which have shorter patterns, whether it already covers the masks of `one`."""
     for other in others:
         is_numbered = bool(other.pattern.suffix) and NUMBER.sub("", one.pattern.suffix) == other.pattern.suffix
         # A mask whose image is missing fits some other image, if enough is cut from both names.
@@ -240,7 +240,7 @@ def _overlapped(
 
 
 def _closeness(one: Pairing) -> tuple[bool, int, bool, int, int, int]:
-    """How well the names of the two folders go together. `fooannot` has all of `foo` in it."""
+    """A sort key for how well the names of the mask and image folders match, as `fooannot` matches `foo`."""
     own, others = (set(folder.lower().split("/")) for folder in (one.folder, one.images))
     is_same_split = split_of(one.folder) == split_of(one.images)
     inside = sum(len(other) for other in others - own if any(other in step for step in own - others))

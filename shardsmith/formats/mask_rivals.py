@@ -26,7 +26,7 @@ _MOST_IMAGES = 20_000  # Of a larger folder, a sample of about this many images 
 _COMPARED = 16  # The largest masks of each rival are compared, and as many others.
 _DESCRIBED = 8
 _MOST_CHOICES = 12
-_ALIKE = 0.05  # The most by which the shares of 0 differ between two sets of the same thing.
+_ALIKE = 0.05  # Two sets of masks are alike if their shares of 0 pixels differ by less than this.
 _LARGEST_INDEX = 64
 _FOR_DISPLAY = ("color", "colour", "rgb", "vis", "raw", "aug")
 
@@ -34,7 +34,7 @@ _Settings = Callable[[Sequence[Pairing]], dict[str, object]]
 
 
 class _Profile(NamedTuple):
-    """What tells a set of masks from another."""
+    """Statistics by which sets of masks are told apart."""
 
     values: int
     zeros: float  # The share of the pixels that are 0.
@@ -59,7 +59,7 @@ def without_rivals(
         kinds_for[one.images].add(one.kind)
     if all(len(kinds) == 1 for kinds in kinds_for.values()):
         return list(pairings)
-    files, counts = defaultdict[Kind, dict[int, File]](dict), Counter[Kind]()  # The files are by a hash of their image.
+    files, counts = defaultdict[Kind, dict[int, File]](dict), Counter[Kind]()  # `files` is keyed by image hash.
     for one, file in masks:
         counts[kind := one.kind] += 1
         image = xxhash.xxh3_64_intdigest(f"{one.images}/{one.image_stem(file.path)}".casefold().encode())
@@ -120,12 +120,12 @@ class _Rivals:
         return not set(self._source.annotations).isdisjoint(places)
 
     def _preference(self, kind: Kind) -> tuple[int, bool, bool, Kind]:
-        """The most masks come first, unless an earlier build has settled their values. Then ids come before colours."""
+        """A sort key: the most masks first, unless an earlier build fixed the mask values; then ids before colours."""
         count = 0 if self._context.mask_values else self._counts[kind]
         return -count, any(word in "".join(kind) for word in _FOR_DISPLAY), self._profile(kind).has_colours, kind
 
     def _choice(self, kind: Kind, others: list[Kind], contests: list[set[Kind]], needed: _Settings) -> Choice:
-        """These masks and, for the images that they leave out, the masks that are most like them."""
+        """The choice of this kind of masks, with the most similar masks for the images that it does not cover."""
         rivals: dict[Kind, set[Kind]] = defaultdict(set)
         for contest in contests:
             for one in contest:
@@ -167,7 +167,7 @@ class _Rivals:
         return _Profile(len(counts), counts[0] / max(1, counts.total()), any(map(is_colour, counts)))
 
     def _are_same(self, one: Kind, other: Kind) -> bool:
-        """Whether each value of the one always meets the same value of the other, in the masks that are compared."""
+        """Whether two kinds of masks are equal but for a renaming of their values, in the masks that are compared."""
         pairs = Counter[tuple[int, int]]()
         is_lossy = False
         for files in _to_compare(self._files[one], self._files[other]):

@@ -1,4 +1,4 @@
-"""Finds by the headers alone that a large mask has another size than its image, so that it is never decoded."""
+"""Detects from the headers that a large mask differs in size from its image, so that the mask need not be decoded."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -23,7 +23,7 @@ Size = tuple[int, int]
 
 
 def wrong_size(mask: bytes, image_sizes: Iterable[Size | None], source: Source) -> Size | None:
-    """The size of a large mask, if it is certain to be refused for that. `image_sizes` is used only for such a mask."""
+    """The size of a large mask that surely differs from its image's, or else None. Small masks skip `image_sizes`."""
     if source.on_size_mismatch == "rescale" or not (size := size_of(mask)) or size[0] * size[1] < _LARGE:
         return None
     others = list(image_sizes)

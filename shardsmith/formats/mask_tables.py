@@ -45,10 +45,10 @@ class MaskTable(NamedTuple):
 
 
 def find_table(tree: Tree, mask_folders: Collection[str], source: Source, context: ReaderContext) -> MaskTable | None:
-    """The tables that are nearest above each folder of masks, which must agree. JSON counts if there is no other."""
+    """The class table nearest above the mask folders. Several must agree. JSON is used only if there is no other."""
     tables = [_text_table(file, source) for file in _nearest(tree, mask_folders, "csv", "txt", "names")]
     kept = context.mask_values
-    # An output that has numbered or named its classes without the JSON file would get new ids for all of them.
+    # If an earlier build chose its classes without the JSON file, using it now would change all their ids.
     if not tables and (not kept or kept.is_provisional or kept.table_digest.startswith(JSON_DIGEST)):
         found = (_json_table(file, source, context) for file in _nearest(tree, mask_folders, "json"))
         tables = [table for table in found if table.rows]

@@ -20,7 +20,7 @@ from shardsmith.model.vocabulary import is_background
 from shardsmith.strings.text import counted, quoted
 
 _VOC_VOID = colour_value(224, 224, 192)
-_DARK = 16  # Nobody picks a grey below this to be seen, so it is an index.
+_DARK = 16  # A grey below this is too dark to be meant for viewing, so it is a class index.
 _MOST_LISTED = 64
 _UNLABELLED = "(unlabelled)"
 
@@ -35,7 +35,7 @@ class UnnamedValuesError(AmbiguousError):
 
 
 class Probe(NamedTuple):
-    """The values that fill regions of one mask, with their pixels."""
+    """What one example mask shows: the values that fill solid regions, each with its count of pixels."""
 
     colours: Counter[int]
     indexes: Counter[int]  # The same as `colours`, unless the mask has a palette.
@@ -59,7 +59,7 @@ def probed(contents: Iterable[bytes], limits: Limits) -> Iterator[Probe]:
 
 
 def fitting_probes(masks: Iterable[tuple[bytes, Iterable[Size | None]]], source: Source, limits: Limits) -> list[Probe]:
-    """Takes each mask with its images' sizes. One of a wrong size is decoded only if no other can be."""
+    """Probes the masks, each given with its images' sizes. A wrongly sized one is used only if no other can be."""
     probes, wrong = list[Probe](), list[bytes]()
     for content, image_sizes in masks:
         if wrong_size(content, image_sizes, source):
@@ -72,14 +72,17 @@ def fitting_probes(masks: Iterable[tuple[bytes, Iterable[Size | None]]], source:
 def decide(
     probes: Callable[[], Sequence[Probe]], table: MaskTable | None, source: Source, context: ReaderContext
 ) -> MaskValues:
-    """The config wins over the source's table. An earlier decision holds unless the table has changed."""
+    """Decides what the values of a source's masks mean.
+
+    The config wins over the source's table. An earlier build's decision holds unless the table has changed.
+    """
     if source.mask_values:
         table = MaskTable("mask_values", tuple((parsed(value), name) for value, name in source.mask_values.items()))
     elif table is None and context.class_names:
         table = MaskTable("labels.classes", tuple((None, name) for name in context.class_names.values()))
         if list(context.class_names) != list(range(len(table.rows))):
             table = table._replace(rows=tuple(context.class_names.items()))
-    if table:  # The catalog keeps the names. One that is cut here is still too long for any sample.
+    if table:  # The catalog stores the names, so long ones are cut, to a length that still fails the limit.
         table = table._replace(
             rows=tuple((value, name[: context.limits.name_length + 1]) for value, name in table.rows)
         )
@@ -101,7 +104,7 @@ def decide(
 
 
 def may_count_from_1(table: MaskTable | None, probes: Sequence[Probe]) -> bool:
-    """Whether a list of names may start at either: 0 is not the commonest value, and none is past its end."""
+    """Whether a list of names may count from 1 as well as 0: 0 is not the commonest value, and none is past its end."""
     if table is None or table.rows[0][0] is not None:
         return False
     counts = _pixels(probes)
@@ -117,7 +120,7 @@ def class_table(meaning: MaskValues) -> tuple[ClassTable, ...]:
 
 
 def annotation_of(mask: ClassMask, meaning: MaskValues) -> Annotation:
-    """An object for each value of a mask that stands for a class."""
+    """The annotation for a mask, with an object for each value that stands for a class."""
     ignored = tuple(map(parsed, meaning.ignored))
     named = meaning.names or {str(value): str(value) for value in mask.pixels if value < IGNORE}
     labels = ((value, named.get(shown(value))) for value in mask.pixels if value not in ignored)
@@ -126,7 +129,7 @@ def annotation_of(mask: ClassMask, meaning: MaskValues) -> Annotation:
 
 
 def numbered_classes(annotation: Annotation | None, meaning: MaskValues) -> Iterator[ClassTable]:
-    """Where classes are named by number, each has that number as its id."""
+    """Yields a class table that uses each class's number as its id, if the classes have no names."""
     if annotation and not meaning.names:
         yield ClassTable("", {int(item.label): item.label for item in annotation.objects})
 
@@ -164,7 +167,10 @@ def _check_one_foreground(probes: Sequence[Probe]) -> None:
 
 
 def _with_names(table: MaskTable, before: MaskValues, probes: Sequence[Probe]) -> MaskValues:
-    """A list of names counts from 0, unless it has left out the background. `before` is the meaning without it."""
+    """The meaning given by a list of names without values. `before` is the meaning without the list.
+
+    The list counts from 0, unless it has left out the background.
+    """
     listed = [name for _, name in table.rows]
     if before.reading is MaskReading.THRESHOLD and len(listed) <= 2:
         return replace(before, names=dict(zip(("0", str(WHITE)), ["background", *listed][-2:], strict=True)))
@@ -182,7 +188,10 @@ def _with_names(table: MaskTable, before: MaskValues, probes: Sequence[Probe]) -
 
 
 def _first_value(table: MaskTable, probes: Sequence[Probe]) -> int:
-    """The value of a list's first name. With one value more than names, either the first or the last has no name."""
+    """The pixel value of a list's first name, 0 or 1. Raises AmbiguousError if the masks do not show which.
+
+    If there is one more value than there are names, either the first or the last value has no name.
+    """
     masks_with = Counter(value for probe in probes for value in probe.indexes if value < IGNORE)
     counts, last, has_background = _pixels(probes), len(table.rows), is_background(table.rows[0][1])
     if not counts or max(counts) > last:
@@ -208,7 +217,7 @@ def _first_value(table: MaskTable, probes: Sequence[Probe]) -> int:
 
 
 def _starts(listed: list[str], counts: Counter[int]) -> Iterator[Choice]:
-    """The ways to lay a list of names on the values."""
+    """The choices for numbering a list of names, from 0 or from 1."""
     for start in (0, 1):
         values = {str(at): name for at, name in enumerate(listed, start)}
         spare, remark = 0 if start else len(listed), f"{start} is {quoted(listed[0])}"
@@ -249,7 +258,7 @@ def _without_void(meaning: MaskValues, kept: MaskValues | None) -> MaskValues:
 
 
 def _with_values(table: MaskTable, probes: Sequence[Probe], *, is_file: bool) -> MaskValues:
-    """A table in a file may have colours that are only for display. The config is taken at its word."""
+    """The meaning given by a table of values. A file's colours may be only for display; the config's are exact."""
     classes = {value or 0: name for value, name in table.rows}
     names = {shown(value): name for value, name in classes.items()}
     colours = {value for probe in probes for value in probe.colours} - {0}
@@ -295,7 +304,7 @@ def _proposal(colours: Counter[int], known: Mapping[int, str]) -> dict[str, str]
 
 
 def _check_not_black_and_white(table: MaskTable, probes: Sequence[Probe]) -> None:
-    """White would be taken for ignore, and so all that was drawn would be lost."""
+    """Stops if the masks are black and white. White would be read as the ignore value, and all labels lost."""
     if _are_black_and_white(probes) and not any(0 < at <= _DARK for one in probes for at in one.palette):
         raise UnusableError(
             f"the masks are black and white, and {table.origin} does not say which class is white. Name the two "
@@ -312,7 +321,7 @@ def _palettes_differ(probes: Sequence[Probe]) -> bool:
 
 
 def _are_black_and_white(probes: Sequence[Probe]) -> bool:
-    """One odd mask among many does not decide. It gets a finding."""
+    """Whether at least 80% of the masks that are not blank are black and white. The odd ones get findings later."""
     drawn = [probe for probe in probes if probe.colours.keys() - {0}]
     return bool(drawn) and 10 * sum(map(_is_black_and_white, drawn)) >= 8 * len(drawn)
 

@@ -39,7 +39,7 @@ class MasksLayout(PerImageLayout):
     mask_values: MaskValues
     pairings: dict[str, tuple[Pairing, ...]]  # By folder of masks, with those that are not read.
     chosen: frozenset[Pairing]
-    parts: dict[str, tuple[File, ...]]  # For an image's first mask, its further ones. For each of those, nothing.
+    parts: dict[str, tuple[File, ...]]  # An image's first mask maps to its extra masks, and each extra mask to ().
     finder: ImageFinder = field(compare=False)
 
     def role(self, path: str) -> Role | None:
@@ -114,7 +114,7 @@ class _Masks:
         return mask_values.fitting_probes(masks, self.source, self.context.limits)
 
     def needed_settings(self, pairings: Sequence[Pairing]) -> dict[str, object]:
-        """What a choice of these masks needs besides `annotations`, so that it builds as it is printed."""
+        """The settings besides `annotations` that a choice of these masks needs, so that its command works."""
         try:
             _meaning(pairings, self.table(pairings), self)
         except mask_values.UnnamedValuesError as error:
@@ -176,12 +176,15 @@ def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
         pairings=masks.by_folder,
         chosen=frozenset(chosen),
         parts=parts,
-        finder=ImageFinder(tree.listing),  # A new one has no index to take to the workers.
+        finder=ImageFinder(tree.listing),  # A new finder, so that no index is sent to the workers.
     )
 
 
 def _check_other_kinds(pairings: Sequence[Pairing], tree: Tree) -> None:
-    """Masks of instances are not read unless they are named. Among class folders, they would pass for images."""
+    """Stops if the only masks are of instances, depths or previews. In class folders, they would pass for images.
+
+    Such masks are read only if `annotations` names them.
+    """
     has_other_labels = any(map(tree.having, ("json", "xml", "csv")))
     if found := [one for one in pairings if one.is_beside or not has_other_labels]:
         raise AmbiguousError(
@@ -247,7 +250,7 @@ def _scope(pairings: Sequence[Pairing], tree: Tree, source: Source) -> frozenset
 
 
 def _to_probe(masks: list[tuple[Pairing, File]], count: int) -> list[tuple[Pairing, File]]:
-    """The largest masks, which have the most in them, and as many others. The order of the listing does not matter."""
+    """The masks to probe: the `count` largest, which show the most, and `count` more, whatever the listing's order."""
     largest = heapq.nlargest(count, masks, key=lambda one: (one[1].size, one[1].path))
     drawn = heapq.nsmallest(count, masks, key=lambda one: xxhash.xxh3_64_intdigest(one[1].path.encode()))
     return list(dict.fromkeys([*drawn, *largest]))

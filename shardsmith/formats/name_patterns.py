@@ -24,7 +24,7 @@ class Pattern(NamedTuple):
     extension: str = ""  # Only where nothing else tells a mask from its image.
 
     def core_of(self, path: str) -> str | None:
-        """None means that the name does not fit."""
+        """The core of a file's name, or None if the name does not fit the pattern."""
         stem = stem_of(path)
         end = len(stem) - len(self.suffix)
         fits = (
@@ -70,7 +70,7 @@ def patterns_in(paths: Sequence[str]) -> list[Pattern]:
 
 @functools.lru_cache(maxsize=4096)
 def reduced(one: Pattern, other: Pattern) -> tuple[Pattern, Pattern]:
-    """Two patterns without the words that both have beside the core, which belong to the core."""
+    """Both patterns without the words that they share next to the core. Those words belong to the core."""
     starts = _differing(_PREFIX_END.split(pattern.prefix)[::-1] for pattern in (one, other))
     ends = _differing(_SUFFIX_START.split(pattern.suffix) for pattern in (one, other))
     first, second = (Pattern("".join(start[::-1]), "".join(end)) for start, end in zip(starts, ends, strict=True))

@@ -62,7 +62,7 @@ class ImageIndex:
         self._numbers, self._folders, self._has_few_files = numbers, list(numbers), len(surveys) <= FEW
 
     def hits(self, one: NamedImages) -> Counter[str]:
-        """By folder. An image counts twice if its extension is right too, which tells photographs from their masks."""
+        """The count of the file's images in each folder. A right extension counts twice, to rank images over masks."""
         starts, ends = (np.searchsorted(self._stems, one.stems, side) for side in ("left", "right"))
         if not self._has_few_files and (ends - starts).sum() > FEW * one.paths.size:
             near = self._hits_in(self._near(one), one)
@@ -76,7 +76,7 @@ class ImageIndex:
         return self._counted(np.sort(rows), one)
 
     def _near(self, one: NamedImages) -> list[str]:
-        """The folders whose paths are most like the file's own, followed by one that it names. None if many are."""
+        """The folders most like the file's folder joined with each folder that it names. Empty if too many match."""
         home, found = names.folder_of(one.file.path), list[str]()
         for folder in one.folders:
             steps = self._by_step.steps_of(names.join(home, folder))

@@ -8,7 +8,7 @@ FEW = 32
 
 
 class NearFolders:
-    """Folders, by the names in their paths."""
+    """An index of folders by the names in their paths."""
 
     def __init__(self, folders: Iterable[str]) -> None:
         self._by_step: dict[str, set[str]] = defaultdict(set)
@@ -22,7 +22,7 @@ class NearFolders:
         return tuple(sorted(known, key=lambda step: (len(self._by_step[step]), step)))
 
     def narrowed(self, folders: Set[str], steps: Iterable[str]) -> Set[str]:
-        """Keeps the folders that have each step in turn, if any has it, until only a few are left."""
+        """The folders, filtered by each name in `steps` until few are left. A name that none has is skipped."""
         for step in steps:
             if len(folders) > FEW:
                 folders = folders & self._by_step[step] or folders

@@ -50,7 +50,7 @@ class PerImageLayout(Layout):
             yield from list_entries(file, self.lists[file.path], self.source)
             return
         folder, sample = names.folder_of(file.path), self.at_expected_image(file.path)
-        # A file called classes.txt or test.txt is the labels of an image only if there is such an image.
+        # A file called classes.txt or test.txt counts as an annotation only if an image has that name.
         is_stray = self.extension == "txt" and names.is_side_file(file.path)
         if file.size > self.context.limits.annotation_bytes:
             annotation = Annotation(file.path, fault=f"its {file.size:,} bytes pass limits.annotation_bytes")
@@ -111,7 +111,7 @@ class PerImageLayout(Layout):
 def shared_fields(
     kind: FileKind, pairs: FolderPairs, lists: Lists, source: Source, context: ReaderContext
 ) -> dict[str, Any]:
-    """The fields of a PerImageLayout for text files that have one extension."""
+    """The arguments for a PerImageLayout of shapes, whose annotation files all have the extension of `kind`."""
     subject = f"{kind.title}, {counted(pairs.labelled, f'{kind.extension.upper()} file')}"
     return paired_fields(subject, pairs, lists, source, context) | {
         "extension": kind.extension,
@@ -122,7 +122,7 @@ def shared_fields(
 def paired_fields(
     subject: str, pairs: FolderPairs, lists: Lists, source: Source, context: ReaderContext
 ) -> dict[str, Any]:
-    """The fields that say where the files are. `subject` begins the description."""
+    """The arguments for a PerImageLayout that say where its files are. `subject` begins the description."""
     places = (
         f"{names.shown(annotations)} beside their images"
         if annotations == images

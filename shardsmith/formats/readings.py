@@ -1,4 +1,4 @@
-"""Collects the ways in which a source could be read: each format's, and each of its rival sets of label files."""
+"""Collects the ways to read a source: one for each format found, or one for each of its rival sets of label files."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -21,11 +21,11 @@ FORMATS: dict[Format, Callable[[Tree, Source, ReaderContext], Layout | None]] = 
 
 @dataclass(frozen=True)
 class Reading:
-    """A layout, or the reason why a format that is there cannot be built as it is."""
+    """One way to read a source: a format's layout, or the error that says why the format cannot be built."""
 
     format: Format
     found: Layout | UnusableError | DataError
-    settings: Mapping[str, Any]  # Those that choose it among its format's readings.
+    settings: Mapping[str, Any]  # The settings that select it among the readings of its format.
 
     @property
     def layout(self) -> Layout | None:
@@ -46,7 +46,7 @@ class Reading:
 
 
 def find_readings(tree: Tree, source: Source, context: ReaderContext) -> list[Reading]:
-    """In the order of the formats."""
+    """Every way to read the source, in the order of `FORMATS`. If the source names a format, only that is tried."""
     return [
         one
         for name in ([source.format] if source.format else FORMATS)

@@ -12,11 +12,11 @@ from shardsmith.strings import names
 from shardsmith.strings.text import counted, some
 
 _MOST_SETS = 12
-_MOST_LISTED = 4  # A command names more files than this by a pattern, if one fits just them.
+_MOST_LISTED = 4  # With more files than this, a command uses a glob, if one matches exactly those files.
 
 
 class RivalFilesError(AmbiguousError):
-    """Detection reads each set alone, to see whether they agree."""
+    """Several sets of label files label the same images. Detection reads each set alone, to see whether they agree."""
 
     def __init__(
         self,
@@ -26,7 +26,7 @@ class RivalFilesError(AmbiguousError):
         label_kind: LabelKind,
         kind: str | None = None,
     ) -> None:
-        """`rivals` has, for some of the `paths`, those that label the same images.
+        """`rivals` maps a path to the other paths that label the same images.
 
         With `kind`, the paths are folders of files of that kind.
         """
@@ -56,7 +56,7 @@ def without_splits(path: str) -> str:
 
 
 def _sets_without_rivals(paths: Collection[str], rivals: Mapping[str, Set[str]]) -> list[frozenset[str]]:
-    """Each set starts from one path that no earlier set has, and takes the others in the order of their likeness."""
+    """Sets of paths in which no two are rivals. Each starts from an unused path, and adds the most similar first."""
     sets: list[frozenset[str]] = []
     shapes = {path: re.sub(r"\*+", "", without_splits(path)) for path in rivals}
     while len(sets) < _MOST_SETS and (first := min(set(rivals).difference(*sets), default=None)) is not None:

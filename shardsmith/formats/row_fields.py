@@ -1,4 +1,4 @@
-"""Shares out the further columns of a table between an image and its objects, where an image may have several rows."""
+"""Divides the extra columns of a table between an image and its objects. An image may have several rows."""
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -13,7 +13,7 @@ from shardsmith.model.samples import Annotation
 _OF_AN_OBJECT = re.compile(r"(is)?(occlu\w+|depiction|inside)|visib\w+|pose|area|(track|object|instance|box)id")
 
 Rows = Sequence[tuple[int, Mapping[str, Any]]]
-"""The rows of one image: for each, the number of its objects and its further cells."""
+"""The rows of one image: for each, the number of its objects and its extra cells."""
 
 
 def object_columns(images: Iterable[Rows], *, has_shapes: bool) -> set[str]:
@@ -30,7 +30,7 @@ def object_columns(images: Iterable[Rows], *, has_shapes: bool) -> set[str]:
 
 
 def with_row_fields(annotation: Annotation, rows: Rows, of_objects: Collection[str], *, is_untyped: bool) -> Annotation:
-    """The annotation has the objects of these rows, in their order."""
+    """The annotation with the rows' extra cells as fields. Its objects must be those of the rows, in their order."""
     if not rows:
         return annotation
     of_image = {key: cell for _, cells in reversed(rows) for key, cell in cells.items() if cell not in ("", None)}

@@ -134,7 +134,7 @@ def _csv_rows(text: str, file: str) -> _Rows:
 
 
 def _decimal_commas(text: str, delimiter: str, skipped: int) -> set[int]:
-    """The columns of numbers such as 1,5. If each has three decimals, its comma may as well group the thousands."""
+    """The columns with decimal commas, as in 1,5. Numbers such as 1,500 prove nothing, as they may be thousands."""
     sure, others, filled = Counter[int](), set[int](), Counter[int]()
     if re.search(r'"-?\d+,\d+"' if delimiter == "," else r"\d,\d", text):
         with suppress(csv.Error):  # Reading the rows reports it.
@@ -166,12 +166,12 @@ def _header(head: str, file: str) -> tuple[str, int, list[str]]:
 
 
 def _rank(row: Sequence[str]) -> int:
-    """A title such as `Name:` is less like a header than `filename` is."""
+    """How much a row looks like a header; lower is better. `filename` ranks before a title such as `Name:`."""
     return min((_NAMES.index(key) for key in map(key_of, row) if key in _NAMES), default=len(_NAMES))
 
 
 def _distinct(header: Sequence[str]) -> list[str]:
-    """A blank first heading is that of the row numbers which pandas and R write."""
+    """The headings, made unique. A blank first one stays blank, since it heads the row numbers of pandas and R."""
     headings: dict[str, None] = {}
     for number, given in enumerate(header, 1):
         heading = given or (f"column_{number}" if number > 1 else "")
@@ -182,5 +182,5 @@ def _distinct(header: Sequence[str]) -> list[str]:
 
 
 def _cell(text: str) -> str:
-    """People write ="007" so that a spreadsheet keeps the zeros."""
+    """A cell without the wrapping in ="007", which people write so that a spreadsheet keeps the zeros."""
     return text[2:-1] if text.startswith('="') and text.endswith('"') else text

@@ -8,7 +8,7 @@ _IS_VALID = ("isvalid", "isval")  # fastai marks the rows of the validation set.
 
 
 def split_column(cells: Cells) -> str:
-    """Its heading, if there is one. Under any heading but `split`, the cells have to be the names of splits."""
+    """The heading of the column of splits, or "". Unless it is `split`, the cells must show that they are splits."""
     for heading, column in cells.items():
         key, filled = key_of(heading), set(filter(None, column))
         splits = set(map(names.split_named, filled))

@@ -47,7 +47,7 @@ def find_lists(tree: Tree, source: Source, annotation_folders: Iterable[str], *,
 
 
 def lists_with_two_splits(tree: Tree, source: Source, folders: Iterable[str]) -> dict[str, SplitList]:
-    """For a format that usually has no lists. There, a list must name some of the images, and must not be alone."""
+    """The split lists for a format that usually has none. Each must name some images, and together two splits."""
     lists = find_lists(tree, source, folders).by_path
     files = (file for file in (tree.files_of("txt", "csv", "tsv") if lists else ()) if file.path in lists)
     surveys = [
@@ -59,7 +59,7 @@ def lists_with_two_splits(tree: Tree, source: Source, folders: Iterable[str]) ->
 
 
 def _tables_in(tree: Tree, folder: str, root: str, source: Source) -> dict[str, SplitList]:
-    """Tables are not used where the folders already have the names of all their splits."""
+    """The split tables in a folder. There are none if the image folders are already named after all their splits."""
     tables = split_tables(tree, folder, source)
     listed = {split for _, splits in tables.values() for split in splits}
     if not tables or listed <= set(map(names.split_of_folder, tree.having(names.IMAGE))):

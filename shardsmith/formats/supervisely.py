@@ -31,7 +31,7 @@ from shardsmith.strings.text import counted, decode_head, some
 
 _HEAD_BYTES = 64 << 10
 _MARKS = (re.compile(r'"objects"\s*:\s*\['), re.compile(r'"(classTitle|bitmap)"\s*:|"size"\s*:\s*\{'))
-_PLAIN_TAGS = "tags"  # The field that all tags without a value make up.
+_PLAIN_TAGS = "tags"  # The name under which all tags without a value are grouped.
 
 
 class _Meta(NamedTuple):
@@ -45,7 +45,7 @@ class _Meta(NamedTuple):
 
     @property
     def split_tags(self) -> dict[str, str]:
-        """Tags such as `train` and `val` are splits. One such tag alone may be a class."""
+        """The split for each tag such as `train` or `val`. Empty for a single split, whose tag may be a class."""
         found = {tag: split for tag in self.tags if (split := names.split_named(tag))}
         return found if len(set(found.values())) > 1 else {}
 
@@ -56,7 +56,7 @@ _NO_META = _Meta("", {}, {}, {}, ())
 @dataclass(frozen=True, kw_only=True)
 class SuperviselyLayout(PerImageLayout):
     metas: dict[str, _Meta]  # By the folder of annotations.
-    splits: dict[str, str]  # Likewise, where a split is only one word of a dataset's name.
+    splits: dict[str, str]  # By the same folder, where the split is one word of a dataset's name.
     field: str  # The tag whose values are the classes. If it is empty, every tag is a label.
 
     def parse(self, file: File) -> Iterator[Entry]:
@@ -202,7 +202,7 @@ def _datasets(tree: Tree, source: Source) -> FolderPairs | None:
 
 
 def _splits(pairs: FolderPairs) -> dict[str, str]:
-    """`birds_train` is a split beside `birds_val`. Alone, a name such as `test_tubes` is none."""
+    """The split in each dataset's name, as in `birds_train`. Empty for a single split, as `test_tubes` would give."""
     words = {one: next(filter(None, map(names.split_in_name, one.split("/")[::-1])), "") for one in pairs.folders}
     return {folder: word for folder, word in words.items() if word} if len(set(words.values()) - {""}) > 1 else {}
 
@@ -246,6 +246,6 @@ def _fields(owner: dict[str, Any], used: Collection[str] = ()) -> Fields:
 
 
 def _image_name(path: str) -> str:
-    """`a.jpg.json` is for `a.jpg`. Old projects leave out the image's extension."""
+    """The image's name for an annotation: `a.jpg` for `a.jpg.json`. It is "" if an old project omits the extension."""
     name = names.name_of(path).rpartition(".")[0]
     return name if names.kind_of(name) == names.IMAGE else ""

@@ -1,4 +1,4 @@
-"""The objects of a Supervisely annotation. A whole number is the index of a pixel, so a box includes its last one."""
+"""The objects of a Supervisely annotation. Whole coordinates are pixel indexes, so a box includes its last pixel."""
 
 import math
 import zlib
@@ -20,7 +20,7 @@ _NOT_POINTS = "its `points` are not pairs of numbers"
 def shape_object(
     label: str, location: str, kind: str, given: dict[str, Any], node_names: dict[str, str], context: ReaderContext
 ) -> Object:
-    """`node_names` has the name for each id of a graph's nodes."""
+    """The object for one shape. `node_names` has the name for each id of a graph's nodes."""
     points = given.get("points")
     exterior = values.points(points.get("exterior") if isinstance(points, dict) else points)
     match kind:

@@ -26,7 +26,7 @@ def may_hold_labels(path: str) -> bool:
 
 
 def notes_on_unused(layout: Layout, tree: Tree, agreeing: Sequence[Layout]) -> Iterator[str]:
-    """The label files of the `agreeing` layouts have a note of their own."""
+    """Notes on the files that the layout does not use. Label files of `agreeing` layouts are reported elsewhere."""
     known = {*layout.side_files, *(table.file for table in layout.tables), names.EXPORT_MARKER}
     groups: dict[str, dict[tuple[str, str], list[str]]] = {"labels": {}, "others": {}, "unknown": {}}
     counts = Counter[tuple[str, str, str]]()

@@ -11,7 +11,7 @@ from shardsmith.strings.text import normal_name, quoted
 
 
 def number(value: object) -> float | None:
-    """A finite number, given as one or as text."""
+    """The value as a finite number, or None. Text is parsed."""
     if type(value) is float:
         return value if math.isfinite(value) else None
     if isinstance(value, bool) or not isinstance(value, str | int | float) or (isinstance(value, str) and "_" in value):
@@ -24,7 +24,7 @@ def number(value: object) -> float | None:
 
 
 def numbers(values: object) -> list[float] | None:
-    """A list, if all that it holds are numbers."""
+    """The value as a list of numbers, or None if it is anything else."""
     if not isinstance(values, list):
         return None
     if {*map(type, values)} == {float} and math.isfinite(sum(values)):
@@ -47,7 +47,7 @@ def flag(value: object) -> bool:
 
 
 def name(value: object) -> str:
-    """A name or an id, which is text even where it looks like a number."""
+    """A name or an id as text, even if it was given as a number. It is "" for any other value."""
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     return normal_name(str(value)) if isinstance(value, str | int | float) and value == value else ""
@@ -81,7 +81,7 @@ def boxed(
 
 
 def caption(given: object, location: str, **fields: Any) -> Object:
-    """A label that is a text."""
+    """The object for a caption."""
     if isinstance(given, list | dict):
         return Object("", location, fault=f"the caption is {quoted(str(given))}, not a text", **fields)
     text = unicodedata.normalize("NFC", given.strip()) if isinstance(given, str) else name(given)
@@ -89,7 +89,7 @@ def caption(given: object, location: str, **fields: Any) -> Object:
 
 
 def pose(names: object, skeleton: object, flip_idx: object, count: int) -> Pose | None:
-    """What a source declares about that many keypoints. A part that does not fit them is left out."""
+    """The pose that a source declares for `count` keypoints, if any. A part that does not fit them is left out."""
     named = [name(one) or str(at) for at, one in enumerate(names[:count])] if isinstance(names, list) else []
     named += map(str, range(len(named), count) if named else ())
     ends = [int(end) for end in points(skeleton)]

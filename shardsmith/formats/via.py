@@ -34,15 +34,15 @@ _UNNAMED = "object"
 _SCOPES = {LabelKind.SHAPES: "region", LabelKind.TAGS: "file"}
 
 _Namesakes = dict[tuple[str, float | None], str]
-"""For pictures that share a name, by that and their size: the path in the source, or "" if it is not there."""
+"""For images that share a name, by name and file size: the path in the source, or "" if it is not there."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class ViaLayout(WholeFileLayout):
-    attribute: str  # The one that holds the class. It is empty if no region has any.
-    unnamed: str  # The class of every region, in that case.
+    attribute: str  # The attribute that holds the class. It is empty if no region has any attribute.
+    unnamed: str  # The class of every region if `attribute` is empty.
     options: dict[str, Options]  # By the path of a file to read.
-    namesakes: dict[str, _Namesakes]  # Likewise.
+    namesakes: dict[str, _Namesakes]  # By the path of a file to read.
 
     def entries(self, file: File) -> Iterator[Entry]:
         for image in via_files.read(file, self.source, self.context)[0]:
@@ -101,7 +101,7 @@ def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
         surveys[file.path] = survey(file, (paths.get((image.name, image.size), image.name) for image in images))
         digests[file.path] = _digest(images, file)
     options = {path: _options_for(path, own_options) for path in surveys}
-    # Of the files that say the same, a project is read, or else JSON.
+    # Of files with the same content, prefer a project, and then JSON.
     firsts: dict[object, str] = {}
     for path in sorted(surveys, key=lambda path: (not own_options[path], names.kind_of(path) != "json")):
         firsts.setdefault((digests[path], digest_of(options[path])), path)
@@ -130,7 +130,7 @@ def _attributes(images: list[Image]) -> Iterator[tuple[LabelKind, Attributes]]:
 
 
 def _digest(images: list[Image], file: File) -> str:
-    """It is equal for two files of one folder and split that say the same."""
+    """A digest of a file's labels, folder and split, by which copies are found."""
 
     def content(image: Image) -> str:
         regions = [(sorted(one.shape.items()), sorted(one.attributes.items())) for one in image.regions]
@@ -140,7 +140,7 @@ def _digest(images: list[Image], file: File) -> str:
 
 
 def _options_for(path: str, options: dict[str, Options]) -> Options:
-    """Region data has only the ids of options, so it takes their names from the nearest projects, if those agree."""
+    """The option names for a file. Region data has only ids, so it takes the nearest projects' names, if they agree."""
     if options[path]:
         return options[path]
     nearness = {
@@ -152,7 +152,7 @@ def _options_for(path: str, options: dict[str, Options]) -> Options:
 
 
 def _namesakes(images: list[Image], file: File, tree: Tree) -> _Namesakes:
-    """Finds the pictures that share a name by their sizes. A name whose sizes fit no file is left to the pairing."""
+    """Tells images with the same name apart by file size. A name whose sizes fit no file is left to the pairing."""
     sizes = defaultdict(set)
     for image in images:
         sizes[image.name].add(image.size)

@@ -22,7 +22,7 @@ from shardsmith.strings.parsing import load_json
 from shardsmith.strings.text import decode
 
 HEADER = r"""(?i:region_shape_attributes)[" ]*[,;\t\r\n]"""
-"""What the header of a CSV file has."""
+"""A pattern that matches the header of VIA's CSV files."""
 
 _COLUMNS = ("filename", "file_size", "file_attributes", "region_shape_attributes", "region_attributes")
 
@@ -48,7 +48,7 @@ class Image(NamedTuple):
 
 
 def read(file: File, source: Source, context: ReaderContext) -> tuple[list[Image], Options]:
-    """Only a project has options."""
+    """The images in a file, and its options. Only a project file has options."""
     if names.kind_of(file.path) == "csv":
         return _from_csv(file, source, context), {}
     document = load(file, source, context)
@@ -107,7 +107,7 @@ def _attributes(given: Any) -> Attributes:
 
 
 def _options(declared: Any) -> Options:
-    """An option keeps its id if it has no name of its own. The options of the type `image` have pictures for names."""
+    """The names of a project's options. One with no unique name keeps its id, as do options of the type `image`."""
     found: Options = {}
     for scope in ("region", "file"):
         for key, attribute in mapping(mapping(declared).get(scope)).items():
@@ -120,5 +120,5 @@ def _options(declared: Any) -> Options:
 
 
 def _file_name(name: str) -> str:
-    """An image that was added by its address only names a file of the source."""
+    """The file name in an image's URL, which is never fetched. Any other name is returned as it is."""
     return unquote(names.name_of(name.partition("?")[0])) if "://" in name else name

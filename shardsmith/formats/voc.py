@@ -58,7 +58,7 @@ def find(tree: Tree, source: Source, context: ReaderContext) -> Layout | None:
 
 
 def _objects(root: xml.Element) -> Iterator[Object]:
-    """Whatever holds a box is an object, wherever a tool has nested it. A `<part>` is listed as dropped."""
+    """The objects in a file: every element that holds a box, however nested. A `<part>` is marked as dropped."""
     for tag, element in xml.tagged(root.iter(), "object", "bndbox"):
         if tag == "object" and (len(element) or element.attrib or xml.text_of(element)):
             children = xml.tagged(element, "name", "bndbox")
@@ -99,7 +99,7 @@ def _object(element: xml.Element, bndbox: xml.Element | None) -> Object:
 
 
 def _fields(children: Mapping[str, xml.Element], used: Set[str]) -> Fields:
-    """The further tags, and the attributes that CVAT lists."""
+    """The fields of an image or an object: its tags that are not `used`, and the attributes that CVAT lists."""
     further = {tag: _content(children[tag]) for tag in sorted(children.keys() - used - {"attributes"})}
     for one in map(xml.children_of, children.get("attributes", ())):
         if "name" in one and "value" in one and one["name"].text not in ("rotation", "keyframe"):
@@ -118,14 +118,14 @@ def _content(element: xml.Element) -> object:
 
 
 def _polygon(fields: Mapping[str, xml.Element]) -> tuple[Polygon, ...]:
-    """Roboflow writes an outline as `<x1>`, `<y1>`, `<x2>` and so on."""
+    """The outline that Roboflow writes as `<x1>`, `<y1>`, `<x2>` and so on."""
     keys = (f"{axis}{number}" for number in range(1, (len(fields) + 1) // 2 + 1) for axis in "xy")
     found = values.numbers([xml.text_of(fields.get(key)) for key in keys])
     return (tuple(found),) if found else ()
 
 
 def _turned(robndbox: xml.Element) -> tuple[Polygon, str]:
-    """roLabelImg gives a centre, a size and an angle in radians. DIOR-R gives the corners."""
+    """The corners of a turned box, or a fault. DIOR-R gives corners; roLabelImg a centre, a size and radians."""
     fields = xml.children_of(robndbox)
     keys = _CORNERS if _CORNERS[0] in fields else ("cx", "cy", "w", "h", "angle")
     found, fault = values.read_numbers({key: xml.text_of(fields.get(key)) for key in keys})
@@ -137,7 +137,7 @@ def _turned(robndbox: xml.Element) -> tuple[Polygon, str]:
 
 
 def _rotation(attributes: xml.Element | None) -> float | None:
-    """CVAT exports a turned box upright, with its angle among the attributes."""
+    """The box's angle, if it has one. CVAT exports a turned box upright, with its angle among the attributes."""
     for fields in map(xml.children_of, () if attributes is None else attributes):
         if "name" in fields and fields["name"].text == "rotation":
             return values.number(xml.text_of(fields.get("value")))

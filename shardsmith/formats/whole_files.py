@@ -31,24 +31,24 @@ MANY_FILES = 50
 """A folder with more files of one kind probably has one for each image."""
 
 _LONGEST_MATCH = 8192
-_STRAY_ONE_IN = 25  # So many withheld images pass the default gates.
+_STRAY_ONE_IN = 25  # Two files may share 1 image in this many, since the default gates allow withholding that share.
 
 
 class ImageLocation(NamedTuple):
     base: str | None  # The folder that the file's paths start from. None if none of its images is there.
     scope: frozenset[str] = frozenset()  # The folders whose images are inputs.
     found: int = 0
-    prefix: str = ""  # The start of the file's paths that belongs to another machine.
-    known_folders: frozenset[str] = frozenset()  # Those in the file's paths that hold images, below `base`.
+    prefix: str = ""  # The start of the file's paths that is from another machine, and is cut off.
+    known_folders: frozenset[str] = frozenset()  # The folders in the file's paths that have images below `base`.
 
 
 @dataclass(frozen=True, kw_only=True)
 class WholeFileLayout(Layout):
-    bases: dict[str, str | None]  # By the path of a file to read.
+    bases: dict[str, str | None]  # For each label file, the folder that its image paths start from.
     scope: frozenset[str]
-    splits: dict[str, str | None]  # By the path of a file to read.
-    prefixes: dict[str, str] = field(default_factory=dict)  # Likewise. See `ImageLocation.prefix`.
-    known_folders: dict[str, frozenset[str]] = field(default_factory=dict)  # Likewise.
+    splits: dict[str, str | None]  # For each label file, its split.
+    prefixes: dict[str, str] = field(default_factory=dict)  # For each label file, `ImageLocation.prefix`.
+    known_folders: dict[str, frozenset[str]] = field(default_factory=dict)  # As in `ImageLocation`, by file.
     lists: dict[str, SplitList] = field(default_factory=dict)  # By path. Only if the files' names give no splits.
 
     @abstractmethod
@@ -64,7 +64,7 @@ class WholeFileLayout(Layout):
             yield from list_entries(file, self.lists[file.path], self.source)
         elif self.bases[file.path] is not None:
             yield from self.entries(file)
-        # The file is read all the same: if it names no image because it is broken, the build must be refused.
+        # None of its images was found. It is still parsed, so that a broken file refuses the build.
         elif count := sum(isinstance(entry, ListedSample) for entry in self.entries(file)):
             yield MissingSplit(f"none of its {counted(count, 'image')} is in the source", file.path)
 
@@ -95,7 +95,7 @@ class WholeFileLayout(Layout):
 
 
 class _SplitPatterns:
-    """The paths of some splits' files, each with a gap for the split's name."""
+    """Patterns made from the paths of split files, each with a gap in place of the split's name."""
 
     def __init__(self, paths: Iterable[str]) -> None:
         patterns = dict.fromkeys(pattern for path in paths for pattern in names.around_splits(path))
@@ -114,7 +114,7 @@ class _SplitPatterns:
 
 
 def other_splits_files(files: Iterable[File], paths: Collection[str]) -> list[File]:
-    """The files that are named like one of `paths`, but for another split. They must be readable too."""
+    """The files that are named like one of `paths`, but for another split. The caller must read these too."""
     patterns, known = _SplitPatterns(paths), set(paths)
     return [
         file for file in files if file.path not in known and any(map(names.split_named, patterns.words_in(file.path)))
@@ -122,7 +122,7 @@ def other_splits_files(files: Iterable[File], paths: Collection[str]) -> list[Fi
 
 
 def text_blocks(file: File, encoding: str) -> Iterator[str]:
-    """Streams a file as text, for a survey. Bytes that do not decode are for the reader to report."""
+    """Streams a file as text, for detection. Bytes that do not decode are replaced; the reader reports them later."""
     yield from map(str, webencodings.iter_decode(read_blocks(file), encoding_named(encoding), "replace")[0])
 
 
@@ -159,7 +159,7 @@ def shared_fields(
     notes: Iterable[str] = (),
     apart: Set[str] = frozenset(),
 ) -> dict[str, Any]:
-    """The fields of a WholeFileLayout that reads the surveyed files, except those that only repeat others."""
+    """The arguments for a WholeFileLayout of the surveyed files. Files that only repeat others are left out."""
     places = locate(surveys, tree, apart)
     is_broken = any(not one.paths.size and one.is_labelled for one in surveys)
     if not is_broken and all(place.base is None for place in places.values()):
@@ -191,7 +191,7 @@ def shared_fields(
 
 
 def locate(surveys: Sequence[NamedImages], tree: Tree, apart: Set[str] = frozenset()) -> dict[str, ImageLocation]:
-    """For each file, finds the nearest folder that holds most of the images that it names, outside those `apart`."""
+    """For each file, finds the nearest folder with most of the images that it names. Folders in `apart` are skipped."""
     if not surveys:
         return {}
     index, splits = ImageIndex(surveys, tree.listing, apart), names.splits_of_files(one.file.path for one in surveys)
@@ -208,7 +208,7 @@ def locate(surveys: Sequence[NamedImages], tree: Tree, apart: Set[str] = frozens
 
 
 def _foreign_prefix(folders: Collection[str], tails: Set[str]) -> str:
-    """The least start that must be cut from a file's folders so that most of them are the ends of the source's."""
+    """The shortest prefix to cut from a file's folders so that most are among `tails`, the ends of source folders."""
     shared = posixpath.commonpath(folders) if len(folders) > 1 else ""
     for prefix in (start and f"{start}/" for start in reversed(names.lineage(shared))):
         if 2 * sum(folder.removeprefix(prefix) in tails for folder in folders) > len(folders):
@@ -284,7 +284,7 @@ def _repeats(surveys: Sequence[NamedImages], places: dict[str, ImageLocation], l
     """Finds the files that only repeat the splits' files. Refuses two files of one split that label one image."""
     splits = names.splits_of_files(one.file.path for one in surveys)
     wholes = [one for one in surveys if splits[one.file.path] in (None, "trainval") and one.stems.size]
-    # The stems in the splits' files: by each folder of a file's scope, and by each folder at or above those.
+    # The image stems of the splits' files: `at` by each folder of a file's scope, `below` by its parents too.
     at, below = defaultdict(list), defaultdict(list)
     for one in (one for one in surveys if wholes and splits[one.file.path] not in (None, "trainval")):
         for folder in places[one.file.path].scope:
@@ -315,7 +315,7 @@ def _repeats(surveys: Sequence[NamedImages], places: dict[str, ImageLocation], l
 
 
 def _sharing_images(surveys: Sequence[NamedImages]) -> Iterator[tuple[str, str]]:
-    """The paths of each two files that name the same images, for a good part. Pairing finds a stray shared image."""
+    """The pairs of files that have many images in common. A few shared images are left for pairing to report."""
     hashes, counts = np.unique(np.concatenate([one.paths for one in surveys]), return_counts=True)
     sizes = {one.file.path: one.paths.size for one in surveys}
     shared, owners = hashes[counts > 1], defaultdict[int, list[str]](list)
@@ -332,7 +332,7 @@ def _sharing_images(surveys: Sequence[NamedImages]) -> Iterator[tuple[str, str]]
 
 
 def _splits_of(paths: Sequence[str]) -> dict[str, str | None]:
-    """Beside `instances_train.json`, `instances_holdout.json` is a split too."""
+    """The split of each file. Beside `instances_train.json`, `instances_holdout.json` is a split too."""
     patterns = _SplitPatterns(
         path for path in paths if names.split_in_name(names.name_of(path)) and names.split_of_file(path)
     )

@@ -40,7 +40,7 @@ class YoloLayout(PerImageLayout):
 
     @cached_property
     def _labelled_splits(self) -> frozenset[str]:
-        """A split with no folder of labels at all is unlabelled, and not all background."""
+        """The splits that have a folder of labels. Images of other splits are unlabelled, and not background."""
         samples = (ListedSample(self.source.name, names.join(folder, "a.jpg")) for folder in self.labelled_folders)
         return frozenset(split for sample in samples for split in self.with_folder_split(sample).splits)
 
@@ -123,7 +123,7 @@ class YoloLayout(PerImageLayout):
         return values.boxed(label, line, None, f"its {len(fields)} fields are neither a box nor {wanted}")
 
     def _extra_fields(self, row: list[float], end: int) -> dict[str, Any] | None:
-        """What the numbers after a box or a pose that ends at `end` give its object. None if the row is neither."""
+        """The Object arguments from the numbers after a box or a pose that ends at `end`. None if they do not fit."""
         extra = row[end:]
         if len(row) == end:
             return {}
@@ -133,7 +133,7 @@ class YoloLayout(PerImageLayout):
         return yolo_columns.after_box(extra, self.sixth_column) if end == 4 and len(extra) in (1, 2) else None
 
     def _is_angle(self, row: list[float]) -> bool:
-        """Whether six numbers cannot be a triangle: the source has angles, or the last pair lies far outside."""
+        """Whether six numbers are a box and an angle, not a triangle: by `sixth_column`, or by the last pair."""
         if self.sixth_column in (None, "score", "ignore"):
             return min(row[4:]) < -0.1 and yolo_columns.is_on_circle(row)
         return self.sixth_column != "polygon"

@@ -17,7 +17,7 @@ _IDS_PER_TRACK = 3  # Trackers count up, and give some ids to tracks that they t
 
 
 def sixth_column(files: dict[str, list[Row]], labelled: int) -> SixthColumn | None:
-    """What the rows of some files show. None means that a sixth column is a score, and that more make a polygon."""
+    """Infers `sixth_column` from the rows of some files. None means that a sixth is a score, and more a polygon."""
     sixths = {path: found for path, rows in files.items() if (found := [row[4] for row in rows if len(row) == 5])}
     every = [value for found in sixths.values() for value in found]
     if not all(0 <= value <= 1 for value in every):
@@ -65,7 +65,10 @@ def is_on_circle(row: Row) -> bool:
 
 
 def _are_track_ids(files: list[list[float]]) -> bool:
-    """Ids are whole numbers that no frame has twice. Unlike whole degrees, they pass 360 or count up closely."""
+    """Whether the values are track ids: whole numbers that no frame has twice.
+
+    Unlike whole degrees, ids either pass 360 or count up with few gaps.
+    """
     ids = {value for found in files for value in found}
     if not all(one.is_integer() and one >= 0 for one in ids) or any(len({*found}) < len(found) for found in files):
         return False

@@ -33,7 +33,7 @@ class ClassFile(NamedTuple):
     keypoints: tuple[int, int] = (0, 0)  # The number of points, and of values for each point.
     poses: Mapping[
         int | None, Pose | None
-    ] = {}  # By class. None stands for the classes without names for their points.
+    ] = {}  # By class. The key None is for the classes that have no keypoint names.
 
 
 class Project(NamedTuple):
@@ -46,7 +46,7 @@ class Project(NamedTuple):
 
 
 def describe(tree: Tree, source: Source, context: ReaderContext, pairs: FolderPairs) -> Project:
-    """Each folder of labels takes its classes from the nearest file that has some."""
+    """Reads the classes and the splits of a YOLO dataset. Each label folder uses the nearest file of classes."""
     candidates = [file for file in tree.files_of("yaml", "yml", "names", "labels", "txt") if _names_classes(file)]
     by_folder: dict[str, list[File]] = defaultdict(list)
     for file in candidates:
@@ -106,7 +106,7 @@ def _choice(classes: ClassFile, paths: Iterable[str]) -> Choice:
 
 
 def _refuse_rival_projects(tree: Tree, pairs: FolderPairs, classes_for: dict[str, ClassFile]) -> None:
-    """Stops if two files of classes have copies of the same images. A few images of each folder are compared."""
+    """Stops if projects with different class files hold copies of the same images. A few per folder are compared."""
     if len({classes.file for classes in classes_for.values()}) < 2:
         return
     owners = {images: classes_for[labels] for labels, images in pairs.folders.items() if images in tree.folders}
@@ -206,7 +206,7 @@ def _classes(file: File, source: Source, context: ReaderContext, settings: dict[
 
 
 def _poses(fields: dict[str, Any], classes: dict[int, str], points: int) -> dict[int | None, Pose | None]:
-    """`kpt_names` has a list for each class, under its number or its name; or it is one list for all."""
+    """The pose of each class. `kpt_names` has a list for each class, by number or name, or one list for all."""
     given = fields.get("kpt_names")
     pose = functools.partial(
         values.pose, skeleton=fields.get("skeleton"), flip_idx=fields.get("flip_idx"), count=points
