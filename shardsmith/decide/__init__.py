@@ -1,1 +1,1 @@
-"""The second stage of a build: all that needs the whole dataset, as queries on the examined samples."""
+"""The second stage of a build: every decision that needs the whole dataset, as queries on the examined samples."""

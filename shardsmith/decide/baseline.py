@@ -27,7 +27,7 @@ _SPLIT_RULES = {"not-in-split", "split-leak", "held-out-relative"}
 @dataclass
 class Sums:
     records: Counter[str] = field(default_factory=Counter)  # By split, and under `source NAME`.
-    objects: Counter[str] = field(default_factory=Counter)  # Likewise.
+    objects: Counter[str] = field(default_factory=Counter)  # With the same keys as `records`.
     classes: Counter[str] = field(default_factory=Counter)  # Objects by class.
 
     def add(self, source: str, split: str, classes: Counter[str], samples: int) -> None:
@@ -46,12 +46,15 @@ class Comparison:
 
 
 def compare_totals(current: Summary, new: Summary) -> Comparison:
-    """Compares the two as wholes, by their summaries."""
+    """Compares the totals in the two summaries, without looking at any sample."""
     return Comparison(_totals(current, new), _totals(new, new))
 
 
 def needs_samples(current: Summary, new: Summary) -> bool:
-    """Whether the config has changed, or the current summary is of format 1 and lacks some totals."""
+    """Whether the builds must be compared sample by sample.
+
+    That is so if the config has changed, or if the current summary is of format 1 and lacks some totals.
+    """
     return not settings.select_alike(current, new) or any(one.records is None for one in current.sources)
 
 
@@ -99,7 +102,7 @@ class _Naming:
             self._merged.setdefault(self.class_of[label], []).append(label)
 
     def classes_in(self, other: "_Naming", label: Label) -> list[str | None]:
-        """What another config may make of a label of this build. None stands for leaving it out."""
+        """The classes that another config may give a label of this build. None means that it leaves the label out."""
         return [other.class_of.get(raw, raw) for raw in (label.raw, *self._merged.get(label.name, ()))]
 
 
@@ -145,7 +148,7 @@ class _SourceChange:
         self.drops_empty = change.task.has_one_label or change.new.config["labels"]["drop_empty"]
 
     def count(self, case: Case) -> None:
-        """Adds some samples to the totals of the current version and of the new build, as far as they compare."""
+        """Adds a case's samples to the totals of the current version and of the new build, if they are comparable."""
         old, new = case.old, case.new
         result, had, has = self.change.result, Counter[str](), Counter(one.name for one in _written(new))
         is_let_in = self._is_let_in(old) or (case.is_corrected and not (old and old.is_written))
@@ -165,7 +168,7 @@ class _SourceChange:
             result.now.add(self.name, split, has - (let_in & (has - had)), case.samples)
 
     def _split(self, row: Row) -> str:
-        """Samples that the config may move are counted where they were, and apart from those of other sources."""
+        """The split to count a row under. If the config may move its source's samples, they get keys of their own."""
         return f"the former {row.split} split" if self.is_reassigned else row.split
 
     def _check_exclusion(self, entry: str | None) -> None:
@@ -187,7 +190,7 @@ class _SourceChange:
         return filter(None, map(self.naming.class_of.get, left_out))
 
     def _has_other_objects(self, old: Row) -> bool:
-        """Whether a rule that drops some of the sample's objects has been set otherwise."""
+        """Whether the config has changed the setting of a rule that dropped some of the sample's objects."""
         return any(RULES[rule].action is Action.DROPPED for rule in self.change.changed_rules & old.findings)
 
     def _is_left_out(self, old: Row, case: Case) -> bool:
@@ -212,7 +215,7 @@ class _SourceChange:
         return (self.drops_empty or has_mask) and bool(labels) and all(is_ignored)
 
     def _expected(self, old: Row, has: Counter[str]) -> Counter[str]:
-        """The old objects under their new names. Where a name has changed, the source may have followed it."""
+        """Counts the old objects by their new class names. If a name has changed, the source may have adopted it."""
         had: Counter[str] = Counter()
         options: list[list[str | None]] = []
         for label in _written(old):

@@ -1,4 +1,4 @@
-"""After a change of config, sorts the paired samples into cases that are alike in all that the gates ask of them."""
+"""After a change of config, groups the paired samples into cases, whose samples all look the same to the gates."""
 
 from collections.abc import Iterator, Set
 from typing import Any, NamedTuple
@@ -24,16 +24,18 @@ class Row(NamedTuple):
     split: str
     is_written: bool
     labels: list[Label]
-    findings: frozenset[str]  # Their rules.
+    findings: frozenset[str]  # The names of the rules that have a finding on the sample.
 
 
 class Case(NamedTuple):
+    """A number of samples of one source that have the same old row, new row and flags."""
+
     source: str
     samples: int
     old: Row | None
     new: Row | None
     was_excluded: bool  # The new `exclude` names the sample as the current version has it.
-    is_excluded: bool  # It names the sample as it is now, or `limit` leaves it out.
+    is_excluded: bool  # The new `exclude` names the sample as it is now, or `limit` leaves it out.
     is_corrected: bool  # Its corrections have changed.
     former_exclusion: str | None  # An entry of `exclude` that names it by the former name of its source.
 

@@ -19,7 +19,7 @@ from shardsmith.versions.pairs import Side, load_objects
 from shardsmith.versions.summary import Summary
 
 _SAME_PICTURE = 0.3  # The greatest distance between the signatures of a picture and of itself, saved again.
-_SAME_EDGE = 0.01  # Of the image's side, or else a pixel and a half.
+_SAME_EDGE = 0.01  # How far an unmoved edge may shift, as a share of the image's side. At least 1.5 pixels.
 _MOST_OF_A_CLASS = 0.8
 _KINDS = {
     "label": "a label differs",
@@ -36,7 +36,10 @@ _EDGES = ("xmin", "ymin", "xmax", "ymax")
 
 
 def find_changed(database: Database, old: Side, new: Side) -> None:
-    """Makes the views `remaining` and `changed`, in which each sample has a `kind` of `_KINDS`, and `relabelled`."""
+    """Makes the view `remaining`, and the table `changed`, in which each sample has a `kind` from `_KINDS`.
+
+    If any sample's content differs, it also makes the table `relabelled`.
+    """
     database.run("""
         CREATE VIEW remaining AS
         SELECT id, new.sample_id, new.source, new.split, new.part, new.width, new.height, new.source_sha256 AS image,
@@ -78,7 +81,7 @@ def find_changed(database: Database, old: Side, new: Side) -> None:
 
 
 def _compare_objects(database: Database, old: Side, new: Side) -> None:
-    """Makes the tables `compared`, by sample, and `relabelled`, by object. Objects are paired by their places."""
+    """Makes the tables `compared`, by sample, and `relabelled`, by object. Objects are paired in box order."""
     for side in (old, new):
         load_objects(database, side)
         classes = ((one.name, one.id) for one in side.summary.classes)
@@ -140,7 +143,10 @@ def _compare_objects(database: Database, old: Side, new: Side) -> None:
 
 
 def _compare_pictures(database: Database) -> None:
-    """Makes the table `saved_again`. A mirrored or turned picture is not in it, since its boxes may not fit."""
+    """Makes the table `saved_again`, of the samples whose image file differs but shows the same picture.
+
+    A mirrored or turned picture is not in it, since its boxes may not fit.
+    """
 
     def alike(batch: pa.Table) -> pa.Table:
         old, new = (signatures.unit_vectors(signatures.array_of(batch[name])) for name in ("old", "new"))
@@ -155,7 +161,10 @@ def _compare_pictures(database: Database) -> None:
 
 
 def measure_changed(database: Database, slack: Slack) -> Measurement | None:
-    """Measures each source, each split and each class. Pictures that were saved again count only if most were."""
+    """The share of changed samples in the source, split or class that does worst.
+
+    Pictures that were only saved again count only if most were.
+    """
     has_sources = database.value("SELECT count(DISTINCT source) > 1 FROM remaining")
     keys = ["split", "'source ' || source", *["split || ' of source ' || source"] * has_sources]
     keyed = f"SELECT *, unnest([{', '.join(keys)}]) AS key FROM"
@@ -210,7 +219,10 @@ def measure_changed(database: Database, slack: Slack) -> Measurement | None:
 
 
 def _most_relabelled_class(database: Database, slack: Slack) -> tuple[float, str] | None:
-    """Two swapped lines in a long list of classes touch few samples, but nearly all those of their classes."""
+    """The highest share of a class's samples that were relabelled, and that class. None unless most were.
+
+    Two swapped lines in a long list of classes touch few samples, but nearly all those of their classes.
+    """
     found = database.rows(f"""
         SELECT relabelled / samples AS share, former
         FROM (SELECT former, count(DISTINCT id) AS relabelled FROM relabelled GROUP BY ALL) JOIN (
@@ -224,7 +236,7 @@ def _most_relabelled_class(database: Database, slack: Slack) -> tuple[float, str
 
 
 def _label_patterns(database: Database, among: str, key: str) -> list[str]:
-    """Such as `heron became plover in 30 of 30`, which counts the objects in the splits of those samples."""
+    """Phrases such as `heron became plover in 30 of 30`. They count objects in the splits of the samples in `among`."""
     found = database.rows(
         f"""
         WITH splits AS (SELECT DISTINCT source, split FROM changed WHERE {among}),
@@ -243,8 +255,8 @@ def _label_patterns(database: Database, among: str, key: str) -> list[str]:
 
 
 def measure_frozen(database: Database, old: Side, new: Summary, frozen: list[str]) -> Measurement:
-    """Counts every difference in the frozen splits, whatever its cause. A new name for a file is none."""
-    # Earlier formats have no key of a sample's content, so there only a change in the source is seen.
+    """Counts every difference in the frozen splits, whatever its cause. Renaming a file does not count."""
+    # Earlier formats have no digest of a sample's content, so for them only a change in the source is seen.
     database.run(
         """
         CREATE TABLE thawed AS

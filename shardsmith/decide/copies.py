@@ -10,7 +10,7 @@ from shardsmith.rules.base import PairCheck, RuleSettings
 
 
 def decide_copies(database: Database, settings: RuleSettings) -> None:
-    """Adds to `pair_findings`. Makes the view `samples`, which is `placed` with each one's final `status`."""
+    """Adds the findings on copies to `pair_findings`. Makes the view `samples`: `placed` with each final `status`."""
     database.run("""
         CREATE TABLE copies AS
         SELECT id, sample_id, source, split, claims, source_sha256, labels_digest FROM placed
@@ -39,7 +39,10 @@ def decide_copies(database: Database, settings: RuleSettings) -> None:
 
 
 def apply_pair_rules(database: Database, checks: Iterable[PairCheck], pairs: str, settings: RuleSettings) -> None:
-    """`pairs` is a query with the columns that `PairOutcome` lists, and `id`, `source`, `twin_id` and `twin_source`."""
+    """Applies rules to pairs of samples, and adds their findings to `pair_findings`.
+
+    `pairs` is a query with the columns that `PairOutcome` lists, and `id`, `source`, `twin_id` and `twin_source`.
+    """
     for rule, function in checks:
         condition, message = function()
         if rule.action is Action.NOTED and rule.name != "near-duplicate":  # Nothing hides a leak from its gate.
@@ -59,7 +62,7 @@ def apply_pair_rules(database: Database, checks: Iterable[PairCheck], pairs: str
 
 
 def apply_sample_rules(database: Database, checks: Iterable[PairCheck], samples: str, settings: RuleSettings) -> None:
-    """For rules on single samples. Their findings wait in `sample_findings` until the splits have been decided."""
+    """Applies rules to single samples. Their findings wait in `sample_findings` until the splits are decided."""
     pairs = f"SELECT *, NULL::TEXT AS twin_id, NULL::TEXT AS twin_source FROM ({samples})"
     apply_pair_rules(database, checks, pairs, settings)
     database.run("INSERT INTO sample_findings FROM pair_findings; DELETE FROM pair_findings")

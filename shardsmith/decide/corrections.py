@@ -16,7 +16,10 @@ _TEXT = pa.string()
 
 
 def load_accepted(database: Database) -> None:
-    """Fills the table `accepted`, for the rules that `decide` applies. A `rule` of null stands for all."""
+    """Fills the table `accepted` with the `accept` corrections of whole samples. A null `rule` stands for all rules.
+
+    The rules that `decide` applies look there.
+    """
     rows = (
         (number, one.get("rule"))
         for number, text in database.rows("SELECT id, corrections FROM examined WHERE corrections IS NOT NULL")
@@ -27,7 +30,10 @@ def load_accepted(database: Database) -> None:
 
 
 def account_for_corrections(database: Database, spec: BuildSpec) -> dict[str, int]:
-    """Counts the lines by their outcome. One that misses any written copy of its image is stale."""
+    """Counts the corrections by outcome, and adds a finding for each stale one.
+
+    A correction is stale if it fails to apply to any one of the written copies of its image.
+    """
     if not spec.corrections.by_image:
         return {}
     samples = defaultdict(list)
@@ -61,10 +67,11 @@ def account_for_corrections(database: Database, spec: BuildSpec) -> dict[str, in
 
 
 def find_intended(database: Database) -> None:
-    """Makes two tables of samples: `intended` has a new line, and `taken_over` one that the source has just followed.
+    """Makes the tables `intended` and `taken_over`, of the samples whose changes are explained by corrections.
 
-    A line that has gone stale shows that the source has changed under it, and the gates have to see that. They also see
-    what a deleted line undoes, since a bad merge can lose many.
+    A sample in `intended` has a new correction. One in `taken_over` has a correction that the source has just adopted.
+    A correction that has gone stale shows that the source has changed under it, and the gates have to see that. They
+    also see what a deleted correction undoes, since a bad merge can lose many.
     """
     intended, taken_over = [], []
     for sample_id, *texts in database.rows("""

@@ -15,7 +15,7 @@ _OBJECT_BYTES = 40  # About what an object adds to a record.
 # Each is a sum over the samples of a source.
 _BY_SOURCE = {
     "records": "status = 'written'",
-    "assigned": "needs_split",  # Their split is left to the config's `splits`.
+    "assigned": "needs_split",  # The samples whose split is left to the config's `splits`.
     "ungrouped": "needs_split AND split_group IS NULL",
     "embedded_images": "is_embedded",
     "labelled": "status != 'skipped' AND list_file IS NULL",
@@ -36,24 +36,24 @@ class SplitCount(NamedTuple):
     size: int  # An estimate of the records' bytes.
     image_size: tuple[int, int] | None  # The height and the width, if all agree.
     most_objects: int
-    digest: str  # Of its images and labels, whatever their names and their order.
+    digest: str  # A digest of its images and labels, whatever their names and their order.
 
 
 class Totals(NamedTuple):
     by_source: dict[str, Counter[str]]  # Under each name of `_BY_SOURCE`, and under `excluded`.
-    splits: dict[str, SplitCount]  # Those that have a record.
+    splits: dict[str, SplitCount]  # Only the splits that have a record.
     statuses: Counter[str]
-    objects: Counter[tuple[str, str, str]]  # Those that are written, by source, class and split.
+    objects: Counter[tuple[str, str, str]]  # The written objects, by source, class and split.
     leaks: dict[str, tuple[int, int]]  # See `count_leaks`.
-    pixel_ranges: dict[str, PixelRange]  # Of the sources that have a deep record.
-    keypoints: int  # The most that an object has.
+    pixel_ranges: dict[str, PixelRange]  # By source, for those that have written a deep image.
+    keypoints: int  # The most keypoints that any object has.
     poses: list[PoseUse]
     exclusions: set[tuple[str, str]]  # Each entry of `exclude` that matched, and its source.
     ignored_labels: Counter[str]
 
     @property
     def turned_boxes(self) -> int:
-        """Among other polygons, a rectangle with four points is a polygon too."""
+        """The number of turned boxes. Four-point rectangles count only if their source has no other polygons."""
         counts = self.by_source
         rectangles = (count for name, count in counts["turned_polygons"].items() if not counts["other_polygons"][name])
         return counts["turned"].total() + sum(rectangles)

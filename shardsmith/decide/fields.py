@@ -102,7 +102,10 @@ def _named(fields: Sequence[FieldCount], name: str, setting: str) -> FieldCount:
 
 
 def _load_values(database: Database, table: str, field: FieldCount) -> None:
-    """A spreadsheet may write one whole number as 7 and as 7.0. A text such as `n/a` ties no samples together."""
+    """Makes a table with each sample's value of a field, normalised so that equal values match.
+
+    A spreadsheet may write one whole number as 7 and as 7.0. A text such as `n/a` ties no samples together.
+    """
     value = r"regexp_replace(text, '^(-?\d+)\.0+$', '\1')" if field.type != FieldType.BOOLEAN else "lower(text)"
     database.run(
         f"""

@@ -43,8 +43,8 @@ class Shown(NamedTuple):
     findings: list[ListedFinding]
     pictured: list[ListedFinding]
     gallery: list[str]
-    examples: list[str]  # Those of the gates, if they have an image.
-    samples: dict[str, Address]  # Those of the last three, and their twins, by id.
+    examples: list[str]  # The ids of the gates' example samples that have an image.
+    samples: dict[str, Address]  # By id: the samples in `pictured`, `gallery` and `examples`, and their twins.
 
 
 def find_missing_splits(database: Database, spec: BuildSpec) -> None:
@@ -95,7 +95,7 @@ def rule_counts(database: Database) -> list[RuleCount]:
 
 
 def choose_shown(database: Database, gates: Iterable[Gate]) -> Shown:
-    """Findings are taken from each rule in turn, and the gallery's samples from each class in turn."""
+    """Chooses what the report shows: findings from each rule in turn, and gallery samples from each class in turn."""
     listed = _first_findings(database, "new_findings", _LISTED_PER_RULE)[:_LISTED]
     # An excluded image is never shown, since someone may have asked to have it erased.
     with_images = """(

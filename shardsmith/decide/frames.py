@@ -10,7 +10,7 @@ import numpy as np
 
 from shardsmith.images.signatures import FREQUENCIES, unit_vectors
 
-_LOW = 5  # Only so many frequencies are compared, since the lowest change least when the camera moves.
+_LOW = 5  # The number of frequencies compared on each axis. The lowest change least when the camera moves.
 _LAG = 16
 _LEAST_LINKS = 3
 _ALWAYS_FEW = 12
@@ -18,7 +18,7 @@ _PIECES = 20
 
 
 def frame_links(signatures: Iterable[np.ndarray]) -> np.ndarray:
-    """The places of the pictures whose next picture is a neighbouring frame. The signatures come in batches."""
+    """The indexes of the pictures whose next picture is a neighbouring frame. The signatures come in batches."""
     steps, strides = _distances(signatures)
     if not len(strides):
         return np.zeros(0, np.int64)
@@ -37,7 +37,7 @@ def frame_links(signatures: Iterable[np.ndarray]) -> np.ndarray:
 
 
 def _distances(signatures: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """From each picture to the next, and to the one that is `_LAG` places on."""
+    """The distances from each picture to the next, and to the one that is `_LAG` places later."""
     steps, strides, earlier = [np.zeros(0)], [np.zeros(0)], None
     for whole in signatures:
         low = whole.reshape(-1, FREQUENCIES, FREQUENCIES)[:, :_LOW, :_LOW].reshape(-1, _LOW**2).astype(np.float32)

@@ -42,7 +42,7 @@ def check_trial(config: Config, catalog: Catalog, current: Summary | None) -> No
 
 
 def with_gates(summary: Summary, measured: Measurements, inputs: GateInputs) -> Summary:
-    """The summary with each gate's verdict. A loss that is waived no longer adds up."""
+    """The summary with each gate's verdict. Waiving a gate on losses resets its running total."""
     config = inputs.config
     limits = [*config.gates, *[("freeze", 0)] * bool(config.freeze)]
     gates = [_gate(name, limit, measured, inputs) for name, limit in limits]

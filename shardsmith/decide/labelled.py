@@ -11,7 +11,7 @@ from shardsmith.strings.text import nearest, quoted
 def labelled_classes(
     source: str, written: Collection[str], class_ids: Mapping[str, int], labels: Labels, spec: BuildSpec
 ) -> list[str]:
-    """In the order of their ids. `written` are the classes of the source's records."""
+    """The classes that a source labels, in the order of their ids. `written` are the classes in its records."""
     layout, class_of = spec.sources[source].layout, labels.vocabulary.class_of
     own = own_labels(layout)
     if (named := layout.source.labelled) is not None:

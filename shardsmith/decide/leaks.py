@@ -1,4 +1,4 @@
-"""Finds what flatters an evaluation: relatives in two splits, and pictures that have come from training."""
+"""Finds leaks that inflate scores: relatives in two splits, and evaluation pictures that were once in training."""
 
 from collections import Counter
 
@@ -13,7 +13,10 @@ _RELATIONS = ["near-duplicate", "sibling", "group", "similar", "frame", "chain"]
 
 
 def decide_parted_groups(database: Database, settings: RuleSettings) -> None:
-    """Adds to `pair_findings`. A sample's twin is a relative in another split, and a direct one if it has any."""
+    """Adds findings to `pair_findings` for the groups of relatives that lie in several splits.
+
+    A sample's twin is a relative in another split, and a direct one if it has any.
+    """
     is_withheld = settings.overrides.get("near-duplicate") == "withhold"
     database.run(f"""
         CREATE TABLE parted AS
@@ -42,7 +45,10 @@ def decide_parted_groups(database: Database, settings: RuleSettings) -> None:
 
 
 def measure_related(database: Database, is_strict: bool) -> Measurement | None:
-    """One sample that only resembles another may be a second shot of a fixed camera, and alone it does not count."""
+    """The share of samples that have a relative in another split, in the evaluation split that does worst.
+
+    Unless `is_strict`, a lone sample that only resembles another does not count: it may be from a fixed camera.
+    """
     related = "pair_findings JOIN samples USING (id) WHERE rule = 'near-duplicate' AND action = 'noted'"
     query = f"""
         SELECT split, count(*) FROM {related} GROUP BY split
@@ -64,7 +70,10 @@ def measure_related(database: Database, is_strict: bool) -> Measurement | None:
 
 
 def measure_moved(database: Database) -> Measurement | None:
-    """A picture that was in evaluation already does not count, so a move has to be accepted only once."""
+    """Counts the pictures that were published for training, and would now be in an evaluation split.
+
+    A picture that was in evaluation already does not count, so a move has to be accepted only once.
+    """
     database.run("""
         CREATE TABLE arrivals AS
         WITH evaluated AS (

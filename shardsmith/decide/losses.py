@@ -1,6 +1,6 @@
 """Measures what has been lost: records, objects and label files. Each split and each source is measured on its own.
 
-A summary has what each of them lacks of its highest level, so that small losses add up until their gate is waived.
+A summary stores how far each is below its highest count, so that small losses add up until their gate is waived.
 """
 
 from collections import Counter
@@ -35,7 +35,10 @@ def measure_losses(
     totals: Comparison,
     slacks: tuple[Slack, Slack],
 ) -> Lost:
-    """Without `old`, only the totals are known. With it, the table `old_objects` is there if any object is lost."""
+    """Measures the lost records and objects, for `max_shrink` and `max_object_loss`.
+
+    Without `old`, only the totals are known. With it, the table `old_objects` must be loaded if any object is lost.
+    """
     before, now = totals.before, totals.now
     names = {f"source {former}": f"source {name}" for former, name in database.rows("FROM renamed")}
     earlier = [
@@ -53,7 +56,7 @@ def measure_losses(
     )
     if old and shrink and shrink.measured > slacks[0].limit:
         shrink = shrink._replace(examples=_lost_records(database, shrink.key))
-    if task_named(new.task).has_one_label:  # Those objects are the records.
+    if task_named(new.task).has_one_label:  # Each record has one object, so `max_shrink` covers the objects too.
         return Lost(shrink, None, Losses(records=_lasting(records, new)))
     # The objects of a few lost records are left to `max_shrink`, since one picture may have a crowd.
     if old and before.objects - now.objects:
@@ -72,7 +75,7 @@ def measure_losses(
 
 
 def follow_own_moves(database: Database, totals: Comparison) -> None:
-    """A sample that Shardsmith has given another split is no loss to the one that it had."""
+    """Moves the old totals along with the samples that Shardsmith itself gave another split, so they are no loss."""
     for source, former, split, records, objects in database.rows("""
         SELECT placed.source, old_split, placed.split, count(*), sum(len(labels)) FROM remaining JOIN placed USING (id)
         WHERE old_split != placed.split AND split_reason NOT IN ('source', 'default') GROUP BY ALL
@@ -83,12 +86,15 @@ def follow_own_moves(database: Database, totals: Comparison) -> None:
 
 
 def _added_up(earlier: Counter[str], before: Counter[str], now: Counter[str]) -> Counter[str]:
-    """The keys are those of either build, so that a split with no loss is measured too."""
+    """The earlier losses plus this build's, by split and source. A key with no loss stays, so it is measured too."""
     return Counter({key: max(earlier[key] + before[key] - now[key], 0) for key in (*+before, *earlier)})
 
 
 def _lasting(losses: Counter[str], new: Summary) -> dict[str, int]:
-    """A split that `splits` fills shrinks and grows by chance, so its losses add up only in its source."""
+    """The losses to store in the summary, for the next build to add to.
+
+    A split that `splits` fills shrinks and grows by chance, so its losses add up only in its source.
+    """
     keys = {*(new.splits.keys() - new.config["splits"].keys()), *(f"source {one.name}" for one in new.sources)}
     return {key: count for key, count in sorted(losses.items()) if count and key in keys}
 
@@ -96,7 +102,7 @@ def _lasting(losses: Counter[str], new: Summary) -> dict[str, int]:
 def _worst_loss(
     losses: Counter[str], earlier: Counter[str], now: Counter[str], slack: Slack, noun: str, advice: str
 ) -> Measurement | None:
-    """A loss that has been published already is not held against a build that adds nothing to it."""
+    """The largest share that a split or a source has lost. A published loss counts only if this build adds to it."""
     levels = {key: now[key] + lost for key, lost in losses.items() if not lost or lost > earlier[key]}
     levels = {key: level for key, level in levels.items() if not slack.excuses(losses[key], level)}
     found = worst(losses, levels, f"{noun} of {{}} are gone since", advice)

@@ -1,4 +1,4 @@
-"""What a gate's measurement is, and those that need only the totals: of this build, and of its classes."""
+"""The type of a gate's measurement, and the measurements that need only totals and class counts."""
 
 import math
 from collections import Counter
@@ -25,10 +25,10 @@ class Measurement(NamedTuple):
 
 
 class Slack(NamedTuple):
-    """What an ordinary night may touch. In a small dataset or split, a few samples are a large share."""
+    """The few samples by which a build may pass a gate's limit. In a small dataset or split, they are a large share."""
 
     limit: float
-    records: int  # Of the dataset. It is 0 if the limit is stricter than its default, which leaves no slack.
+    records: int  # The dataset's size. It is 0 if the limit is stricter than its default, which leaves no slack.
 
     @classmethod
     def of(cls, gate: str, limits: Gates, current: Summary) -> "Slack":
@@ -60,7 +60,7 @@ def examples_in(rows: Iterable[Sequence[str]]) -> list[GateExample]:
 
 
 def of_this_build(totals: Totals) -> dict[str, Measurement | None]:
-    """Each gate is measured on the source or the split that does worst."""
+    """Measures the gates that need only this build's totals, each on the source or the split that does worst."""
     counts = totals.by_source
     return {
         "max_quarantined": worst(
@@ -97,7 +97,7 @@ def new_classes(current: Summary, new: Summary, totals: Comparison, declared: Co
 
 
 def drift(totals: Comparison, new: Summary, slack: Slack) -> Measurement | None:
-    """The Jensen-Shannon distance in bits, which runs from 0 to 1."""
+    """How far the mix of classes has moved, as the Jensen-Shannon distance in bits, which runs from 0 to 1."""
     if not totals.before.classes or not totals.now.classes:
         return None
     old, now = _shares(totals.before.classes), _shares(totals.now.classes)

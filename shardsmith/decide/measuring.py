@@ -1,4 +1,4 @@
-"""Takes the measurement of every gate. One that has nothing to measure is None, and one that cannot is left out."""
+"""Measures every gate. A gate with nothing to measure gets None, and one that cannot be measured is left out."""
 
 from contextlib import suppress
 from typing import NamedTuple
@@ -28,7 +28,7 @@ class Builds(NamedTuple):
 
 
 def measure_build(database: Database, totals: Totals, limits: Gates, has_whole_memory: bool) -> Measurements:
-    """The gates that need no current version."""
+    """Measures the gates that need no current version."""
     related = leaks.measure_related(database, is_strict=limits.max_related < Gates().max_related)
     found = measures.of_this_build(totals) | {"max_related": related}
     return found | ({"max_moved": leaks.measure_moved(database)} if has_whole_memory else {})
@@ -37,7 +37,7 @@ def measure_build(database: Database, totals: Totals, limits: Gates, has_whole_m
 def compare_builds(
     database: Database, builds: Builds, labels: Labels, spec: BuildSpec, config: Config
 ) -> tuple[Summary, Measurements]:
-    """The other gates, and the new summary with its changes and its losses."""
+    """The new summary with its changes and losses, and the measurements that compare it with the current version."""
     current, summary, old = builds.current, builds.new.summary, None
     totals, frozen = compare_totals(current, summary), sorted(spec.splits.frozen)
     found: Measurements = {"max_changed": None, "max_unlabelled": None}

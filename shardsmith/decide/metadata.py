@@ -55,7 +55,7 @@ def _load_rows(database: Database, source: Source, spec: BuildSpec, dropped: fro
 
 
 def _match_rows(database: Database, source: Source) -> None:
-    """Makes the table `matched`. The longest end that the paths of a row and of an image share decides."""
+    """Makes the table `matched`, which pairs rows with images by the longest common ending of their paths."""
     database.run(
         """
         CREATE OR REPLACE TABLE side_images AS
@@ -74,10 +74,10 @@ def _match_rows(database: Database, source: Source) -> None:
 
 
 def _match_by(database: Database, source: Source, spelling: str, steps: int | None) -> None:
-    """Matches the rows and the images that are left, by so many last steps of their paths, or else by the whole."""
+    """Matches the remaining rows and images by the last `steps` components of their paths, or by all if it is None."""
     keyed = f"*, string_split({spelling}, '/') AS steps, steps[-{steps or 1 << 20}:] AS key"
     is_long_enough = f"len(steps) >= {steps or 1}"
-    # A row does not mean a namesake in another folder if its own is the source's, or if other rows' folders fit.
+    # A row does not match a namesake in another folder if the source has the row's folder, or other rows' folders fit.
     database.run(f"""
         CREATE OR REPLACE TABLE candidate_rows AS
         WITH images AS (SELECT {keyed} FROM side_images WHERE {is_long_enough}),

@@ -9,10 +9,10 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 NEAR = 0.45
-SAME = 0.12  # Nearer than this, two pictures are copies of one, and no two shots of one scene.
+SAME = 0.12  # Nearer than this, two pictures are copies of one picture, rather than two shots of one scene.
 
 _LONGEST_SHORT_CHAIN = 100
-_LARGEST_SHARE = 0.25  # Of all the pictures, that may be near-duplicates of one another.
+_LARGEST_SHARE = 0.25  # The largest share of all pictures that may be near-duplicates of one another.
 _ALWAYS_FEW = 12
 _GAP, _ROUNDING = 2, 0.02
 
@@ -35,7 +35,7 @@ class _Cluster(NamedTuple):
 
 
 def near_duplicates(matches: Iterable[Match], pictures: int) -> Verdict:
-    """`matches` come with the shortest first. `pictures` is the number of all, matched or not."""
+    """Picks the near-duplicates out of `matches`, which must come shortest first. `pictures` counts all pictures."""
     verdict, most = Verdict([], {}), max(_ALWAYS_FEW, _LARGEST_SHARE * pictures)
     for chain in _chains(matches):
         is_crowd = chain.size > min(most, _LONGEST_SHORT_CHAIN)
@@ -54,7 +54,7 @@ def near_duplicates(matches: Iterable[Match], pictures: int) -> Verdict:
 
 
 def reach(spacing: float) -> float:
-    """How far a near-duplicate may be, if the nearest other picture is so far away."""
+    """The greatest distance to a near-duplicate, given the distance `spacing` to the nearest other picture."""
     return min(NEAR, (spacing - _ROUNDING) / _GAP)
 
 

@@ -83,7 +83,7 @@ def _on_settings(read: Labels, totals: Totals, spec: BuildSpec) -> Iterator[str]
 
 
 def _on_other_tasks(totals: Totals, summary: Summary, spec: BuildSpec) -> Iterator[str]:
-    """What else the labels could give."""
+    """Notes on labels that this build leaves unused, and on other tasks or settings that could use them."""
     task, output, counts = spec.rules.task, spec.rules.output, totals.by_source
     ignored = {name.lower() for one in spec.sources.values() for name in one.layout.source.ignore}
     if others := sorted((name, count) for name, count in totals.ignored_labels.items() if name.lower() not in ignored):
@@ -107,7 +107,10 @@ def _on_other_tasks(totals: Totals, summary: Summary, spec: BuildSpec) -> Iterat
 
 
 def joined_tags(classes: Collection[str]) -> tuple[str, str] | None:
-    """An example and its separator, if a third of the names are made of parts that other names have too."""
+    """A class name that looks like several tags joined, and its separator. None unless a third of the names do.
+
+    The parts of such a name must occur in other names too, unless the separator is `|` or `;`.
+    """
     for separator in "|;,+ ":
         parts = {name: set(filter(None, map(str.strip, name.split(separator)))) for name in classes}
         uses = Counter(part for found in parts.values() for part in found)

@@ -55,7 +55,7 @@ def in_order(item: Object, poses: Mapping[str, Pose]) -> Object:
 
 
 def _in_order(pose: Pose, names: Sequence[str]) -> Pose:
-    """The pose's skeleton and mirror, for keypoints in the order of these names."""
+    """The pose with its skeleton and `flip_idx` renumbered for keypoints in the order of `names`."""
     if not pose.names:
         return pose
     place_of = {name: at for at, name in enumerate(names)}

@@ -39,7 +39,7 @@ _PUBLISHED_SCHEMA = pa.schema(map(manifest.SCHEMAS["samples"].field, _PUBLISHED)
 
 
 class Unread(NamedTuple):
-    """What could not be read. Either way, the split of some pictures may have been forgotten."""
+    """Whether some of the memory, or of the manifests, could not be read. If so, some pictures' splits may be lost."""
 
     of_memory: bool
     of_manifests: bool
@@ -64,7 +64,10 @@ def load_memory(database: Database, history: History) -> Unread:
 
 
 def _add_versions(database: Database, out: str, versions: Sequence[str]) -> bool:
-    """The first version that has a picture tells its split. Returns whether all could be read."""
+    """Adds the records of these versions to `memory`, and returns whether all of them could be read.
+
+    A picture takes its split from the first of the versions that has it.
+    """
     summaries, lost = [summary_if_any(out, name) for name in versions], list[str]()
     folders = [VersionFolder.of(out, name) for name in versions]
 
@@ -98,7 +101,7 @@ def _add_versions(database: Database, out: str, versions: Sequence[str]) -> bool
     """)
 
     def signed(row: tuple[str, int, str, int, int]) -> tuple[str, bytes | None]:
-        """Earlier formats stored no signature, so a picture that has left the sources is decoded from its record."""
+        """An image's digest and its signature, computed from its record, since earlier formats stored none."""
         image, age, shard, offset, length = row
         with suppress(DataError):
             [content] = lookup.record_at(folders[age].file(shard), offset, length)["image/encoded"]
@@ -116,7 +119,7 @@ def _add_versions(database: Database, out: str, versions: Sequence[str]) -> bool
 
 
 def _published_part(folder: VersionFolder, part: str, shard: Shard | None) -> pa.Table:
-    """If a part of the manifest is lost or damaged, its shard tells which samples it has."""
+    """The samples in one part of a manifest. If that file is lost or damaged, they are read from its shard."""
     try:
         return manifest.read_part(folder, "samples", part, _PUBLISHED)
     except (MissingFileError, DamagedFileError):

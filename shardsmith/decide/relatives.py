@@ -26,7 +26,10 @@ _KEY = pa.uint64()
 
 
 def find_relatives(database: Database, spec: BuildSpec, run: RunJob) -> None:
-    """Makes the tables `candidates` and `ties`. For the memory: `gone`, `lookalikes`, `earlier_frames` and `alone`."""
+    """Makes the tables `candidates` and `ties`.
+
+    It also makes those that relate the samples to the memory: `gone`, `lookalikes`, `earlier_frames` and `alone`.
+    """
     _find_candidates(database, spec)
     database.load("matches", MATCHES, ())
     database.load_rows("frames", {"id": pa.int64(), "next": pa.int64()}, ())
@@ -192,7 +195,7 @@ def _find_frames(database: Database) -> None:
 
 
 def _frames_among(database: Database, pictures: str) -> tuple[np.ndarray, np.ndarray]:
-    """The pictures' ids in the order of their names, and the places of those whose next is a neighbouring frame.
+    """The pictures' ids in name order, and the indexes of those whose next picture is a neighbouring frame.
 
     Names are sorted by their numbers, and without the folders of their splits.
     """

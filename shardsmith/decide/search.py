@@ -24,7 +24,7 @@ MATCHES = pa.schema({"picture": pa.uint64(), "other": pa.uint64(), "distance": p
 _TREES = 8
 _LEAF = 128
 _BUCKET = 250_000
-_LOW = 6  # The cuts go by so many frequencies, since the lowest change least in a copy.
+_LOW = 6  # The number of frequencies on each axis that the cuts use. The lowest change least in a copy.
 _IS_EVEN = (np.indices((_LOW, _LOW)) % 2).sum(axis=0) == 0
 _ROW = np.dtype([("picture", "<u8"), ("state", "u1"), ("signature", "i1", signatures.SIZE)])
 
@@ -79,7 +79,7 @@ def matches_among(pictures: pa.Table) -> pa.Table:
 
 
 def _trees(total: int) -> int:
-    """A few pictures are all compared with one another."""
+    """The number of trees to search. A small dataset needs one, since all its pictures are compared with each other."""
     return 1 if total <= _TREES * _LEAF else _TREES
 
 
@@ -106,7 +106,7 @@ def _low_frequencies(rows: np.ndarray) -> np.ndarray:
 
 
 def _leaves(rows: np.ndarray, random: np.random.Generator) -> Iterator[np.ndarray]:
-    """The places of the rows in each leaf that has a new picture."""
+    """Yields the row indexes of each leaf that has a new picture."""
     low = _low_frequencies(rows)
     low = np.where(_IS_EVEN, low, np.abs(low))
     across = low.swapaxes(1, 2)
@@ -153,7 +153,7 @@ def _in_leaf(rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndar
 
 
 def _spanning_tree(apart: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The shortest links that join all, by Prim's method. Up to any length, they give the chains that all pairs do."""
+    """The minimum spanning tree, by Prim's method. Under any limit on length, it connects what all the pairs would."""
     count, latest = len(apart), 0
     nearest, lengths = np.zeros(count, np.int64), np.full(count, np.inf, np.float32)
     is_waiting = np.ones(count, bool)

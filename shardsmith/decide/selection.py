@@ -47,7 +47,7 @@ def apply_filter(database: Database, cache: Cache, fields: Sequence[FieldCount],
 
 
 def _tables(database: Database, given: Filter, number: int, rounds: int) -> Tables:
-    """A sample's `split` is the one that its source gives it, if any."""
+    """The filter's tables for one round of samples. A sample's `split` is the one that its source gives it, if any."""
     own = f"(SELECT *, claims[1] AS split FROM examined WHERE key % {rounds} = {number})"
     queries = {"own": _with_fields(given.fields_of("samples"), given.sample_columns, own, "object IS NULL")}
     if given.object_columns is not None:

@@ -27,7 +27,7 @@ _MOST_DRIFT = 4  # The factor by which the first group's number of shards may di
 
 
 class Group(NamedTuple):
-    """The samples that a split's group has in the current version, and keeps in this split."""
+    """Totals of the samples that are in one group of shards in the current version, and stay in that split."""
 
     records: int = 0
     size: int = 0
@@ -38,18 +38,23 @@ class ShardPlan(NamedTuple):
     groups: dict[str, list[int]]  # The number of parts in each group: by split, and for the withheld samples.
     # The table of decisions, with one page for each part. It has a row for each sample, in the order of the records.
     decisions: Pages
-    changed: Pages  # The samples whose rows have to be made, with one page for each part of the cache.
+    changed: Pages  # The samples that need new manifest rows, with one page for each file of the cache.
     changed_bytes: int  # An estimate of what has to be written, besides the shards that can be linked.
 
 
 class Reuse(NamedTuple):
-    """What a sample that has not changed would get just as the current version has it."""
+    """What an unchanged sample may copy from the current version, instead of having it made again."""
 
-    record: bool
-    rows: bool
+    record: bool  # Its record's bytes. True if the code, class ids, keypoint order and record options are unchanged.
+    rows: bool  # Its rows of the manifests as well. True if the fields and their types are unchanged too.
 
 
 def plan_shards(database: Database, totals: Totals, current: Current, reuse: Reuse, spec: BuildSpec) -> ShardPlan:
+    """Assigns each sample to a part of the output, decides what it reuses, and saves that as pages for `write`.
+
+    In the SQL, `page` numbers a part of the output (a shard, or some withheld samples), and `part` a file of the cache.
+    `old_part` is the name of a part of the current version.
+    """
     _find_earlier_rows(database, current, spec.previous)
     groups = _plan_groups(database, totals, spec)
     database.run(f"""
@@ -90,7 +95,7 @@ def plan_shards(database: Database, totals: Totals, current: Current, reuse: Reu
 
 
 def planned_shard(groups: Mapping[str, Sequence[int]], page: int) -> Shard:
-    """The part that a page of the decisions is for. The pages are numbered through all splits."""
+    """The part of the output that a page of the decisions is for. Page numbers run on from one split to the next."""
     for split, counts in groups.items():
         if page < sum(counts):
             return Shard(split, page, sum(counts))
@@ -112,7 +117,7 @@ def _find_earlier_rows(database: Database, current: Current, previous: ReusableV
         {"part": pa.int32(), "old_part": pa.string(), "old_group": pa.int32(), "is_damaged": pa.bool_()},
         ((at, name, groups.get(name), name in damaged) for at, name in enumerate(current.parts if previous else ())),
     )
-    # The rows of a part's other tables are found by their sample's id. So a withheld sample needs an id of its own.
+    # Objects and findings are looked up by sample id, so a withheld sample can reuse its rows only if its id is unique.
     database.run("""
         CREATE TABLE earlier_rows AS
         WITH repeated AS (
@@ -131,7 +136,10 @@ def _find_earlier_rows(database: Database, current: Current, previous: ReusableV
 
 
 def _plan_groups(database: Database, totals: Totals, spec: BuildSpec) -> dict[str, list[int]]:
-    """Makes the table `planned_groups`. Its row without an `old_group` is for the samples that have no other."""
+    """Makes the table `planned_groups`, and returns the number of parts in each group, by split.
+
+    A split's row without an `old_group` is for the samples that stay in no earlier group.
+    """
     output, found = spec.rules.output, defaultdict[str, dict[int | None, Group]](dict)
     if spec.previous and spec.previous.growing:
         for split, group, *counts in database.rows("""

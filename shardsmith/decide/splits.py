@@ -190,7 +190,7 @@ def _assign_groups(database: Database, settings: SplitSettings, *, is_trial: boo
 
 
 def _give_up_share(database: Database, split: str, share: float, training: str) -> None:
-    """Moves groups into training until a split is down to its share. The classes give them up in proportion."""
+    """Moves groups into training until a split is down to its share. Each class loses the same proportion."""
     database.run(
         """
         UPDATE units SET split = $training, reason = 'training' WHERE group_id IN (
@@ -215,7 +215,10 @@ def _give_up_share(database: Database, split: str, share: float, training: str) 
 
 
 def _stratify(database: Database, settings: SplitSettings) -> None:
-    """Only the groups that have no split yet leave the database. A sample with no object or value has the class ''."""
+    """Chooses splits for the groups that have none yet, so as to even out the classes.
+
+    Only those groups are read out of the database. A sample with no object or value has the class ''.
+    """
     classes, strata, shares = "list_distinct(labels)", "", settings.open_shares
     if settings.stratified_field:
         classes, strata = "[coalesce(value, '')]", "LEFT JOIN strata USING (id)"
@@ -237,7 +240,7 @@ def _stratify(database: Database, settings: SplitSettings) -> None:
 
 
 def _fill_if_empty(database: Database, split: str) -> None:
-    """Hashes may leave a split of a small dataset empty. It then gets a new group that another split can spare."""
+    """Gives an empty split a new group that another split can spare. In a small dataset, hashes may leave one empty."""
     query = "SELECT count(*) FROM (SELECT split FROM units UNION ALL SELECT split FROM assigned) WHERE split = $split"
     if not database.value(query, split=split):
         database.run(
@@ -252,7 +255,7 @@ def _fill_if_empty(database: Database, split: str) -> None:
 
 
 def _place_withheld_samples(database: Database, settings: SplitSettings) -> None:
-    """A faulty sample shows the split that it last had. If it has no image, it is known by its id without extension."""
+    """Gives each withheld sample the split that it last had. One with no image is matched by id, without extension."""
     database.run(
         """
         INSERT INTO assigned

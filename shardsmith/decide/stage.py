@@ -1,4 +1,4 @@
-"""Decides all that needs the whole dataset, and gives the verdict of the gates before anything is written."""
+"""Makes every decision that needs the whole dataset, and gives the gates' verdict before anything is written."""
 
 import dataclasses
 import functools
@@ -39,7 +39,7 @@ from shardsmith.versions.summary import Summary
 
 
 class Plan(NamedTuple):
-    """All that `write` is told."""
+    """The decisions that the `write` stage carries out: the records' schema, the shards, and what the report shows."""
 
     schema: Schema
     poses: dict[str, Pose]  # By class.
@@ -77,7 +77,7 @@ def decide(examined: Examined, spec: BuildSpec, begun: Summary, gates: GateInput
 
 
 def decide_verdict(examined: Examined, spec: BuildSpec, begun: Summary, gates: GateInputs, run: RunJob) -> Summary:
-    """The same summary, for a check. In place of a plan, it leaves the table of findings in the spec's folder."""
+    """The summary that `decide` would give, for `shardsmith check`. It writes the findings to `spec.folder`."""
     with temporary_database(spec.query_memory) as database:
         summary = _verdict(database, examined, spec, begun, gates, run).summary
         columns = ", ".join(manifest.SCHEMAS["findings"].names)

@@ -11,14 +11,14 @@ _IN_EVERY_SPLIT = 10  # A class with at least this many images gets a sample in 
 class NewUnit(NamedTuple):
     """Samples that stay together, and have no split yet."""
 
-    point: float  # Its hash.
+    point: float  # The hash of its name, from 0 to 1.
     name: str
     hashed_split: str
     images: Counter[str]  # By class.
 
 
 def stratified(new: Iterable[NewUnit], placed: Counter[tuple[str, str]], shares: Mapping[str, float]) -> dict[str, str]:
-    """The split of each new unit. `placed` counts the images that have theirs, by class and split."""
+    """The split of each new unit, by name. `placed` counts the images that already have a split, by class and split."""
     return _Stratifier(new, placed, shares).run()
 
 

@@ -35,7 +35,7 @@ _STEPS = (
 
 
 def find_successors(database: Database) -> None:
-    """Needs the table `renamed`, with the present name of each of the current version's sources."""
+    """Makes the table `successors`. Needs `renamed`, with the new name of each of the current version's sources."""
     database.run("""
         CREATE TABLE successors (old_id TEXT, id BIGINT, is_same_picture BOOLEAN);
         CREATE VIEW old_records AS FROM old_samples WHERE status = 'written';

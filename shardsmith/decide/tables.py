@@ -26,7 +26,7 @@ class Current(NamedTuple):
 def load_examined(database: Database, examined: Examined) -> Cache:
     """Makes the tables `examined`, `examined_findings` and `parts`. A sample is known by its `id`.
 
-    The rules on pairs will fill `pair_findings`. The first two macros are those of `names`, for queries.
+    The rules on pairs will fill `pair_findings`. The first two macros restate `strings/names.py` in SQL.
     """
     database.run("""
         CREATE MACRO is_training(split) AS starts_with(split, 'train');

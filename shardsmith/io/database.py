@@ -26,7 +26,7 @@ class Database:
         self._has_threads = False
 
     def run(self, statements: str, **parameters: object) -> None:
-        """Only a single statement can have parameters."""
+        """Runs SQL statements. With parameters, there may be only one statement."""
         self._connection.execute(statements, parameters)
 
     def rows(self, query: str, **parameters: object) -> list[tuple[Any, ...]]:
@@ -73,7 +73,7 @@ class Database:
             self._connection.from_arrow(group).insert_into(name)
 
     def _with_threads_for(self, table: pa.Table) -> pa.Table:
-        """For small tables, one thread is quicker than several."""
+        """Passes a table through, and turns on all threads if it is large. For small tables, one thread is quicker."""
         if len(table) >= _ROWS_FOR_THREADS and not self._has_threads:
             self.run("RESET threads")
             self._has_threads = True
@@ -113,7 +113,7 @@ def temporary_database(memory: int = DEFAULT_MEMORY) -> Iterator[Database]:
 
 
 def _in_groups(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    """One statement for each small table would take longer than the copying."""
+    """Joins small tables into larger ones, since a statement for each would take longer than the copying."""
     group, rows = [], 0
     for table in filter(len, tables):
         group.append(table)

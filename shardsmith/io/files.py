@@ -12,7 +12,7 @@ from shardsmith.errors import DataError, MissingFileError, SourceChangedError
 from shardsmith.io import storage
 from shardsmith.model.samples import File
 
-_FIRST_BLOCK, _LARGEST_BLOCK = 64 << 10, 8 << 20  # Many readers stop after the first.
+_FIRST_BLOCK, _LARGEST_BLOCK = 64 << 10, 8 << 20  # Many readers stop after the first block, so it is small.
 
 
 _opened: ContextVar[set[str] | None] = ContextVar("opened", default=None)

@@ -27,7 +27,7 @@ def table_bytes(schema: pa.Schema, rows: Sequence[Sequence[Any]]) -> bytes:
 
 
 def parquet_bytes(table: pa.Table) -> bytes:
-    """Equal tables give equal bytes, however they are cut into chunks."""
+    """The table as a Parquet file. Equal tables give equal bytes, however they are cut into chunks."""
     sink = pa.BufferOutputStream()
     # A dictionary and statistics only cost time in a column whose values nearly all differ.
     repeating = [field.name for field in table.schema if field.name in _REPEATING]
@@ -51,8 +51,9 @@ def read_table(
 def table_in(
     content: bytes, uri: str, columns: Sequence[str] = (), optional: Sequence[pa.Field] = (), coded: Sequence[str] = ()
 ) -> pa.Table:
-    """These columns in order, or all. An optional one that the file lacks is null. The `coded` are dictionaries.
+    """Parses a Parquet file, and returns `columns` in that order, or else all its columns.
 
+    An `optional` column that the file lacks is null. The `coded` columns are read as dictionary arrays.
     `fields.NAME` reads just that member of the struct `fields`.
     """
     try:
@@ -86,6 +87,6 @@ def rows_in(table: pa.Table) -> Iterator[tuple[Any, ...]]:
 
 
 def dicts_in(table: pa.Table) -> list[dict[str, Any]]:
-    """Arrow's own `to_pylist` takes several times as long."""
+    """The rows as dicts. Arrow's own `to_pylist` takes several times as long."""
     names = table.column_names
     return [dict(zip(names, row, strict=True)) for row in rows_in(table)]

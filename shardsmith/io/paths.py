@@ -43,12 +43,12 @@ def shards_of(split: str, count: int) -> Iterator[Shard]:
 
 
 def shard_in_group(split: str, groups: Sequence[int], group: int, index: int) -> Shard:
-    """`groups` has the number of shards in each group of the split."""
+    """The shard at `index` in one group of a split. `groups` has the number of shards in each group."""
     return Shard(split, sum(groups[:group]) + index, sum(groups))
 
 
 def shard_stem_in(name: str) -> str | None:
-    """For the path in a version of a shard, its index or its part of a table: the file's name without the extension."""
+    """The file's name without its extension, if the path is that of a shard, its index or its part of a manifest."""
     stem = posixpath.basename(name).partition(".")[0]
     return stem if re.fullmatch(_STEM, stem) else None
 
@@ -149,7 +149,7 @@ def assessments_folder(out: str, version: str) -> str:
 
 
 def sent_folder(out: str) -> str:
-    """What has been sent to labellers. It outlasts its version, since a job may take weeks."""
+    """The folder that records what was sent to labellers. It outlasts versions, since a job may take weeks."""
     return f"{assessments_root(out)}/sent"
 
 

@@ -34,9 +34,8 @@ def run_sql(
 ) -> pa.Table:
     """The result of a query or, for a filter, the `key` of each row of `samples` that passes it.
 
-    `tables` is called while the process starts, and `setup` is our own SQL,
-    which runs on them first. A message about an
-    unknown name suggests the nearest of `names`.
+    `tables` is called while the process starts, and `setup` is our own SQL, which runs on them first.
+    A message about an unknown name suggests the nearest of `names`.
     """
     subject = f"The {kind} {quoted(text)}"
     if len(text) > LONGEST_TEXT:

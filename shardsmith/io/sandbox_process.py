@@ -1,6 +1,6 @@
 """The process that `sandbox.py` starts. It is run as a script and imports nothing of ours, so that it starts quickly.
 
-It reads one request, and writes either `table` with an Arrow stream or what is wrong.
+It reads one request, and writes either the word `table` and an Arrow stream, or an error message.
 """
 
 import json

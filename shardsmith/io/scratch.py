@@ -21,7 +21,7 @@ class Pages(NamedTuple):
     rows: int
 
     def numbers(self) -> list[int]:
-        """They are stored, since a job's graph must not grow with the dataset."""
+        """The numbers of the pages. They are read from a file, since a job's graph must not grow with the dataset."""
         return msgpack.decode(storage.read(f"{self.folder}/numbers"), type=list[int]) if self.pages else []
 
     def page(self, number: int) -> pa.Table:
@@ -35,7 +35,9 @@ class Job(NamedTuple):
     spec: Any
     items: int  # The number of files or samples that it goes through.
     size: int  # The number of bytes that it reads.
-    effort: int = 0  # As many items would take as long to check, if that is not their own number.
+    # The job's work, as the number of samples that would take as long to check. If it is not 0, it replaces `items` in
+    # choosing the number of workers.
+    effort: int = 0
 
 
 RunJob = Callable[[Job], None]
@@ -57,7 +59,7 @@ def save_pages(folder: str, pages: Iterable[tuple[int, pa.Table]]) -> Pages:
 
 
 def save_result(result: Struct, scratch: str) -> None:
-    """The file is named after the result's type."""
+    """Stores a job's result for `read_result`, in a file that is named after the result's type."""
     storage.write(f"{scratch}/{type(result).__name__}", [msgpack.encode(result)])
 
 

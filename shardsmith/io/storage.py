@@ -151,7 +151,7 @@ def create(uri: str, chunks: Iterable[bytes]) -> Digest:
 
 
 def write_all(folder: str, files: Iterable[tuple[str, Iterable[bytes]]]) -> Iterator[tuple[str, Digest]]:
-    """Writes many files into a folder that nobody reads yet. On a disk, that spares each its draft."""
+    """Writes many files into a folder that nobody reads yet. On a disk, they are written in place, with no drafts."""
     if not is_local(folder):
         yield from read_ahead(lambda file: (file[0], write(f"{folder}/{file[0]}", file[1])), files, remote=True)
         return
@@ -165,7 +165,7 @@ def write_all(folder: str, files: Iterable[tuple[str, Iterable[bytes]]]) -> Iter
 
 
 def look_up(folder: str, names: Collection[str]) -> dict[str, Entry | None]:
-    """What a folder of an output has at each of these relative paths, for those that are taken.
+    """The entry at each of these relative paths in a folder of an output. Paths with nothing there are left out.
 
     No link is followed. The value is None if the path is not a plain file, or lies below a link or a file.
     """
@@ -265,7 +265,7 @@ def _store(uri: str) -> Store:
 
 @functools.cache
 def _store_for(scheme: str, payer: str) -> Store:
-    """Each client takes a while to import, and so is loaded when it is first needed."""
+    """The store for a URL scheme. Each client takes a while to import, so it is loaded when it is first needed."""
     if not scheme:
         return disk.Disk()
     if scheme in ("gs", "gcs"):
@@ -295,7 +295,7 @@ def _output(uri: str) -> OutputStore:
 
 @contextmanager
 def _failures(verb: str, uri: str) -> Iterator[None]:
-    """Words a store's errors. For a remote store, wrap only the client's calls, or bugs would be caught too."""
+    """Turns a store's errors into ours. For a remote store, wrap only the client's calls, or bugs would be caught."""
     store = _store(uri)
     try:
         yield

@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 class Counts(Struct):
-    """Each field is a number or a Counter, which are added; or a set, a dict or a list, which are joined."""
+    """The base of results that can be merged. Numbers and Counters are added; sets, dicts and lists are joined."""
 
     def absorb(self, other: Self) -> None:
         for name in self.__struct_fields__:

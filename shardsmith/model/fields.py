@@ -11,10 +11,10 @@ from msgspec import Struct
 FieldValue = bool | int | float | str | None
 
 MISSING = ("nan", "na", "n/a", "#n/a", "null", "none", "-")
-"""In a field of numbers or of booleans, these stand for no value. In a field of text they stay: NA may be a country."""
+"""Texts that mean no value in a field of numbers or booleans. In a field of text they stay: NA may be a country."""
 
 AGAIN = "#2"
-"""Follows the name of a field that one image or object has twice."""
+"""The suffix for the name of a field that one image or object has twice."""
 
 
 class FieldType(StrEnum):
@@ -47,5 +47,5 @@ def typed(text: str, field_type: str) -> FieldValue:
 
 
 def is_dropped(name: str, dropped: Collection[str]) -> bool:
-    """The `dropped` names are in lower case. Dropping `camera` drops `camera.model` too."""
+    """Whether a field is among the `dropped` names, which are in lower case. `camera` also drops `camera.model`."""
     return any(f"{name.lower().replace(AGAIN, '')}.".startswith(f"{one}.") for one in dropped)

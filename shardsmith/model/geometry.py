@@ -56,7 +56,7 @@ def quadrilateral(parts: Sequence[Polygon | RleMask]) -> Polygon:
 
 
 def is_parallelogram(polygon: Sequence[float]) -> bool:
-    """A turned rectangle is one in any units, even in fractions of an image that is not square."""
+    """Whether a polygon is nearly a parallelogram. A turned rectangle is, even in fractions of a non-square image."""
     if len(polygon) != 8:
         return False
     gap = math.hypot(*(polygon[axis] + polygon[axis + 4] - polygon[axis + 2] - polygon[axis + 6] for axis in (0, 1)))

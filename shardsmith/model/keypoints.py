@@ -11,7 +11,7 @@ def keypoint_names(item: Object) -> tuple[str, ...]:
 
 
 def distinct_names(names: tuple[str, ...]) -> tuple[str, ...]:
-    """A name that comes again gets a number, as in `eye#2`, so that neither point is lost."""
+    """The names made unique. A repeated name gets a number, as in `eye#2`, so that neither point is lost."""
     if len({*names}) == len(names):
         return names
     seen, distinct = Counter[str](), dict[str, None]()

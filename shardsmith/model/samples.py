@@ -84,11 +84,11 @@ class Units(StrEnum):
 
 
 class Levels(Struct, frozen=True, gc=False, array_like=True):
-    """The values of a deep image, without no-data and stray pixels. If it has none, `low` is above `high`."""
+    """The range of a deep image's values, without no-data and stray pixels. If it has none, `low` is above `high`."""
 
     low: float
     high: float
-    is_whole: bool  # They are integers.
+    is_whole: bool  # The values are integers.
 
 
 class Quality(Struct, frozen=True, gc=False, array_like=True):
@@ -118,7 +118,7 @@ class ImageFacts(Struct, frozen=True):
     signature: bytes = b""  # Empty if the image is too small or too plain to have one.
     is_blank: bool = False
     quality: Quality | None = None  # None if the image is too small or blank.
-    levels: Levels | None = None  # Only a deep image has them: one with floats, or with more than 8 bits.
+    levels: Levels | None = None  # Only for a deep image, which is one with floats or with more than 8 bits.
     dropped_bands: int = 0
     dropped_pages: int = 0
 
@@ -187,7 +187,7 @@ ImageRef = File | Embedded | Pixels
 
 
 class Box(Struct, frozen=True, gc=False, array_like=True):
-    """In pixels, measured from the top left. A box over the whole image runs from 0 to its width and height."""
+    """A box in pixels, measured from the top left. One over the whole image runs from 0 to its width and height."""
 
     x_min: float
     y_min: float
@@ -267,7 +267,7 @@ class Object(Struct, frozen=True, gc=False, omit_defaults=True):
     area: float | None = None  # The object's own area, if the source gives one.
     text: str = ""  # It takes the place of the label, in a task that has no classes.
     fields: Fields = ()
-    correction: str = ""  # The actions that have changed it. It then is in pixels of the image, and `label` is a class.
+    correction: str = ""  # The corrections applied to it. If any, it is in the image's pixels, and `label` is a class.
     difficult: bool = False
     truncated: bool = False
     is_crowd: bool = False
@@ -278,7 +278,7 @@ class Object(Struct, frozen=True, gc=False, omit_defaults=True):
     dropped: bool = False
 
     def area_in(self, size: Size) -> float | None:
-        """COCO's evaluation sorts objects by the source's own area, so that is kept wherever it is plausible."""
+        """The source's own area if it is plausible, since COCO's evaluation sorts objects by it, and else the box's."""
         return self.area if self.area and 0 < self.area <= size[0] * size[1] else self.box.area if self.box else None
 
 
@@ -302,7 +302,7 @@ class ClassMask(Struct, frozen=True, omit_defaults=True):
     size: tuple[int, int] = (0, 0)
     pixels: dict[int, int] = {}  # How many pixels have each value. `images/class_masks.py` says what a value is.
     ignored_values: tuple[int, ...] = ()
-    soft_pixels: int = 0  # Those that were nearly black or white, or lay on an edge between the two.
+    soft_pixels: int = 0  # The pixels that were nearly black or white, or lay on an edge between the two.
     is_plain: bool = False  # It is a PNG with one byte for each pixel, and that byte is the value.
     parts: tuple[File, ...] = ()  # Further masks of the image. The other fields describe them joined with the picture.
     shapes: tuple[Object, ...] = ()  # In the order of drawing, over the background.
@@ -380,8 +380,8 @@ class ListedSample(Sample, frozen=True, tag=True):
     is_background: bool = False  # In its format, an image without an annotation has no objects.
     is_stray: bool = False  # The file may not be an annotation, so it counts only if an image has its name.
     has_bare_name: bool = False  # A whole-dataset file names the image without a folder, so `filename` is a guess.
-    has_known_folder: bool = False  # Such a file names the image with a folder, and the source has that folder.
-    has_class_folder: bool = False  # A folder called `train` in its path may then be a class and not a split.
+    has_known_folder: bool = False  # A whole-dataset file names the image with a folder that the source has.
+    has_class_folder: bool = False  # Its folder is its class, so a folder called `train` may not be a split.
 
 
 class ListedMask(Struct, frozen=True, tag=True):
@@ -422,7 +422,7 @@ class CheckedSample(Sample, frozen=True):
     facts: ImageFacts = NOT_INSPECTED
     size: tuple[int, int] = (0, 0)  # The width and height of the image as it will be stored.
     repair: Repair | None = None
-    pixel_range: PixelRange | None = None  # Its source's, if the image is deep.
+    pixel_range: PixelRange | None = None  # Its source's range, if the image is deep.
     status: Status = Status.WRITTEN
     fields: Fields = ()
     findings: tuple[Finding, ...] = ()

@@ -12,7 +12,7 @@ _LARGEST_FRACTION = 2
 
 
 def from_one_based(item: Object) -> Object:
-    """Converts pixel numbers that count from 1, with the maxima inside the box."""
+    """Converts a box from 1-based pixel numbers with inclusive maxima, as in Pascal VOC, to pixel edges."""
     if not (box := item.box):
         return item
     x, y = box.x_min <= box.x_max, box.y_min <= box.y_max

@@ -18,8 +18,8 @@ _NEIGHBOURS = 3
 class LabelPolicy:
     """What is known of the classes before any source is read."""
 
-    declared: frozenset[str]  # Those that the config lists.
-    issued: frozenset[str]  # Those that have an id.
+    declared: frozenset[str]  # The classes that the config lists.
+    issued: frozenset[str]  # The classes that have an id.
     rename: Mapping[str, str]
     ignore: frozenset[str]
     merges_variants: bool = True
@@ -27,7 +27,7 @@ class LabelPolicy:
 
 
 class ClassGuesser:
-    """Finds the class that an unknown label may be a slip for, in a time that does not grow with the classes."""
+    """Finds the class that an unknown label may be a typo for, in a time that does not grow with the classes."""
 
     def __init__(self, classes: Iterable[str]) -> None:
         self._by_case = {name.lower(): name for name in sorted(classes) if not name.isdigit()}
@@ -38,7 +38,7 @@ class ClassGuesser:
     def class_for(self, label: str) -> str:
         """A class that is nearly the same, or has the same letters in another order. It is "" if there is none."""
         if (label := label.lower()) not in self._guesses:
-            # A slip leaves the start or the end of a name as it is.
+            # A typo leaves the start or the end of a name as it is.
             near = {
                 *self._around(label, self._forwards),
                 *(one[::-1] for one in self._around(label[::-1], self._backwards)),
@@ -84,7 +84,7 @@ class Vocabulary:
         if item.ignored or item.correction:
             return item
         spelled, name = self.spelling.get(item.label, item.label), self.class_of(item.label)
-        if name is None and (item.label or not item.fault):  # An object with no class may be of a kept one.
+        if name is None and (item.label or not item.fault):  # An unreadable label may be of a kept class.
             return replace(item, label=spelled, ignored=True, dropped=True)
         is_mapped = spelled != item.label or spelled in self.policy.rename
         return _renamed(item, name) if is_mapped and name else item
@@ -109,7 +109,7 @@ class SourceLabels:
         return {number: name for number, label in classes.items() if (name := self.name_of(label))}
 
     def name_of(self, label: str) -> str | None:
-        """None if the label is ignored."""
+        """The label after the source's `rename`. None if it is ignored."""
         return self._exact.get(label, self._by_case.get(label.lower(), label))
 
 

@@ -16,7 +16,7 @@ IMAGE_FORMATS = {
     **{extension: extension.upper() for extension in ("png", "webp", "gif", "bmp", "avif")},
 }
 
-_USUAL_KINDS = {".jpg": IMAGE, ".png": IMAGE, ".xml": "xml", ".txt": "txt"}  # A build asks ten times for each file.
+_USUAL_KINDS = {".jpg": IMAGE, ".png": IMAGE, ".xml": "xml", ".txt": "txt"}  # A shortcut: `kind_of` runs often.
 _SYSTEM_FILES = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "lost+found"}
 _SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -25,7 +25,7 @@ _SPLITS = {
     "trainval": "trainval",
 }
 SPLIT_FOLDER_PATTERN = rf"(?i)/({'|'.join(_SPLITS)})[-_ ]?\d*/"
-"""A folder of a split in a path, for a query."""
+"""A regular expression for SQL that matches a split's folder in a path."""
 # Masks and renderings share their images' names, so only the folder's name tells them apart.
 _DERIVED_FOLDER = re.compile(r"segmentation|^(mask|trimaps?|instance|semantic|depth)$|(?<![a-z])masks?$", re.IGNORECASE)
 _IMAGE_FOLDERS = ("jpegimages", "images", "image_2", "image", "imgs", "img")
@@ -50,7 +50,7 @@ _AFTER_SPLIT = re.compile(
 # A second download is saved as `a.jpg.1`, and one with a query as `a.jpg?w=640`.
 _AFTER_IMAGE = re.compile(rf"\.(?:{'|'.join(IMAGE_FORMATS)})(?:\.\d{{1,3}}|\?[^/]*)$", re.IGNORECASE)
 EXTENSION_PATTERN = rf"(?i)\.(({'|'.join(IMAGE_FORMATS)})(\s*|\.\d{{1,3}}|\?[^/]*)|xml\s*)$"
-"""What `stem_of` cuts off, for a query."""
+"""A regular expression for SQL that matches what `stem_of` cuts off."""
 # A camera's raw file begins like a TIFF, and a decoder would find only its preview.
 _OTHER_FILES = frozenset(
     [
@@ -219,7 +219,7 @@ def around_splits(path: str) -> list[tuple[str, str]]:
 
 
 def split_called(title: str) -> str | None:
-    """A valid split name for whatever a source calls a subset. CVAT's `default` is none."""
+    """A valid split name for whatever a source calls a subset. None for CVAT's `default`, and for `all`."""
     if title.lower() in ("", "default", "all"):
         return None
     spelled = re.sub("[^a-z0-9_]", lambda match: "_" if match[0].isascii() else f"u{ord(match[0]):x}", title.lower())

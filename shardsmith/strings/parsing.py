@@ -62,7 +62,7 @@ def load_json(content: bytes, encoding: str, file: str, nesting: int) -> Any:
 
 
 def json_in_utf8(text: str, file: str, nesting: int) -> bytes:
-    """JSON that is safe to parse, whole or in pieces."""
+    """The JSON as UTF-8 that is safe to parse, whole or in pieces: not too deep, and with no lone surrogates."""
     content = text.encode()
     del text  # With one emoji in it, it takes four bytes for every character.
     if _json_depth(content) > nesting:
@@ -86,7 +86,10 @@ def too_deep(file: str, nesting: int) -> DataError:
 
 
 def _without_lone_surrogate(escape: re.Match[bytes]) -> bytes:
-    """Python writes a byte of a file name that is not UTF-8 as a lone surrogate. This spells it as a listing does."""
+    """Replaces the escape of a lone surrogate, and leaves any other as it is.
+
+    Python writes a file name's byte that is not UTF-8 as a lone surrogate. It becomes `%xx`, as in a listing.
+    """
     if not escape[1]:
         return escape[0]
     code = int(escape[1], 16)

@@ -10,7 +10,7 @@ import webencodings
 from shardsmith.errors import DataError, without_password
 
 DOS_ENCODINGS = ("cp437", "cp737", "cp775", "cp850", "cp852", "cp857", "cp862")
-"""Windows names the files in a zip in these. The web's list of encodings, which has all the others, lacks them."""
+"""The encodings that Windows uses for file names in a zip, and that the web's list of encodings lacks."""
 
 
 def encoding_named(name: str) -> webencodings.Encoding:
@@ -55,7 +55,7 @@ def nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | Non
 
 def quoted(value: str) -> str:
     """A user's value for a message: in quotes, and cut if it is long."""
-    value = without_password(value)  # Cutting it could hide from a later look that it is a password.
+    value = without_password(value)  # Done first, since a password may not be recognised once it is cut.
     return repr(value if len(value) <= 80 else value[:77] + "...")
 
 

@@ -37,7 +37,7 @@ class Child(NamedTuple):
             self.channel.sendall(pickle.dumps(request))
 
     def has_replied(self, seconds: float) -> bool:
-        """Waits so long for the signal of `confirm`. A child that has ended never gives it."""
+        """Whether the child calls `confirm` within `seconds`. A child that has ended never does."""
         with selectors.DefaultSelector() as selector, suppress(ConnectionError):
             selector.register(self.channel, selectors.EVENT_READ)
             if not selector.select(seconds):

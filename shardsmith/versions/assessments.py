@@ -56,12 +56,12 @@ class Audit(Document):
     labels: int
     embedded: int  # The pictures and objects that the cache did not have.
     suspects: dict[str, int]  # By rule.
-    new_suspects: dict[str, int]  # Those that the audit of the version before did not have.
+    new_suspects: dict[str, int]  # By rule, the suspects that the previous version's audit did not have.
     notes: list[str] = []
 
 
 class Confusion(Stored):
-    """None stands for no object: as `label` in a false positive, and as `predicted` in a miss."""
+    """A cell of the confusion matrix. `label` is None for false positives, and `predicted` is None for misses."""
 
     label: str | None
     predicted: str | None
@@ -84,12 +84,12 @@ class Run(Document):
 
     @property
     def key(self) -> str:
-        """One model may be scored on several splits."""
+        """The name of the run's folder. It includes the split, since one model may be scored on several."""
         return f"{self.name}.{self.split}"
 
 
 class Assessments:
-    """Those of one version. A copy of a version's folder has none."""
+    """The audit and the runs of one version. A copy of a version's folder has none."""
 
     def __init__(self, out: str | None, version: str) -> None:
         self._out, self._version = out, version
@@ -114,7 +114,7 @@ class Assessments:
         return sorted(filter(None, found), key=lambda run: run.created_at)
 
     def suspects(self) -> pa.Table:
-        """Those of the audit and of all runs, the worst first."""
+        """The suspects of the audit and of all runs, the worst first."""
         folders = [*["audit"] * bool(self.audit()), *(f"runs/{run.key}" for run in self.runs())]
         whole = pa.concat_tables([SUSPECTS.empty_table(), *(self.table(f"{one}/suspects") for one in folders)])
         return whole.sort_by([("score", "descending"), ("sample_id", "ascending"), ("object_index", "ascending")])
@@ -145,7 +145,7 @@ class Assessments:
 
 
 def as_table(schema: pa.Schema, rows: Iterable[Mapping[str, Any]]) -> pa.Table:
-    """A column that a row lacks is null."""
+    """The rows as a table. A column that a row lacks is null."""
     return pa.Table.from_pylist(list(rows), schema)
 
 
@@ -167,7 +167,7 @@ def sweep(out: str) -> None:
 
 
 def erase_sent(out: str, is_sample: Callable[[str, str], bool]) -> None:
-    """Removes the labels that were sent to labellers for a sample, which is told by its id and its image's digest."""
+    """Removes the labels that were sent to labellers for a sample. `is_sample` gets an id and an image's digest."""
     for entry in list(storage.walk(paths.sent_folder(out))):
         with suppress(MissingFileError, ValueError):
             sent = json.loads(storage.read(entry.uri))

@@ -57,12 +57,12 @@ class Hold(Stored):
 
 
 class KnownExport(Stored):
-    version: str | None = None  # The one that was last exported there.
+    version: str | None = None  # The version that was last exported to the folder.
     configured: bool = False  # A build keeps it up to date.
 
 
 class StoredMemory(Stored):
-    version: str  # The one that it was published with, which is the newest, whether or not it is still there.
+    version: str  # The version that it was published with: the newest, even if that has since been removed.
     parts: int
 
 
@@ -79,7 +79,7 @@ class Catalog(Document):
     hold: Hold | None = None
     retention: StoredRetention | None = None  # The last build's setting, which `gc` uses.
     collected_at: datetime | None = None
-    collected: list[str] = []  # The builds that `gc` has removed, and whose folders hold files of others.
+    collected: list[str] = []  # The builds that `gc` has removed, but whose folders still hold other people's files.
     exports: dict[str, KnownExport] = {}  # By folder.
 
     @property
@@ -123,7 +123,7 @@ def mask_values_of(summary: Summary) -> dict[str, dict[str, Any]]:
 
 
 def pixel_ranges_of(summary: Summary) -> dict[str, PixelRange]:
-    """The ranges that a version commits. A trial has seen too few images to settle one."""
+    """The pixel ranges that a version stores in the catalog. A trial has seen too few images to settle any."""
     return {} if summary.config.get("limit") else summary.pixel_ranges
 
 

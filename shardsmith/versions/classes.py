@@ -79,7 +79,7 @@ def known_classes(
 
 
 def former_names(catalog: Catalog, labels: Labels) -> dict[str, str]:
-    """The name that a class would now have, for each that was named by a rename that is gone or has changed."""
+    """Maps a published class name to the name that it would now have, if the rename behind it is gone or changed."""
     issued, found = {one.name for one in catalog.classes}, defaultdict(set)
     for old, published in catalog.renames.items():
         if (name := labels.rename.get(old, old)) not in issued:
@@ -88,14 +88,17 @@ def former_names(catalog: Catalog, labels: Labels) -> dict[str, str]:
 
 
 def with_former_names(ids: ClassIds, former: Mapping[str, str], in_use: Set[str]) -> ClassIds:
-    """Such a class keeps its id, unless its published name is still in use."""
+    """Moves ids to the names in `former` that are in use, unless the published name is still in use too."""
     return _renamed(ids, {old: name for old, name in former.items() if name in in_use and old not in in_use})
 
 
 def with_tables(
     ids: ClassIds, tables: Iterable[Mapping[int, str]], class_of: Callable[[str], str | None], task: Task
 ) -> ClassIds:
-    """Adds the classes that sources declare. They keep free ids in a first build, or if that number is their name."""
+    """Adds the classes that sources declare.
+
+    A class keeps its source's id if that is free, and either this is a first build or the id is the class's name.
+    """
     ids, is_first, taken = dict(ids), not ids, set(ids.values())
     last = max(taken, default=task.first_class_id - 1)
     for table in tables:

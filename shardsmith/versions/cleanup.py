@@ -64,7 +64,7 @@ def store_retention(out: str, policy: Retention | None) -> None:
 
 
 def expired_versions(catalog: Catalog, policy: Retention, now: datetime) -> list[str]:
-    """Versions that were rolled back do not take the places of sound ones among the newest."""
+    """The ids of the versions that are past retention. Rolled-back versions do not use up `keep_last`."""
     sound = [version.id for version in catalog.versions if not catalog.is_rolled_back(version)]
     return [
         version.id
@@ -152,7 +152,7 @@ def is_sample(wanted: str, sample_id: str, sha256: str | None) -> bool:
 
 
 def _unlisted(out: str, catalog: Catalog) -> dict[str, datetime]:
-    """The builds that are not published, without those of which only others' files remain."""
+    """The unpublished builds with their start times, except removed ones whose folders hold only others' files."""
     return {
         name: start
         for name, start in unlisted_builds(out, catalog).items()
@@ -163,7 +163,7 @@ def _unlisted(out: str, catalog: Catalog) -> dict[str, datetime]:
 
 
 def _erasure(out: str, catalog: Catalog, sample: str, now: datetime) -> tuple[Removal, bool]:
-    """The removal, and whether any build knows the sample."""
+    """The builds to remove or keep in order to erase a sample, and whether any build knows the sample."""
     removal, unlisted = Removal({}, {}), _unlisted(out, catalog)
     summaries = {name: summary_if_any(out, name) for name in unlisted}
     ended = {name: summary.status for name, summary in summaries.items() if summary and summary.status != "published"}

@@ -59,7 +59,7 @@ def located_changes(old: Summary | None, new: Summary) -> Iterator[Located]:
 
 
 def summed(database: Database, old: Side, new: Side) -> Changes:
-    """For the samples that `join_samples` has paired: the counts, and the first few of each kind as examples."""
+    """Counts the changes among the samples that `join_samples` has paired, with a few examples of each kind."""
     _find_changes(database, old, new)
     counts = database.rows("SELECT kind, count(*) FROM changes GROUP BY kind")
     first = f"(FROM changes QUALIFY row_number() OVER (PARTITION BY kind ORDER BY sample_id) <= {_EXAMPLES})"
@@ -68,7 +68,7 @@ def summed(database: Database, old: Side, new: Side) -> Changes:
 
 
 def counted_changes(since: str, changes: Iterable[Change], most: int | None) -> Changes:
-    """The counts, and at most so many of each kind as examples."""
+    """Counts the changes, and keeps up to `most` of each kind as examples, or all if it is None."""
     counts: Counter[str] = Counter()
     examples = []
     for change in changes:
@@ -78,12 +78,12 @@ def counted_changes(since: str, changes: Iterable[Change], most: int | None) -> 
 
 
 def record_options(summary: Summary) -> object:
-    """What decides which features all the records have."""
+    """The options that decide which features the records have, as one value to compare."""
     return summary.task, summary.masks, summary.keypoints, summary.oriented, summary.config["output"]["profile"]
 
 
 def _find_changes(database: Database, old: Side | None, new: Side) -> None:
-    """Makes the table `changes`. Its `kind` is a place in `_KINDS`."""
+    """Makes the table `changes`. Its `kind` is an index into `_KINDS`."""
     differs = "coalesce(old_content != new_content, old_record != new_record)"
     generations = database.rows("""
         SELECT any_value(content_xxh3) IS NULL FROM old_samples WHERE status = 'written' HAVING count(*) > 0
@@ -115,7 +115,7 @@ def _find_changes(database: Database, old: Side | None, new: Side) -> None:
 
 
 def _by_objects(database: Database, old: Side, new: Side) -> str:
-    """The condition for a change where only one side has content keys. It compares what every release has stored."""
+    """The SQL condition for a change, if only one side has content digests. It uses what every release stores."""
     for side in (old, new):
         load_objects(database, side)
     values = ", ".join(["label", *EDGES, *FLAGS, *["area"] * new.summary.record_schema.task.has_class_mask])
@@ -182,7 +182,7 @@ def _by_part(side: Side, changed: list[Row]) -> Iterable[tuple[int, list[str]]]:
 
 
 def _fields(side: Side, changed: list[Row], dropped: Collection[str]) -> FieldsById:
-    """The old value of a field that is now dropped must not reach the new version's summary or report."""
+    """The fields of the changed samples. Dropped fields are left out, so no old value reaches a summary or report."""
     return {
         key: {name: value for name, value in own.items() if not is_dropped(name, dropped)}
         for part in _by_part(side, changed)

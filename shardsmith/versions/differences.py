@@ -29,7 +29,7 @@ def differences(old: Sequence[Row], new: Sequence[Row]) -> list[ValueChange]:
 
 
 def changed_pairs(old: Sequence[Row], new: Sequence[Row]) -> list[Pair]:
-    """The removed objects come first, then the added and the relabelled ones. The order of a list does not count."""
+    """The objects that differ: the removed, the added, the relabelled, then the rest. The lists' order is ignored."""
     pairs, removed, added = _matched(old, new)
     changed = [Pair(*pair) for pair in pairs if any(differences_in(Pair(*pair)))]
     changed.sort(key=lambda pair: len({row["label"] for row in pair if row}) == 1)
@@ -59,7 +59,7 @@ def differences_in(pair: Pair) -> Iterator[ValueChange]:
 
 
 def field_differences(old: Row | None, new: Row | None, label: str = "") -> Iterator[ValueChange]:
-    """A number that has become text with its field has not changed."""
+    """Yields the fields whose values differ. A value has not changed if only its field's type has, as from 1 to "1"."""
     old, new = old or {}, new or {}
     for name in dict.fromkeys([*old, *new]):
         before, after = old.get(name), new.get(name)
@@ -102,7 +102,7 @@ def _matched(old: Sequence[Row], new: Sequence[Row]) -> tuple[list[tuple[Row, Ro
 
 
 def _overlap(before: Row, after: Row) -> float:
-    """An object that has another class too has to overlap well, and even then it is the last choice."""
+    """The overlap of two objects' boxes. If their labels differ, it counts only if it is high, and is then halved."""
     one, other = box_of(before), box_of(after)
     overlap = geometry.overlap(Box(*one), Box(*other)) if one and other else 0
     return overlap if before["label"] == after["label"] else overlap * (overlap >= _RELABELLED) / 2

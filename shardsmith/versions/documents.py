@@ -11,7 +11,7 @@ FORMAT_VERSION = 3
 
 
 class Stored(BaseModel):
-    """Keeps the fields that a later release adds."""
+    """The base of the stored models. It keeps unknown fields, which a later release may have added."""
 
     model_config = ConfigDict(extra="allow")
 

@@ -19,7 +19,7 @@ from shardsmith.strings.text import quoted
 from shardsmith.versions.summary import FieldCount, Summary
 
 KEY = "#key"
-"""The column that tells a sample's row, in both tables of a filter. No field is mistaken for it."""
+"""The column that identifies a sample in both tables of a filter. Its name cannot be mistaken for a field's."""
 
 OBJECT_COLUMNS = ("label", "text", *manifest.EDGES, "area", *FLAGS, "raw_label")
 _LISTS = ("objects", "labels", "captions")
@@ -27,10 +27,10 @@ SAMPLES_AT_ONCE = 2_000_000
 
 
 class Filter(NamedTuple):
-    """A filter, and what there is for it to name. Only what its text mentions is read."""
+    """A filter's text, with the columns and fields that it may name. Only those that it mentions are read."""
 
     text: str
-    columns: Sequence[str]  # Those of the samples.
+    columns: Sequence[str]  # The columns of the samples.
     fields: Sequence[FieldCount]
 
     def mentions(self, name: str) -> bool:
@@ -47,7 +47,7 @@ class Filter(NamedTuple):
 
     @property
     def object_columns(self) -> list[str] | None:
-        """None if it has no use for the objects."""
+        """The columns of the objects that the filter needs. None if it does not use the objects."""
         return (
             [*OBJECT_COLUMNS[:2], *filter(self.mentions, OBJECT_COLUMNS[2:])]
             if any(map(self.mentions, _LISTS))
@@ -108,7 +108,7 @@ def filter_for(field: FieldCount, value: str) -> str:
 
 
 def check_filter(text: str) -> None:
-    """Refuses what is wrong with a filter whatever the dataset."""
+    """Raises ConfigError for the faults in a filter that can be found without a dataset."""
     run_sql("filter", text, "", dict, ())
 
 
@@ -136,7 +136,7 @@ def matching_fields(summary: Summary, text: str, fields: pa.ChunkedArray) -> np.
 
 
 def matching_ids(summary: Summary, text: str, parts: Sequence[str]) -> Iterator[tuple[str, pa.Table]]:
-    """Each part that has any, with the `sample_id` and the `offset` of its samples that pass."""
+    """Yields each part that has samples that pass, with their `sample_id` and `offset`."""
     found = {part: rows for part, rows in matching_rows(summary, text, parts).items() if rows.size}
 
     def read(part: str) -> tuple[str, pa.Table]:
@@ -152,7 +152,7 @@ def _on_manifest(summary: Summary, text: str) -> Filter:
 
 
 def _tables(summary: Summary, given: Filter, parts: Sequence[str]) -> Tables:
-    """A sample's key has the number of its part in its upper half, and its row in the lower."""
+    """The filter's tables for these parts. A key has the part's index in its upper half, and the row in its lower."""
     own_fields, item_fields = ([f"fields.{one.name}" for one in given.fields_of(of)] for of in ("samples", "objects"))
 
     def read(number: int) -> dict[str, pa.Table]:

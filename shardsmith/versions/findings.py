@@ -22,7 +22,7 @@ COLUMNS = {
 
 
 def findings_of(summary: Summary, rule: str | None = None, where: str | None = None) -> Iterator[dict[str, Any]]:
-    """With `where`, only those of the samples that pass that filter."""
+    """A build's findings as rows: all, or only those of one `rule`, or of the samples that pass the filter `where`."""
     folder = summary.folder
     rows = manifest.rows_of(folder, "findings")
     if where is not None:
@@ -38,13 +38,16 @@ def findings_of(summary: Summary, rule: str | None = None, where: str | None = N
 
 
 def as_csv(findings: Iterable[dict[str, Any]]) -> Iterator[bytes]:
-    """The byte order mark makes Excel read it as UTF-8."""
+    """Yields the lines of the CSV file. It begins with a byte order mark, so that Excel reads it as UTF-8."""
     yield "\N{ZERO WIDTH NO-BREAK SPACE}".encode() + csv_line(COLUMNS)
     yield from (csv_line(row.get(column) or "" for column in COLUMNS.values()) for row in findings)
 
 
 def csv_line(cells: Iterable[str | float]) -> bytes:
-    """A cell that a spreadsheet would take for a formula gets an apostrophe. Some cut cells at a semicolon."""
+    """One line of CSV, with an apostrophe before any text that a spreadsheet would take for a formula.
+
+    That includes text after a semicolon, since some spreadsheets cut cells there.
+    """
     safe = (
         re.sub(r"(^|;)(?=[\s\"]*[-=+@])", r"\1'", printable(cell)) if isinstance(cell, str) else cell for cell in cells
     )

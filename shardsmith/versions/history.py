@@ -143,7 +143,7 @@ def rollback(out: str, version: str | None, now: datetime) -> Catalog:
 
 
 def as_restored(out: str, catalog: Catalog) -> Catalog:
-    """The catalog as a rollback leaves it. Releases 0.1 and 0.2 moved `current`, and restored nothing else."""
+    """The catalog with an old rollback completed. Releases 0.1 and 0.2 moved `current`, and restored nothing else."""
     if not (current := summary_if_any(out, catalog.current)) or not _is_left_unrestored(catalog, current):
         return catalog
     restored, newest = _with_state_of(out, catalog, current), summary_if_any(out, catalog.ids[-1])

@@ -28,7 +28,7 @@ SCHEMA = pa.schema(
 
 
 def read_parts(out: str, memory: StoredMemory) -> Iterator[pa.Table | None]:
-    """Yields None for a part that is lost or damaged."""
+    """Yields the memory's files as tables, with None for one that is lost or damaged."""
 
     def read(number: int) -> pa.Table | None:
         with suppress(MissingFileError, DamagedFileError):
@@ -39,7 +39,7 @@ def read_parts(out: str, memory: StoredMemory) -> Iterator[pa.Table | None]:
 
 
 def write_parts(out: str, version: str, tables: Iterable[pa.Table]) -> int:
-    """Returns the number of parts."""
+    """Writes each table as one file of a version's memory, and returns the number of files."""
     parts = 0
     for parts, table in enumerate(tables, 1):
         storage.write(paths.memory_part(out, version, parts - 1), [parquet_bytes(table.cast(SCHEMA))])

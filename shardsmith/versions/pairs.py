@@ -39,10 +39,12 @@ FieldsById = dict[tuple[str, int | None], dict[str, FieldValue]]
 
 
 class Side(NamedTuple):
+    """One of the two builds that are compared."""
+
     name: Literal["old", "new"]
     summary: Summary
-    objects: Callable[[int], pa.Table]  # Those of a part, with the columns of the manifest.
-    fields: Callable[[int, Sequence[str]], FieldsById]  # Those of some samples of a part.
+    objects: Callable[[int], pa.Table]  # Reads a part's objects, with the columns of the manifest.
+    fields: Callable[[int, Sequence[str]], FieldsById]  # Reads the fields of some samples of a part.
 
 
 def load_manifest(
@@ -54,7 +56,7 @@ def load_manifest(
 
 
 def load_findings(database: Database, name: str, summary: Summary | None, parts: Sequence[str]) -> bool:
-    """Returns whether they are whole."""
+    """Loads what can be read of a build's findings. Returns whether that was all of them."""
     numbers = {part: number for number, part in enumerate(parts)}
     found = sorted(manifest.parts_of(summary.folder, "findings")) if summary else []
     numbered = {numbers.get(part, -1 - at): part for at, part in enumerate(found)}
@@ -149,7 +151,7 @@ def _load(
 
 
 def _matched_sources(database: Database, old: Summary, new: Summary, new_samples: str) -> dict[str, str]:
-    """A source is known by its place, else by its name, else by the images that it has."""
+    """Maps old source names to new ones. Sources are matched by path, else by name, else by shared images."""
     every = list(itertools.product(old.config["sources"], new.config["sources"]))
     matched: dict[str, str] = {}
 

@@ -13,7 +13,7 @@ _USUAL_SPLITS = ("train", "val", "test")
 
 
 def remove_build(out: str, version: str, catalog: Catalog) -> bool:
-    """Returns whether the build had any files. `catalog` is from before the build was taken off its list."""
+    """Removes a build's files, and returns whether it had any. `catalog` is from before the build was unlisted."""
     folder, scratch = VersionFolder.of(out, version), paths.scratch_folder(out, version)
     real = VersionFolder(storage.real(folder.uri))  # So the walk follows no link out of the folder.
     candidates = {
@@ -35,13 +35,13 @@ def remove_build(out: str, version: str, catalog: Catalog) -> bool:
 
 
 def _written(folder: VersionFolder, version: str, catalog: Catalog, candidates: Collection[str]) -> Iterator[str]:
-    """Of the files that have the name of a build's, those that this build wrote."""
+    """Yields the files that this build wrote, out of `candidates`, whose names any build could have given."""
     if summary := summary_if_any(folder.out, version):
         shards = [shard for one in summary.shards.items() for shard in shards_of(*one)]
         stems = {stem for shard in shards for stem in (shard.name, summary.folder.stem(shard))}
     else:  # The build was killed, or its summary is lost.
         stems = set(storage.children(paths.begun_shards(paths.scratch_folder(folder.out, version))))
-    # Where neither says, as for a build of release 0.2 that was killed, a shard must be of one of the output's splits.
+    # Without a summary or begun shards, as in a killed build of release 0.2, a shard must be of a known split.
     splits = (
         ()
         if summary or stems or version in catalog.collected

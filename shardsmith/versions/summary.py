@@ -37,7 +37,7 @@ class FieldCount(Stored):
     counts: dict[str, int] = {}  # By split, the written samples or objects that have it.
     distinct: int = 0
     values: dict[str, dict[str, int]] = {}  # The counts of each value, if there are at most 30 different ones.
-    range: tuple[float, float] | None = None  # Of numbers.
+    range: tuple[float, float] | None = None  # The least and the greatest value, in a field of numbers.
 
 
 class Example(Stored):
@@ -98,7 +98,7 @@ class SourceSummary(Stored):
 
 
 class Losses(Stored):
-    """What each split and each source lacks of its highest level since its gate was last waived."""
+    """How far each split and each source is below its highest count since the gate was last waived."""
 
     records: dict[str, int] = {}
     objects: dict[str, int] = {}
@@ -235,12 +235,12 @@ class Summary(Document):
 
     @property
     def objects_by_split(self) -> Counter[str]:
-        """All the labels, whether they are classes or texts."""
+        """The number of objects in each split, whether they have classes or texts."""
         return sum((Counter(one.objects) for one in self.classes), Counter(self.texts))
 
     @property
     def labelled(self) -> dict[str, list[int]]:
-        """The ids of the classes that each source labels. Where an earlier release has not said, those that it has."""
+        """The ids of the classes that each source labels. If they were not stored, those of the classes that it has."""
         ids = {one.name: one.id for one in self.classes}
 
         def names(source: SourceSummary) -> Iterable[str]:
@@ -256,7 +256,7 @@ class Summary(Document):
         return any(len(ids) < len(self.classes) for ids in self.labelled.values())
 
     def field_types(self, of: str) -> dict[str, str]:
-        """Those of the `samples` or of the `objects`, by name."""
+        """The type of each field of the `samples` or of the `objects`, by name."""
         return {one.name: one.type for one in self.fields if one.of == of}
 
     @property
@@ -265,7 +265,7 @@ class Summary(Document):
 
     @property
     def groups(self) -> dict[str, list[int]]:
-        """In format 1, each split is one group."""
+        """The number of shards in each group, by split. In format 1, each split is one group."""
         return {split: self.shard_groups.get(split, [count]) for split, count in self.shards.items()}
 
     @property

@@ -36,7 +36,7 @@ def whole_table(summary: Summary, table: str) -> pa.Table:
 
 
 def check_count(summary: Summary, table: str, rows: int) -> None:
-    """Finds a lost part, which a listing of the files cannot show."""
+    """Raises if a table's row count differs from the summary's. This finds a lost part, which a listing cannot."""
     counts = {
         "samples": summary.samples.values(),
         "objects": summary.objects_by_split.values(),

@@ -28,7 +28,7 @@ _PAYER = re.compile(r"^(\w+://)([^/@]+)@")
 
 
 def payer_of(uri: str) -> str:
-    """The address of a requester-pays bucket names who pays, as in `gs://PROJECT@bucket`. So every worker knows it."""
+    """Who pays for a requester-pays bucket, or "". It is in the URI (`gs://PROJECT@bucket`), so every worker has it."""
     return found[2] if (found := _PAYER.match(uri)) else ""
 
 
@@ -61,7 +61,7 @@ class Store(ABC):
     def download(self, uri: str, path: str) -> None: ...
 
     def explain(self, error: Exception, failure: str) -> StorageError:
-        """`failure` says what could not be done, as in `Cannot read x`."""
+        """Turns a client's error into ours. `failure` says what could not be done, as in `Cannot read x`."""
         cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
         fact = f"{failure}: {' '.join(cause.split()).rstrip('.')}."
         if isinstance(error, FileNotFoundError):
@@ -109,8 +109,8 @@ class OutputStore(Store):
     def remove_file(self, uri: str) -> None: ...
 
     def purge_old_versions(self, folder: str, is_wanted: Callable[[str], bool]) -> list[str]:
-        """Only a bucket keeps what was deleted."""
+        """See `storage.purge_old_versions`. It does nothing by default, since only a bucket keeps what was deleted."""
         return []
 
     def abort_uploads(self, folder: str, begun_before: datetime | None) -> None:
-        """Only S3 keeps the parts of an unfinished upload."""
+        """See `storage.abort_uploads`. It does nothing by default, since only S3 keeps the parts of such uploads."""

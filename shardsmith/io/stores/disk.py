@@ -17,7 +17,7 @@ from shardsmith.strings.names import folder_of, lineage
 from shardsmith.strings.text import normal_path
 
 _PREFETCH_BYTES = 1 << 20
-_SYNCS_AT_ONCE = 32  # A file system commits the requests that wait together in one step.
+_SYNCS_AT_ONCE = 32  # A file system commits concurrent sync requests in one step.
 
 
 class Disk(OutputStore):

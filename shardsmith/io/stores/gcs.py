@@ -119,7 +119,7 @@ class Gcs(Buckets):
         return super().explain(error, failure)
 
     def _soft_deleted_until(self, folder: str, is_wanted: Callable[[str], bool]) -> datetime | None:
-        """The latest end of a soft-deleted object or, if none is listed, of one that is deleted now."""
+        """When the last soft-deleted object expires or, if none is listed, when one that is deleted now would."""
         bucket, key = split(folder)
         prefix = key and f"{key}/"
         try:

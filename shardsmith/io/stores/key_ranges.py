@@ -34,7 +34,7 @@ class _Range(NamedTuple):
 def in_parallel(
     ask: Callable[..., Page], prefix: str, skipped_folder: Callable[[str], str | None]
 ) -> Iterator[Objects]:
-    """Each key once, in no order. If a page ends in a skipped folder, the listing goes on after that folder."""
+    """Yields every object once, in unordered batches. If a page ends in a skipped folder, the rest of it is skipped."""
     waiting = deque([_Range("", _LAST)])
     running: dict[Future[Page], _Range] = {}
     with ThreadPoolExecutor(PAGES_AT_ONCE) as pool:
@@ -50,7 +50,7 @@ def in_parallel(
 
 
 def _rest(keys: _Range, page: Page, fixed: int | None, skipped_folder: Callable[[str], str | None]) -> list[_Range]:
-    """What is left of a range after a page. It is cut behind the first `fixed` letters, unless that is None."""
+    """The ranges left to list after a page. Cuts keep the first `fixed` letters, and there are none if it is None."""
     if not page.token or not page.objects:
         return [keys._replace(token=page.token)] if page.token else []
     first, last = page.objects[0][0], page.objects[-1][0]

@@ -45,7 +45,7 @@ class OtherStore(Store):
 
 
 def _files(uri: str) -> Any:
-    """The address may name a host and a user. fsspec keeps one client for each of those, and for each thread."""
+    """The fsspec client for a URI, which may name a host and a user. fsspec keeps one for each, in each thread."""
     return fsspec.url_to_fs(uri, use_listings_cache=False)[0]
 
 

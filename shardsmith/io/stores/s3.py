@@ -135,7 +135,7 @@ class S3(Buckets):
             )
 
     def old_versions(self, bucket: str, prefix: str) -> Iterator[OldVersion]:
-        """Delete markers are left out. They hold no data, and removing one would bring its object back."""
+        """The old versions, without delete markers: they hold no data, and removing one would restore its object."""
         markers: dict[str, str] | None = {}
         try:
             while markers is not None:
@@ -173,7 +173,7 @@ class S3(Buckets):
         return True
 
     def _get_object(self, request: dict[str, str]) -> bytes:
-        """s3fs has no conditional read, and does not retry a request whose response body breaks off."""
+        """Reads an object, with retries. s3fs has no conditional read, and does not retry if a response breaks off."""
         delays = iter(_RETRY_DELAYS)
         while True:
             body = self.client.call_s3("get_object", **request)["Body"]
@@ -198,9 +198,9 @@ def _code(error: Exception) -> str:
 
 
 def _details(error: BaseException) -> dict[str, Any]:
-    """What S3 has said, which s3fs keeps as the cause.
+    """The `Error` part of S3's response, which s3fs keeps in the exception's cause.
 
-    s3fs aborts an upload in parts that has failed. If it may not, that refusal would hide why the upload has failed.
+    s3fs aborts a failed multipart upload. If the abort is refused too, the upload's own error is returned.
     """
     cause = error.__cause__ or error
     if getattr(cause, "operation_name", "") == "AbortMultipartUpload":
