@@ -28,7 +28,7 @@ FAILURE_FILE = "failure"
 
 
 def main(runner_name: str, folder: str, *jobs: str) -> NoReturn:
-    """The `jobs` are loaded before a request comes, so that a process that was started early is ready when it does."""
+    """Runs each job that the parent requests. The `jobs` are imported first, so that they are ready when requested."""
     wait_for_request = processes.watch_parent(lambda: _clean_up(folder))
 
     def on_thread_error(event: threading.ExceptHookArgs) -> None:
@@ -40,10 +40,10 @@ def main(runner_name: str, folder: str, *jobs: str) -> NoReturn:
     threading.excepthook = on_thread_error
     logging.basicConfig(level=logging.INFO)
     try:
-        gc.disable()  # The imports make a million objects that stay, which it would walk again and again.
+        gc.disable()  # The imports make a million lasting objects, which the collector would keep scanning.
         runner = importlib.import_module(f"beam_jobs.{runner_name}")
         is_forked = runner_name == "direct" and runner.local_workers.ARE_FORKED
-        # TensorFlow takes seconds to load, which a fork spends while the other jobs run.
+        # TensorFlow takes seconds to load, so a fork loads it while the other jobs run.
         waiting = {"verify": _Fork("verify", runner, folder)} if is_forked and "verify" in jobs else {}
         for job in set(jobs) - {"verify"}:
             _graph_of(job)
@@ -71,7 +71,7 @@ class _Fork:
         theirs.close()
 
     def run(self, request: Request) -> None:
-        """If the job fails, this process ends in the same way."""
+        """Runs the job in the fork and waits. If it fails, this process ends with the same exit code or signal."""
         with suppress(BrokenPipeError):
             self._requests.send(request)
         self._process.join()

@@ -1,4 +1,4 @@
-"""The compare job's graph: the signatures of the pictures meet in the buckets of several trees."""
+"""The compare job's graph: pictures' signatures go to a bucket of each search tree, and are compared within it."""
 
 import apache_beam as beam
 

@@ -74,7 +74,10 @@ def run(graph: Graph, request: Request) -> None:
 
 
 def service_at(request: Request, address: str) -> remote.Service | None:
-    """Also reaches the project and the region that the config named before. No other endpoint gets the credentials."""
+    """The service at a stored address, even in a project or a region that the config no longer names.
+
+    It is None if the address has another endpoint, which must not get the credentials.
+    """
     options = _options(request)
     cloud, words = options.view_as(GoogleCloudOptions), address.split(" ")
     if len(words) != 3 or words[0] != cloud.dataflow_endpoint:
@@ -105,7 +108,7 @@ def _options(request: Request) -> PipelineOptions:
 
 
 def _chooses_its_own_machines(options: PipelineOptions) -> bool:
-    """Dataflow Prime and resource hints size the workers themselves."""
+    """Whether the options choose the workers' machines: by a machine type, resource hints or Dataflow Prime."""
     given = options.get_all_options(drop_default=True)
     switches = [*given.get("dataflow_service_options", ()), *given.get("experiments", ())]
     return bool(given.get("machine_type") or given.get("resource_hints")) or "enable_prime" in switches
@@ -134,7 +137,7 @@ def _state_of(job: Any) -> str:
 
 
 class _Dataflow:
-    """Beam's `wait_until_finish` cannot reattach, and returns quietly from a job that was cancelled."""
+    """Dataflow as a `remote.Service`. Beam's `wait_until_finish` cannot reattach, and ignores a cancellation."""
 
     title = "Dataflow"
     poll_seconds = 3.0
@@ -144,7 +147,7 @@ class _Dataflow:
         self._client = DataflowApplicationClient(options)
         self.address = f"{self._cloud.dataflow_endpoint} {self._cloud.project} {self._cloud.region}"
         self.job_name = self._cloud.job_name
-        # Beam's own methods retry for many minutes, and take any answer of 404 for a passing one.
+        # Beam's own methods retry for many minutes, and treat every 404 as transient.
         self._jobs = self._client._jobs_client
         self._place = {"project_id": self._cloud.project, "location": self._cloud.region}
 
@@ -175,7 +178,7 @@ class _Dataflow:
         return "UNKNOWN"
 
     def errors(self, job_id: str) -> list[str]:
-        """A job is reported as failed some time before its workers' tracebacks can be read."""
+        """A failed job's error messages, tracebacks first. It waits for those, which appear some time after failure."""
         deadline = time.monotonic() + _MESSAGE_SECONDS
         while True:
             texts = sorted(self._error_messages(job_id), key=lambda text: "Traceback" not in text)
@@ -193,8 +196,9 @@ class _Dataflow:
                 yield from (one.message_text for one in page)
 
     def cancel(self, job_id: str) -> bool:
-        """Dataflow answers 400 both for a job that is still pending and for one that has ended.
+        """Asks once for the job to be cancelled. Returns whether it is known to have stopped.
 
+        Dataflow answers 400 both for a job that is still pending and for one that has ended.
         It answers 404 both for a job that it no longer knows and to an account that may not cancel.
         """
         job = {**self._place, "job_id": job_id}

@@ -18,7 +18,10 @@ from shardsmith.errors import ConfigError
 
 
 class _Options(PipelineOptions):  # type: ignore[misc]
-    """Beam asks for a view at every step of a graph, and builds a parser each time. A view shares the values."""
+    """Options that cache their views. Beam asks for one at every step of a graph, and builds a parser each time.
+
+    A view shares its values with the options, so a cached one is never stale.
+    """
 
     def view_as(self, kind: type) -> Any:
         views = self.__dict__.setdefault("_views", {})

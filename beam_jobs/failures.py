@@ -11,7 +11,10 @@ _OUR_ERROR = re.compile(r"^(?:\w+: )*(shardsmith\.[\w.]+\.\w+Error): (.*?)(?: \[
 
 
 def our_error_in(trace: str) -> ShardsmithError | None:
-    """A subclass, whose constructor may take other arguments, becomes its nearest base class in `errors`."""
+    """The last Shardsmith error in a traceback, if it has one.
+
+    A subclass, whose constructor may take other arguments, becomes its nearest base class in `errors`.
+    """
     for name, message in _OUR_ERROR.findall(trace)[-1:]:
         with suppress(ImportError, AttributeError, ValueError):
             for kind in pkgutil.resolve_name(name).__mro__:

@@ -27,7 +27,7 @@ _STILL_RUNNING = "The remote job may still be running: the next build cancels it
 
 
 class JobProcess:
-    """Entering the context starts the process, so that it loads the `jobs` while this one does other work."""
+    """A child process that runs jobs. It starts on entering the context, and loads the `jobs` in the background."""
 
     def __init__(self, settings: JobSettings, *jobs: JobName) -> None:
         self._settings, self._jobs = settings, jobs
@@ -82,7 +82,7 @@ class JobProcess:
     def _wait(
         self, child: processes.Child, reader: progress.Reader, on_progress: Callable[[progress.Progress], None]
     ) -> bool:
-        """Whether the job has succeeded. Otherwise the process has ended, or the deadline has passed."""
+        """Waits for the job and returns whether it succeeded. If not, the process has ended or the deadline passed."""
         while child.process.poll() is None and datetime.now(UTC) < self._settings.deadline:
             if child.has_replied(_POLL_SECONDS):
                 return True

@@ -22,7 +22,7 @@ _PLAIN_PATH = re.compile(r"[\w./-]+", re.ASCII)  # gRPC's servers and clients de
 
 @contextmanager
 def instead_of_ports() -> Iterator[None]:
-    """Patches gRPC and Beam. What Beam takes for a port's number is then a socket's whole address."""
+    """Patches gRPC and Beam to use Unix sockets. What Beam treats as a port number is then a socket's address."""
     make_server, address_of, numbers = grpc.server, GrpcWorkerHandler.port_from_worker, itertools.count()
     with ExitStack() as stack:
         folder = functools.cache(lambda: _socket_folder(stack))  # A single worker needs no server.

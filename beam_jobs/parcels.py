@@ -21,7 +21,7 @@ _BATCH_PAIRS = 128
 
 
 class Batch(ObservableMixin):  # type: ignore[misc]
-    """Keys with their values, on their way to `grouped`. Beam does not encode an observable to learn its size."""
+    """Key-value pairs for `grouped`. It is an observable, since Beam does not encode those to measure their size."""
 
     def __init__(self, pairs: list[tuple[Hashable, Any]]) -> None:
         super().__init__()

@@ -98,7 +98,7 @@ def run_to_end(service: Service, graph: Graph, request: Request) -> None:
 
 
 def cancel_own_job() -> None:
-    """Called when the parent process stops this one, or dies."""
+    """Cancels this process's remote job. It is called when the parent process stops this one, or dies."""
     _submitting.acquire()  # Never released, so that nothing is submitted afterwards.
     for cancel in _cancels:
         cancel()

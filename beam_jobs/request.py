@@ -16,7 +16,7 @@ Graph = Callable[[Any], None]
 """Adds a job's steps to a pipeline."""
 
 CANCEL_SECONDS = 900
-"""How long a remote job is asked to stop. Dataflow can take minutes to accept a cancel, and more to carry it out."""
+"""How long to keep trying to cancel a remote job. Dataflow can take minutes to accept that, and more to do it."""
 
 
 class JobSettings(NamedTuple):

@@ -39,7 +39,7 @@ def settings(master: object) -> dict[str, str]:
 
 
 def jars(found: Mapping[str, str]) -> list[str]:
-    """Beam replaces `spark.jars` with the files that it is told to stage, so these must be among those."""
+    """The paths in `spark.jars`. They must be staged, since Beam replaces that setting with the files it stages."""
     listed = filter(None, map(str.strip, found.get("spark.jars", "").split(",")))
     return [re.sub("^(file|local):(//)?", "", jar) for jar in listed]
 
@@ -53,7 +53,7 @@ def java_flags(found: Mapping[str, str]) -> Iterator[str]:
 
 
 def class_path(found: Mapping[str, str]) -> list[str]:
-    """Spark and Hadoop look for their other files of settings on the class path."""
+    """The site's additions to the class path. Spark and Hadoop look for their other files of settings there."""
     places = (found.get("spark.driver.extraClassPath"), *jars(found), _folder(), os.environ.get("HADOOP_CONF_DIR"))
     return [str(place) for place in places if place]
 

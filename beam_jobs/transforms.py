@@ -28,5 +28,5 @@ def spread(items: beam.PCollection) -> beam.PCollection:
 
 @beam.ptransform_fn  # type: ignore[untyped-decorator]
 def page_numbers(pipeline: beam.Pipeline, pages_of: Callable[[Any], Pages], spec: object) -> beam.PCollection:
-    """The numbers of some pages of a job's spec, spread over the workers."""
+    """The numbers of the pages that `pages_of` picks from a job's spec, spread over the workers."""
     return pipeline | beam.Impulse() | beam.FlatMap(lambda _, spec: pages_of(spec).numbers(), spec) | spread()

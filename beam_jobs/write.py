@@ -28,7 +28,11 @@ def graph(pipeline: beam.Pipeline, spec: WriteSpec) -> None:
 
 
 def _send(page: int | None, spec: WriteSpec) -> Iterator[Batch]:
-    """In place of a page, None names every part, since one that is sent no sample has to be written too."""
+    """Batches of the changed samples in a page, each sample keyed by the part that it goes to.
+
+    If `page` is None, it gives the placeholder `(part, None)` for every part, so that a part without changed samples is
+    written too.
+    """
     if page is None:
         return in_batches((part, None) for part in spec.plan.shards.decisions.numbers())
     return in_batches(changed_samples(page, spec))

@@ -48,7 +48,10 @@ class Attempt:
         self.summary = summarize.begun(config, self.started)
 
     def run(self, *, ignores_cache: bool, reuse: bool, damaged: frozenset[str]) -> Summary:
-        """With `reuse`, it takes records from the current version, and links its shards unless they are `damaged`."""
+        """Runs the stages and returns the summary.
+
+        With `reuse`, it takes records from the current version, and links its shards unless they are `damaged`.
+        """
         config, track = self.config, self.track
         base, current = track(stages.read_catalog)(config.out)
         if base.hold:

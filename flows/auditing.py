@@ -52,7 +52,10 @@ def audit(summary: Summary, model_name: str, runner: Runner, deadline: datetime)
 
 @contextmanager
 def _claimed(out: str, name: str) -> Iterator[None]:
-    """Makes an erasure wait, since the job may yet store a sample's embedding. After a kill, it soon runs out."""
+    """Holds a claim on the output, which makes an erasure wait, since the job may yet store a sample's embedding.
+
+    The claim is short and is renewed in the background, so it soon expires if the process is killed.
+    """
     has_ended = threading.Event()
 
     def renew() -> None:

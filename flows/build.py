@@ -39,7 +39,7 @@ _EXIT_SECONDS = 20  # Enough for Prefect to store the run's state and its log.
 
 class _PrivateFlow(Flow[P, R]):
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        """Starts a server with a password where Prefect would start one that every account can use."""
+        """Runs the flow. If no server is named, it starts one with a password: Prefect's own is open to all users."""
         has_server = get_current_settings().api.url or FlowRunContext.get()
         with nullcontext() if has_server else prefect_server("embedded"):
             return super().__call__(*arguments, **keywords)
@@ -60,7 +60,10 @@ class _PrivateFlow(Flow[P, R]):
 
 
 def _shortened(value: Any) -> Any:
-    """Prefect refuses parameters of over 512 kB. It only shows these: the run gets the config itself."""
+    """The value with each long list or dict replaced by its length, since Prefect refuses parameters over 512 kB.
+
+    Prefect only displays the shortened value. The run gets the whole config.
+    """
     if isinstance(value, dict):
         return (
             {key: _shortened(item) for key, item in value.items()}
@@ -129,7 +132,7 @@ def _fail_run(error: ShardsmithError) -> None:
 
 
 def _stage_logger() -> Callable[[Progress], None]:
-    """Logs each stage once. A remote job's stage includes the link to its console."""
+    """A progress watcher that logs each stage once. A remote job's stage includes the link to its console."""
     log, logged = get_run_logger(), set()
 
     def watch(latest: Progress) -> None:

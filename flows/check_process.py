@@ -24,7 +24,7 @@ _MESSAGES_KEPT, _LONGEST = 100, 500
 class Request(NamedTuple):
     name: str
     import_path: list[str]
-    summary: Summary | None  # Without a version, the check is only loaded.
+    summary: Summary | None  # If it is None, the check is only loaded.
 
 
 class Messages(NamedTuple):
@@ -45,7 +45,7 @@ def main(folder: str) -> NoReturn:
     except ShardsmithError as error:
         reply = error
     Path(folder, REPLY_FILE).write_bytes(pickle.dumps(reply))
-    os._exit(0)  # A thread that the check has left must not hold the build up.
+    os._exit(0)  # A thread that the check left running must not delay the build.
 
 
 def _answer(request: Request) -> Messages:

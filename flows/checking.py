@@ -33,7 +33,8 @@ def run_check(
 ) -> Iterator[tuple[Summary, VersionFolder]]:
     """Yields the summary, and a temporary folder that holds the table of findings.
 
-    `limit` gives a quick look at any config. Only with `--out` does it stop a check where it would stop a build.
+    A build with `limit` may not replace a full version. A check enforces that only with `names_out`, which means that
+    `--out` was given, so that `limit` can give a quick look at any config.
     """
     waived = gates.waived_gates(config, allow, force)
     started, limit = datetime.now(UTC), TimeLimit(config, notifies=False)

@@ -22,7 +22,7 @@ from shardsmith.versions.cleanup import Removal
 class Erasure(NamedTuple):
     sample: str
     builds: Removal | None  # None if no build has the sample.
-    exports: dict[str, KnownExport]  # Those that can be reached, by folder.
+    exports: dict[str, KnownExport]  # The exports that can be reached, by folder.
     cleaned: dict[str, str]  # What is done to each export that holds the sample.
     remaining: dict[str, str]  # Why a copy is, or may be, still in each of these places.
     notes: list[str]
@@ -75,7 +75,7 @@ def plan(out: str, sample: str) -> Erasure:
 def erase(out: str, planned: Erasure) -> Erasure:
     """Carries out a plan. Staged files and old object versions are removed even for a sample that is not known."""
     done = planned._replace(cleaned={}, remaining=dict(planned.remaining))
-    # The exports come first, since the files of one that has no list are worked out from its version.
+    # The exports come first: if one has no file list, its files are worked out from its version, which must exist.
     for folder in planned.exports:
         try:
             with_retries(erasure.erase)(folder, out, planned.sample)
@@ -116,7 +116,10 @@ def _is_another_outputs(exported_from: str, out: str) -> bool:
 
 
 def _make_whole(out: str, folder: str, known: KnownExport) -> str:
-    """Gives a configured export the current version. One that was made by hand is not given other data unasked."""
+    """Completes an export after an erasure, if it may, and returns its state as a message.
+
+    A configured export gets the current version. One that was made by hand is not given other data unasked.
+    """
     if (marker := read_marker(folder)) is None:
         return "the sample's files are gone"
     fault = ""

@@ -88,7 +88,7 @@ def export_again(out: str, folder: str, marker: Marker) -> Summary:
 def run_export(
     summary: Summary, export: Export, runner: Runner, deadline: datetime, *, is_configured: bool = False
 ) -> tuple[Marker, bool]:
-    """Returns the export's marker, with notes for the user, and whether there was anything to do."""
+    """Exports a version. Returns the export's marker, with notes for the user, and whether anything was done."""
     check_task(export, summary.record_schema.task)
     for split in export.splits:
         check_split(summary, split)
@@ -140,7 +140,7 @@ def _update(
         f"An export of release 0.2 was killed and left {other}. Take any files of yours out of it, then delete it."
         for other in abandoned_folders(folder)
     ]
-    if lost:  # A file that has just the content that it would be given now is beyond doubt.
+    if lost:  # The file list is lost. A file with exactly the content that the job made counts as the export's.
         listed = replace(listed, groups=[*listed.groups, *made])
     latest = file_list.surveyed(folder, listed) if made else listed  # The job may have taken hours.
     if any(name not in latest.files or latest.files[name].xxh3 != one.xxh3 for name, one in listed.files.items()):

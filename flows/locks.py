@@ -18,7 +18,7 @@ SKIPPED = "The run before it has not ended."
 
 @contextmanager
 def exclusive(dataset: str, purpose: Literal["serve", "run"]) -> Iterator[bool]:
-    """Yields whether the lock was free. It goes with its process, however that ends."""
+    """Tries to take a dataset's lock, and yields whether it did. The lock is freed however its process ends."""
     folder, name = own_folder(), hashlib.sha256(dataset.encode()).hexdigest()
     try:
         lock = (folder / f"{name}.{purpose}.lock").open("w")

@@ -22,7 +22,7 @@ _SLACK = ("hooks.slack.com/", "hooks.slack-gov.com/")
 
 
 def send_notification(config: Config, summary: Summary) -> Summary:
-    """Returns the summary, with a note if the notification could not be sent."""
+    """Notifies the config's webhook, if there is news. Returns the summary, with a note if sending failed."""
     if config.notify is None or (
         summary.status in ("unchanged", "held") and not (summary.error or summary.new_suspects)
     ):
@@ -32,7 +32,7 @@ def send_notification(config: Config, summary: Summary) -> Summary:
 
 
 def send_text(variable: str, text: str) -> str | None:
-    """Returns a note if the text could not be sent to the webhook that the variable names."""
+    """Sends the text to the webhook whose URL is in the environment variable. Returns a note if that failed."""
     url = os.environ.get(variable, "").strip()
     if (fault := _post(url, text) if url else "is not set") is None:
         return None
@@ -65,7 +65,7 @@ def _lines(summary: Summary) -> Iterator[str]:
 
 
 def _post(url: str, text: str) -> str | None:
-    """Returns what went wrong, if anything did."""
+    """Posts the text to the URL. Returns what went wrong, or None."""
     if not url.startswith(("https://", "http://")):
         return "does not hold an http or https URL"
     # Slack and Google Chat treat <, > and & as markup, such as a mention of the whole channel.

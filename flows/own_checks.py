@@ -25,13 +25,13 @@ _MESSAGES_SHOWN = 5
 
 
 def load_checks(config: Config, deadline: datetime) -> None:
-    """Finds a check that cannot be imported now, and not after the build."""
+    """Imports each of the user's checks, so that a broken one fails before the build and not after it."""
     for name in config.checks:
         _run(config, name, None, deadline)
 
 
 def as_stage(config: Config, name: str, deadline: datetime) -> Callable[[Summary, Collection[str]], Gate]:
-    """A stage of the build under the check's own name, which Prefect shows."""
+    """Wraps a user's check as a stage of the build. The stage has the check's name, which Prefect shows."""
 
     def stage(summary: Summary, waived: Collection[str]) -> Gate:
         stages.announce(f"Running {name}")

@@ -36,7 +36,7 @@ async def _serve(datasets: list[dict[str, str]]) -> None:
             parameters={"config": dataset["config"]},
             entrypoint_type=EntrypointType.MODULE_PATH,
         )
-        async with get_client() as client:  # Release 0.2 has set a limit. `locks.py` says why there is none.
+        async with get_client() as client:  # Clears the limit that release 0.2 set. `locks.py` says why.
             await client.update_deployment(deployment, DeploymentUpdate(concurrency_limit=None))
     running = asyncio.create_task(runner.start())
     while not (runner.started or running.done()):  # Until it has started, SIGTERM would not pause the schedules.

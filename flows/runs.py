@@ -35,7 +35,10 @@ class Runs:
         self._awaited = self._unfinished()
 
     def served_elsewhere(self) -> str | None:
-        """A dataset whose runs another `serve` is asking for. One that was just killed is told by its silence."""
+        """The name of a dataset that another `serve` is polling for runs, if there is one.
+
+        It waits for a new poll, since a `serve` that was just killed still looks active to the server.
+        """
         wait, before = _POLLS_AWAITED * get_current_settings().runner.poll_frequency, self._last_polls()
         if not any(before.values()):
             return None
@@ -74,7 +77,7 @@ class Runs:
         return Outcome(state.timestamp, dataset, str(state.name).lower(), state.message or "")
 
     def _last_polls(self) -> dict[str, datetime | None]:
-        """A server marks a deployment as not ready once nobody has asked for its runs for a while."""
+        """When each ready deployment was last polled for runs. One that nobody polls for a while is not ready."""
         found = self._client.read_deployments(
             flow_filter=FlowFilter.model_validate({"name": {"any_": [build_dataset.name]}}),
             deployment_filter=DeploymentFilter.model_validate({"name": {"any_": self._datasets}}),

@@ -28,13 +28,13 @@ class Dataset(NamedTuple):
     webhook_env: str | None
 
     def next_run(self) -> datetime:
-        """Raises ValueError if the cron text is malformed, or matches no future date."""
+        """The next scheduled time. Raises ValueError if the cron text is malformed, or matches no future date."""
         [date] = asyncio.run(CronSchedule(cron=self.cron, timezone=self.timezone).get_dates(1))
         return date
 
 
 def read_datasets(files: Sequence[str]) -> list[Dataset]:
-    """Reports all invalid configs in one error. A file that is named twice counts once."""
+    """Reads each config's dataset, and reports all invalid configs in one error. A file named twice counts once."""
     datasets: dict[str, Dataset] = {}
     faults = []
     for file in {storage.resolve(file): file for file in files}.values():

@@ -56,7 +56,7 @@ def within(limit: TimeLimit, track: Tracker = with_retries) -> Tracker:
 
 
 def check_request(config: Config, allow: Collection[str], limit: TimeLimit, redeal: bool = False) -> None:
-    """Rejects a request that cannot work, before anything starts. The webhook is told, as of any failed build."""
+    """Rejects a request that cannot work, before anything starts. The webhook is notified, as for any failed build."""
     track = within(limit)
     try:
         gates.waived_gates(config, allow, force=False)
@@ -140,7 +140,10 @@ def _discard(attempt: Attempt, limit: TimeLimit) -> None:
 
 
 def _finish(config: Config, summary: Summary, track: Tracker, limit: TimeLimit) -> Summary:
-    """Gives the current version the exports and the audit that it lacks. If one fails, it stays published."""
+    """Runs the exports and the audit that the current version lacks, and notifies the webhook.
+
+    If one of them fails, an error is raised, but the version stays published.
+    """
     faults = []
     for export in config.exports if summary.task and not config.limit else ():
         try:

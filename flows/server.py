@@ -92,7 +92,7 @@ def client_environment() -> dict[str, str]:
 
 
 def flush_logs_and_events() -> None:
-    """Prefect sends logs and task states in the background, and has no public way to wait for the states."""
+    """Waits for the logs and task states that Prefect sends in the background. It has no public way for the states."""
     APILogWorker.drain_all(_FLUSH_SECONDS)
     EventsWorker.drain_all(_FLUSH_SECONDS)
 
@@ -116,7 +116,7 @@ def _listener(port: int) -> socket.socket:
 
 
 def _bypass_proxies() -> None:
-    """Prefect's clients would send even a request for loopback to the proxy that the environment names."""
+    """Adds loopback to `no_proxy`. Prefect's clients would otherwise send its requests to the environment's proxy."""
     hosts = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     if hosts != "*":
         os.environ["no_proxy"] = f"{hosts},{_HOST}" if hosts else _HOST

@@ -31,13 +31,16 @@ def users_password() -> str | None:
 
 
 def new_password() -> str:
-    """Each start has its own, since another account may take the port in between and collect what clients send."""
+    """A random password for one start of the server.
+
+    It is never reused, since between starts another account may take the port and collect what clients send.
+    """
     return f"shardsmith:{secrets.token_urlsafe(32)}"
 
 
 @contextmanager
 def password_file(password: str, port: int) -> Iterator[Path]:
-    """Holds the password for the owner, who needs it for the UI. Printing it would put it in a service's log."""
+    """Yields a private file with the password, for logging in to the UI. A printed one would reach a service's log."""
     file = own_folder() / f"password-{port}"
     try:
         file.unlink(missing_ok=True)

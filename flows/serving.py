@@ -30,7 +30,7 @@ _UNTOLD = {"skipped": "was skipped", "crashed": "crashed"}
 
 
 def serve(datasets: Sequence[Dataset], on_ready: Callable[[Server], None], on_end: Callable[[Outcome], None]) -> None:
-    """Returns when it is interrupted."""
+    """Runs the datasets' schedules until it is interrupted. Calls `on_end` with the outcome of each run."""
     by_name = {dataset.name: dataset for dataset in datasets}
 
     def ended(outcome: Outcome) -> None:
@@ -86,7 +86,7 @@ def _report(runs: Runs, on_end: Callable[[Outcome], None]) -> None:
 
 
 def _notify(dataset: Dataset, outcome: Outcome) -> None:
-    """A run tells the webhook itself, unless it was skipped or killed, or could not read its config."""
+    """Notifies the webhook for a run that could not do so: it was skipped or killed, or could not read its config."""
     try:
         notify, is_readable = load_config(dataset.config).notify, True
         variable = notify.webhook_env if notify else None
@@ -97,7 +97,7 @@ def _notify(dataset: Dataset, outcome: Outcome) -> None:
 
 
 def _already_served(dataset: Dataset) -> ConfigError:
-    """A second `serve` would take over the deployment, and treat the first one's run as abandoned."""
+    """The error for a second `serve`, which would take over the deployment and treat the first's run as abandoned."""
     return ConfigError(
         f"{dataset.config}: another `shardsmith serve` runs a dataset called {quoted(dataset.name)}. "
         "Stop that one first, or give this dataset another `name`."

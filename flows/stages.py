@@ -51,7 +51,7 @@ _watchers: ContextVar[tuple[Callable[[Progress], None], ...]] = ContextVar("watc
 class VerificationError(ShardsmithError):
     """TensorFlow does not read back what the build claims to have written."""
 
-    shards: frozenset[str] = frozenset()  # Those in which it found a problem.
+    shards: frozenset[str] = frozenset()  # The shards in which it found a problem.
 
 
 @contextmanager
@@ -79,7 +79,7 @@ def read_catalog(out: str) -> tuple[Catalog, Summary | None]:
 
 
 def check_runner(settings: JobSettings) -> None:
-    """Finds a wrong option or a missing program now, and not after an hour of listing."""
+    """Checks the runner's options and programs, so that a mistake is found before a listing that may take an hour."""
     announce("Checking the runner")
     with JobProcess(settings) as process:
         process.run("options", None, 1, report_progress)
@@ -105,7 +105,7 @@ def compare_inputs(config: Config, trees: dict[str, Tree], current: Summary | No
 
 
 def keep_if_intact(out: str, current: Summary, inputs_digest: str) -> bool:
-    """Whether the current version is intact. If so, the cache notes that it stands for these inputs too."""
+    """Whether the current version is intact. If so, the cache notes that it is up to date for these inputs too."""
     if is_intact := integrity.is_intact(current) and integrity.has_untouched_shards(current.folder):
         with suppress(StorageError):
             storage.write(paths.unchanged_file(out), [f"{current.version} {inputs_digest}".encode()])
@@ -176,7 +176,7 @@ def publish(out: str, base: Catalog, summary: Summary, deadline: datetime) -> No
 
 
 def apply_retention(config: Config) -> list[str]:
-    """Returns the ids of the builds that were removed."""
+    """Stores and applies the config's retention policy. Returns the ids of the builds that were removed."""
     cleanup.store_retention(config.out, config.retention)
     return list(collect(config.out, config.retention).removed) if config.retention else []
 

@@ -26,7 +26,7 @@ from shardsmith.system import processes
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_STOP_SECONDS = 2  # A job's own stop comes first, and is not interrupted.
+_STOP_SECONDS = 2  # The alarm waits this long after the deadline, so that a job is stopped first.
 _REPEAT_SECONDS = 5
 _GIVE_UP_SECONDS = 20
 _LONGEST_SECONDS = 10**8  # The timers refuse much more.
@@ -80,7 +80,7 @@ class TimeLimit:
             yield
 
     def limited(self, stage: Callable[P, R], name: str) -> Callable[P, R]:
-        """The stage, which does not begin after the deadline, and which a time-out names."""
+        """Wraps a stage, so that it cannot begin after the deadline and a time-out's message names it."""
 
         @functools.wraps(stage, updated=())
         def run(*arguments: P.args, **keywords: P.kwargs) -> R:

@@ -1,7 +1,7 @@
 """Stores the tables of `tables.py` as deltas: folders of Parquet files that never change.
 
-A delta counts once it has its marker, which has the digest of each of its files. Any choice of deltas is a sound cache,
-so two builds may add theirs at once, and deleting one loses nothing but time.
+A delta is valid once it has its marker file, which lists the digest of each of its files. Any subset of the deltas is a
+correct cache, so two builds may add theirs at once, and deleting one loses nothing but time.
 """
 
 import itertools
@@ -31,8 +31,8 @@ _MARKER = "delta.json"
 class DeltaFiles(Counts):
     """What the workers of a job have added to a delta."""
 
-    files: dict[str, str] = field(default_factory=dict)  # Each one's XXH3, by its name.
-    files_opened: int = 0  # Those of the sources.
+    files: dict[str, str] = field(default_factory=dict)  # The XXH3 of each file, by its name.
+    files_opened: int = 0  # The number of source files that were opened.
 
 
 class Delta(Struct, frozen=True):
@@ -73,7 +73,7 @@ def delta_folder(work: str, build: str, step: int) -> str:
 
 
 def find_deltas(out: str) -> tuple[Delta, ...]:
-    """Those that this code has made, the oldest first."""
+    """The output's deltas that this version of the code has made, the oldest first."""
     root = paths.result_cache(out)
     folders = (f"{root}/{name}" for name in storage.folders(root) if paths.is_cache_key(name))
     found = storage.read_ahead(committed, folders, remote=not storage.is_local(out))
@@ -83,7 +83,7 @@ def find_deltas(out: str) -> tuple[Delta, ...]:
 
 
 def own_deltas(work: str, build: str) -> list[Delta]:
-    """Those that a build has made so far."""
+    """The deltas that a build has committed so far."""
     found = (committed(delta_folder(work, build, step)) for step in itertools.count())
     return list(filter(None, itertools.takewhile(bool, found)))
 
@@ -110,7 +110,7 @@ def committed(folder: str) -> Delta | None:
 
 
 def has_sample(out: str, wanted: str) -> bool:
-    """Whether the cache has a sample with this id, path or digest. It may, for a while after its source has lost it."""
+    """Whether the cache has a sample with this id, path or digest. A sample may outlast its source files there."""
     columns = {"samples": ("sample_id", "source_sha256"), "files": ("path",)}
     texts = pa.array([wanted, wanted.partition("/")[2]])
     for entry in storage.walk(paths.result_cache(out)):
@@ -151,7 +151,7 @@ def content_file(delta: Delta, name: Table, part: str) -> CachedFile:
 
 
 def contents_of(page: pa.Table) -> list[bytes]:
-    """For a page of rows of one part, with the columns `cache_uri`, `cache_xxh3` and `row`: the content of each."""
+    """The cached content of each row of a page. The rows have one `cache_uri` and `cache_xxh3`, and each its `row`."""
     file = CachedFile(page["cache_uri"][0].as_py(), page["cache_xxh3"][0].as_py())
     return list(file.read()[CONTENT].take(page["row"]).to_pylist())
 
@@ -165,11 +165,11 @@ class Cache:
     def __init__(self, database: Database) -> None:
         self.database = database
         self.deltas: list[Delta] = []
-        self.parts: list[tuple[int, str]] = []  # Each with the number of its delta.
+        self.parts: list[tuple[int, str]] = []  # The number of each part's delta, and the part's name.
         self._numbers: dict[tuple[int, str], int] = {}
 
     def add(self, deltas: Iterable[Delta]) -> range:
-        """Returns the numbers that the deltas get."""
+        """Registers the deltas, and returns the numbers that they get."""
         first, files = len(self.deltas), []
         self.deltas += deltas
         for number, delta in enumerate(self.deltas[first:], first):

@@ -1,4 +1,4 @@
-"""The queries that find what a build has to read and to check: the listing against the cache."""
+"""The queries that compare the listing with the cache, to find what a build has to read and to check."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -43,7 +43,7 @@ def load_listing(database: Database, spec: BuildSpec) -> None:
 
 
 def new_files(database: Database, spec: BuildSpec) -> Iterator[pa.Table]:
-    """Rows of the table `files`, for the listed files that have none. Only these are shown to their layout."""
+    """Rows of the table `files` for the listed files that have none yet. Only these are classified by their layout."""
     sources = {
         name: (one.layout, one.layout.settings_digest(), one.layout.digest) for name, one in spec.sources.items()
     }
@@ -56,7 +56,7 @@ def new_files(database: Database, spec: BuildSpec) -> Iterator[pa.Table]:
 
 
 def files_to_read(database: Database, folder: str, first_own: int) -> Work:
-    """Makes the table `listed`, which has each used file's reading, and saves those that no delta has."""
+    """Makes the table `listed` of the files in use, and saves as pages those whose entries are not in the cache."""
     database.run("""
         CREATE TABLE listed AS
         SELECT listing.*, listing.rowid AS file_id, reading, has_labels FROM listing JOIN (
@@ -64,7 +64,7 @@ def files_to_read(database: Database, folder: str, first_own: int) -> Work:
             FROM cached_files WHERE reading IS NOT NULL GROUP BY ALL
         ) USING (source, path, fingerprint, size, layout)
     """)
-    # Two equal files may have one path, if their names differ only in Unicode's form. Then they share a reading.
+    # Two equal files have one path if their names differ only in Unicode's form. They then share a `reading` key.
     unread = f"""(
         SELECT DISTINCT ON (reading) * EXCLUDE (file_id)
         FROM listed ANTI JOIN (FROM cached_readings WHERE is_reusable OR delta >= {first_own}) USING (reading)
@@ -73,7 +73,7 @@ def files_to_read(database: Database, folder: str, first_own: int) -> Work:
     [(count, size)] = database.rows(f"SELECT count(*), coalesce(sum(size) FILTER (has_labels), 0) FROM {unread}")
     if not count:
         return Work(Pages(folder, 0, 0), 0, 0)
-    # A page is full once it has its number of files, or its size of labels. It has the files of one source.
+    # A page has files of one source. It is full once it has enough files, or enough bytes of annotations.
     weight = (
         f"1 / {min(max(count // 32, _LEAST_PAGE_FILES), _MOST_PAGE_FILES)} + has_labels::INT * size / {_PAGE_BYTES}"
     )
@@ -147,7 +147,7 @@ def entries_to_check(database: Database, folder: str) -> Work:
 
 
 def want_corrected(database: Database, spec: BuildSpec) -> None:
-    """Adds to `wanted` the groups that were checked with other corrections than their images have now."""
+    """Adds to the table `wanted` the groups whose images' corrections have changed since they were checked."""
     digests = ((image, own.digest) for image, own in spec.corrections.by_image.items())
     database.load_rows("corrected", dict.fromkeys(("source_sha256", "lines_digest"), pa.string()), digests)
     database.load_rows("named", {"sample_id": pa.string()}, ([one] for one in spec.corrections.sample_ids))
@@ -162,7 +162,7 @@ def want_corrected(database: Database, spec: BuildSpec) -> None:
 
 
 def settle_estimates(database: Database, spec: BuildSpec) -> Estimates:
-    """Works out the estimates from the samples, and makes `wanted` the groups that were checked with other ones."""
+    """Computes the estimates from all samples, and resets `wanted` to the groups that were checked with other ones."""
     samples = "cached_samples SEMI JOIN live_groups USING (key, delta)"
     ranges, last_key = dict(spec.pixel_ranges), None
     deep = f"""

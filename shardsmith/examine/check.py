@@ -33,21 +33,21 @@ from shardsmith.rules.selection import BEYOND_LIMIT, NAMED
 
 
 class Estimates(NamedTuple):
-    """What only the whole dataset settles. A sample that was checked with a wrong estimate is checked again."""
+    """Values that depend on the whole dataset. A sample that was checked with a wrong estimate is checked again."""
 
     pixel_ranges: Mapping[str, PixelRange]  # For deep images, by source.
-    last_trial_key: int | None  # A trial takes the samples up to this key. None in a full build.
+    last_trial_key: int | None  # A build with `limit` takes the samples up to this key. None in a full build.
 
 
 class CheckState(NamedTuple):
     """A sample on its way through the rules, with what the remaining steps need."""
 
-    key: int  # Of the group in which the sample was paired.
+    key: int  # The key of the group in which the sample was paired.
     sample: CheckedSample
     context: RuleContext
     needs_image: bool
     trial_key: int | None
-    levels: Levels | None = None  # Of a deep image that no other rule withholds. They count towards its source's range.
+    levels: Levels | None = None  # For the source's pixel range. Only a deep image that no rule withholds has them.
 
 
 def check_samples(
@@ -71,7 +71,7 @@ def check_samples(
         size=lambda one: one.sample.image_bytes,
         file=lambda one: _file_to_open(one, spec),
     )
-    # The rules take a third of the time if no decoder runs between them, and evicts them from the processor's cache.
+    # Decode all images first: the rules run three times as fast if no decoder evicts them from the processor's cache.
     return [_with_image_checked(one, spec, estimates) for one in list(inspected)]
 
 
@@ -102,7 +102,10 @@ def _with_image_checked(state: CheckState, spec: BuildSpec, estimates: Estimates
 def _with_corrected_objects(
     state: CheckState, lines: list[Correction], spec: BuildSpec
 ) -> tuple[CheckState, list[Result]]:
-    """Only the image tells which corrections a sample has, so the rules on its annotation are applied once more."""
+    """Applies the corrections to a sample's objects, and then runs the rules on its annotation again.
+
+    Corrections are looked up by the image's digest, which is not known when those rules first run.
+    """
     context = state.context
     objects, results = corrected_objects(state.sample, context, lines)
     paired = replace(context.paired, annotation=replace(context.annotation, objects=objects))
@@ -117,7 +120,7 @@ def _with_corrected_objects(
 
 
 def _with_source_split(paired: PairedSample, spec: BuildSpec) -> PairedSample:
-    """The source's `split` and `resplit` replace what its files claim."""
+    """Applies the source's `split` and `resplit` settings, which override the splits that its files claim."""
     source = spec.sources[paired.source].layout.source
     if source.resplit is True or (source.resplit and paired.splits and set(paired.splits) <= set(source.resplit)):
         return replace(paired, splits=(), needs_list=False, conflicting_splits=())
@@ -127,7 +130,10 @@ def _with_source_split(paired: PairedSample, spec: BuildSpec) -> PairedSample:
 
 
 def _choose_image(paired: PairedSample, spec: BuildSpec) -> list[tuple[PairedSample, ImageFacts]]:
-    """Gives each rival image a sample of its own. The annotation goes to the only one that has its declared size."""
+    """Makes a sample of each image that competes for one annotation, with the image's facts if it was inspected.
+
+    If exactly one image has the size that the annotation declares, that image gets the annotation.
+    """
     if not paired.rivals:
         return [(paired, NOT_INSPECTED)]
     every = [paired, *(replace(paired, filename=file.path, image=file) for file in paired.rivals)]
@@ -150,7 +156,7 @@ def _choose_image(paired: PairedSample, spec: BuildSpec) -> list[tuple[PairedSam
 def _check_annotation(
     paired: PairedSample, facts: ImageFacts, spec: BuildSpec, vocabulary: Vocabulary, is_excluded: bool = False
 ) -> tuple[CheckedSample, RuleContext, bool]:
-    """The sample, the context for its rules, and whether its image is still wanted."""
+    """Applies the rules on annotations. Returns the sample, its rules' context, and whether its image is needed."""
     annotation = paired.annotation or NO_ANNOTATION
     context = RuleContext(
         paired, annotation, spec.sources[paired.source].layout.source, spec.rules, vocabulary, is_excluded
@@ -177,7 +183,7 @@ def _check_annotation(
 
 def _inspected(state: CheckState, spec: BuildSpec) -> CheckState:
     sample = state.sample
-    # A correction may let in a sample that its labels have left out.
+    # A correction may bring back a sample that was skipped because of its labels.
     is_named = sample.id in spec.corrections.sample_ids and sample.status is Status.SKIPPED
     is_named = is_named and not any(one.message in (NAMED, BEYOND_LIMIT) for one in sample.findings)
     if not (state.needs_image or is_named) or sample.facts.sha256:

@@ -51,7 +51,7 @@ def stored_mask(sample: CheckedSample, class_ids: Mapping[str, int], spec: Build
 
 
 def source_masks(sample: CheckedSample, limits: Limits, side: int) -> tuple[dict[str, np.ndarray], np.ndarray]:
-    """For a picture of at most that side: the pixels of each class, and those whose value stands for none.
+    """Boolean masks, scaled to fit within `side`: one for each class, and one of the pixels with unknown values.
 
     The sample may be withheld. Raises ValueError if it has no mask that can be read.
     """
@@ -79,7 +79,10 @@ def source_masks(sample: CheckedSample, limits: Limits, side: int) -> tuple[dict
 
 
 def _from_shapes(sample: CheckedSample, background: str) -> ClassMask:
-    """Within a layer, the largest shape is drawn first, so that it hides no smaller one, and crowds lie lowest."""
+    """A class mask made of the sample's shapes, in drawing order.
+
+    Within a layer, crowds are drawn first. Larger shapes come before smaller ones, so that they do not hide them.
+    """
     shapes = [item for item in sample.objects if item.box and (item.ignored or not item.dropped)]
     shapes.sort(key=lambda item: (item.layer, not item.is_crowd, -sum(map(masks.area_of, item.mask))))
     return ClassMask(sample.annotation_file, size=sample.size, shapes=tuple(shapes), background=background)

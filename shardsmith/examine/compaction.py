@@ -27,7 +27,10 @@ _IN_USE: dict[Table, tuple[str, str]] = {
 
 
 def deltas_to_replace(cache: Cache, first_own: int, settings: str) -> list[int]:
-    """The earlier builds' deltas that are half stale or more. If there are too many, all but the largest two."""
+    """The earlier builds' deltas to compact: those that are at least half stale, or were checked with other settings.
+
+    If too many others remain, all but the largest two of them are compacted as well.
+    """
     counts = cache.database.rows(f"""
         SELECT delta, sum(is_used), sum(1 - is_used) FROM (
             SELECT delta, 0 AS is_used FROM (

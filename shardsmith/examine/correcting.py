@@ -21,7 +21,7 @@ from shardsmith.strings.text import quoted
 
 
 def class_named(vocabulary: Vocabulary, name: str) -> str | None:
-    """A line names a class. If the config has renamed that class since, the line follows."""
+    """The class that a correction means by `name`, following any rename that the config has made since."""
     is_class = name in vocabulary.policy.rename.values() and name not in vocabulary.policy.ignore
     return name if is_class else vocabulary.class_of(name)
 
@@ -35,7 +35,10 @@ def _class_in_source(context: RuleContext, name: str) -> str | None:
 
 
 def check_classes(spec: BuildSpec, vocabulary: Vocabulary, labels: Iterable[str]) -> None:
-    """Stops at a class that is not declared, or that looks like a slip for another. It would get an id for good."""
+    """Raises ConfigError if a correction names an undeclared class, or a likely misspelling of a known one.
+
+    Such a class would otherwise get a permanent id.
+    """
     policy, by_image = vocabulary.policy, spec.corrections.by_image
     if not (by_image and spec.rules.task.has_classes):
         return
@@ -61,7 +64,10 @@ def check_classes(spec: BuildSpec, vocabulary: Vocabulary, labels: Iterable[str]
 def corrected_objects(
     sample: CheckedSample, context: RuleContext, lines: Sequence[Correction]
 ) -> tuple[tuple[Object, ...], list[Result]]:
-    """The annotation's objects, of which only those that are corrected have been converted to pixels and classes."""
+    """The annotation's objects after the corrections, and the result of each correction.
+
+    Only the corrected objects have been converted to pixels and classes. The others are as the source gives them.
+    """
     given, task = context.annotation.objects, context.settings.task
     if task.has_class_mask or sample.facts.damage or sample.facts.excess:
         reason = "the sample is withheld" if task.has_class_mask else "the image cannot be read"
@@ -75,7 +81,7 @@ def corrected_objects(
 def with_corrected_mask(
     sample: CheckedSample, context: RuleContext, lines: Sequence[Correction], spec: BuildSpec
 ) -> tuple[CheckedSample, list[Result]]:
-    """A mask that has been changed becomes a shape for each of its classes."""
+    """Applies the corrections to the sample's class mask. A changed mask is stored as one shape for each class."""
     names = dict(enumerate(item.label for item in sample.kept_objects))
     content = stored_mask(sample, {name: number for number, name in names.items()}, spec)
     ids = np.asarray(pixels.opened_record(content))
@@ -93,7 +99,7 @@ def with_corrected_mask(
 
 
 def with_results(sample: CheckedSample, lines: Sequence[Correction], results: Sequence[Result]) -> CheckedSample:
-    """Silences the findings that are accepted, and notes what has become of each line."""
+    """Removes the findings that a correction accepts, and stores the result of each correction in the sample."""
     findings, final = list(sample.findings), list(results)
     for at, (line, result) in enumerate(zip(lines, results, strict=True)):
         if line.action == "accept" and result.outcome == APPLIED and sample.status is not Status.SKIPPED:

@@ -44,7 +44,7 @@ def restored(content: bytes, file: File | None, facts: bytes | None) -> Listed:
 
 
 def is_reusable(entry: Listed, file: File) -> bool:
-    """Whether a later build would get the same entry from the same file."""
+    """Whether the entry can be reused from the cache: a later build would get the same one from the same file."""
     if isinstance(entry, ListedSample) and isinstance(entry.image, Embedded) and entry.image.container != file:
         return False  # It points into an unpacked copy, which is removed after this build.
     mask = _mask_of(entry)
@@ -59,7 +59,7 @@ def image_key(image: File | Embedded, limits: Limits) -> bytes:
 
 
 def _with_file(entry: Listed, old: File, new: File) -> Listed:
-    """Puts one file in the place of another. An entry that does not refer to it is returned itself."""
+    """The entry with its references to the file `old` replaced by `new`. If it has none, the same object."""
 
     def moved(picture: File | Embedded) -> File | Embedded:
         return new if isinstance(picture, File) else replace(picture, container=new)

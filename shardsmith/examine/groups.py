@@ -33,13 +33,13 @@ class CheckSpec(NamedTuple):
     build: BuildSpec
     vocabulary: Vocabulary
     estimates: Estimates
-    entries: Pages  # Each has the entries to send from one part of the cache.
-    buckets: int  # The groups are hashed into so many, and one worker takes a bucket.
+    entries: Pages  # Each page lists the entries to send from one part of the cache.
+    buckets: int  # The number of buckets that the groups are hashed into. One worker takes a bucket.
     delta: str  # The folder to write to.
 
 
 def send_page(number: int, spec: CheckSpec) -> Iterator[tuple[int, Sent]]:
-    """The entries of a page, each under its bucket."""
+    """The entries of a page, each keyed by its bucket."""
     page = spec.entries.page(number)
     keys, files = (
         rows_in(page.select(["key", "is_wanted", "wanted_other_key", "facts"])),
@@ -97,5 +97,5 @@ def with_own_labels(entry: Listed, labels: SourceLabels) -> Listed:
 
 
 def _order(item: ListedSample | str) -> bytes:
-    """Leftovers arrive in any order, and a bundle that is repeated must give the same files."""
+    """A sort key for leftovers. They arrive in any order, and a repeated bundle must write the same files."""
     return b"" if isinstance(item, str) else encoded(item)

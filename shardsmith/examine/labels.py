@@ -25,9 +25,9 @@ _LOW, _LOW_PERCENT = 0.5, 50
 class LabelTotal(NamedTuple):
     source: str
     label: str  # Before the source's `rename`.
-    band: str  # Of their scores: "low", "middle" or "high". It is empty for the objects that have none.
+    band: str  # The range of the objects' scores: "low", "middle" or "high". Empty for objects without a score.
     objects: int
-    least_score: tuple[float, str] | None  # With its place.
+    least_score: tuple[float, str] | None  # The lowest score, and its place in the source.
 
 
 class DeclaredClass(NamedTuple):
@@ -39,14 +39,14 @@ class DeclaredClass(NamedTuple):
 
 class Labels(NamedTuple):
     vocabulary: Vocabulary
-    ids: dict[str, int]  # Other classes get theirs in `decide`, if they are written.
+    ids: dict[str, int]  # The ids known so far. Other classes get theirs in `decide`, if they are written.
     totals: list[LabelTotal]
-    declared: list[DeclaredClass]  # After their source's `rename`, as is the next.
-    counts: Counter[str]  # The objects, by label.
+    declared: list[DeclaredClass]  # With the names after their source's `rename`.
+    counts: Counter[str]  # The number of objects by label, also after `rename`.
 
 
 class LabelCounts:
-    """The objects of one file. Scores are counted by band, since only a whole source tells if they are percentages."""
+    """Counts one file's objects by label and band of scores. Only a whole source shows if scores are percentages."""
 
     def __init__(self) -> None:
         self._counts: dict[tuple[str, str], int] = {}
@@ -63,7 +63,7 @@ class LabelCounts:
             counts[key] = counts.get(key, 0) + 1
 
     def rows(self) -> list[Row]:
-        """Each label and band with its count, its least score and the place of that."""
+        """A row for each label and band, with its count, its lowest score and the place of that score."""
         return [(*key, count, *self._least.get(key, (None, None))) for key, count in self._counts.items()]
 
 

@@ -16,7 +16,7 @@ _Claim = tuple[bool, bool, str]  # Whether a line is secondary, whether it is a 
 def apply_lists(
     samples: Sequence[ListedSample], entries: Sequence[ListEntry]
 ) -> tuple[list[ListedSample], list[ListEntry]]:
-    """For the samples and lines with one file name: the samples with their splits, and the unmatched lines."""
+    """Matches samples and list lines that share a file name. Returns the samples with splits, and unmatched lines."""
     if not entries:
         return list(samples), []
     if len(entries) == len(entries[0].steps) == 1 and not entries[0].root and len(_stems(samples)) == 1:

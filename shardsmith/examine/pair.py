@@ -139,7 +139,7 @@ def _second_round(items: Sequence[ListedSample | str]) -> Iterator[PairedSample]
     claims: dict[str, list[ListedSample]] = defaultdict(list)
     for label in labels:
         choices = next((clues[clue] for clue in _clues(label.filename, label.split) if clue in clues), paths)
-        if label.has_known_folder:  # A namesake in another folder is another picture.
+        if label.has_known_folder:  # An image of the same name in another folder is a different picture.
             choices = clues.get(("folder", names.folder_of(label.filename)), [])
         if 1 < len(choices) <= _FEW:
             choices = [path for path in choices if names.name_of(path) == _annotation(label).image_name] or choices
@@ -163,7 +163,7 @@ def _second_round(items: Sequence[ListedSample | str]) -> Iterator[PairedSample]
 
 
 def _with_unique_ids(samples: list[PairedSample]) -> list[PairedSample]:
-    """Marks the images whose names give one id, and numbers all but the first of them."""
+    """Marks the images whose names give the same sample id, and adds a number to the name of all but the first."""
     if len(samples) == 1 and not samples[0].rivals:
         return samples
     counts = Counter(path for one in samples if one.image for path in (one.filename, *(f.path for f in one.rivals)))
@@ -183,7 +183,7 @@ def _with_unique_ids(samples: list[PairedSample]) -> list[PairedSample]:
 
 
 def _as_paired(sample: ListedSample) -> PairedSample:
-    """If nothing has given the sample a split, the name of its image's folder may."""
+    """Converts to a `PairedSample`. A sample without a split may take one from the name of its image's folder."""
     splits = sample.splits
     if not (splits or sample.needs_list or sample.has_class_folder):
         splits = (split,) if (split := names.split_of_folder(names.folder_of(sample.filename))) else ()

@@ -36,7 +36,10 @@ class ReadSpec(NamedTuple):
 
 
 def reading_key(file: File, layout: Layout, settings: str, layout_digest: int) -> tuple[bytes | None, bool]:
-    """A digest of all that a file's entries depend on, or None if it has none; and whether it holds labels."""
+    """The cache key of a file's entries, or None if the file is not used; and whether the file holds labels.
+
+    The key is a digest of all that the entries depend on. The cache's tables call it `reading`.
+    """
     if (role := layout.role(file.path)) is Role.LABELS:
         return digest_of(file.path, file.size, file.fingerprint, settings, layout.cache_key_parts(file.path)), True
     is_used = role or file.link_fault or _may_be_image(file, layout)

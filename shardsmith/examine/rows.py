@@ -44,7 +44,7 @@ def was_opened(sample: CheckedSample) -> bool:
 
 
 def _sample_row(state: CheckState, other_rows: object, spec: BuildSpec) -> Row:
-    """The columns from `sample_id` on, in their order."""
+    """The sample's row of the cache's table `samples`, from the column `sample_id` on."""
     sample, paired, facts = state.sample, state.context.paired, state.sample.facts
     output, annotation, sample_id = spec.rules.output, state.context.annotation, sample.id
     is_written, is_skipped = sample.status is Status.WRITTEN, sample.status is Status.SKIPPED
@@ -102,7 +102,7 @@ def _usual_id(sample_id: str, native_id: str | None, output: Output) -> int | No
 
 
 def _shapes(objects: Iterable[Object]) -> tuple[Any, ...]:
-    """The columns `poses` and `keypoints`, and then those from `outlined` to `other_polygons`."""
+    """The values of the columns `poses` and `keypoints`, and then of those from `outlined` to `other_polygons`."""
     if not (shaped := [item for item in objects if item.mask or item.corners or item.keypoints]):
         return _NO_SHAPES
     posed = [item for item in shaped if item.keypoints]
@@ -118,7 +118,7 @@ def _shapes(objects: Iterable[Object]) -> tuple[Any, ...]:
 
 
 def _suits_trial(paired: PairedSample, spec: BuildSpec) -> bool:
-    """Whether a sample is likely to be written, as far as one can tell without its image."""
+    """Whether a sample counts towards `limit`: it is likely to be written, as far as is known without its image."""
     is_labelled = paired.image and (paired.annotation or paired.is_background)
     has_place = paired.splits or not paired.needs_list
     return bool(spec.limit and is_labelled and has_place and paired.id not in spec.rules.exclude)

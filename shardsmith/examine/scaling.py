@@ -10,7 +10,7 @@ from shardsmith.model.units import scaled
 
 
 def with_mask_areas(sample: CheckedSample) -> CheckedSample:
-    """Gives an object its mask's area, unless the source gives one that is not just the box's."""
+    """Sets each object's area to that of its mask, unless the source gives an area that differs from the box's."""
 
     def with_area(item: Object) -> Object:
         if not (item.mask and item.box):
@@ -24,7 +24,7 @@ def with_mask_areas(sample: CheckedSample) -> CheckedSample:
 
 
 def within_side(sample: CheckedSample, side: int | None) -> CheckedSample:
-    """Scales the labels. The shard writer scales the pixels."""
+    """Scales the sample's size and labels down to a longest side of `side`. The shard writer scales the pixels."""
     if side is None or (longest := max(sample.size)) <= side:
         return sample
     width, height = (max(1, (2 * one * side + longest) // (2 * longest)) for one in sample.size)

@@ -1,4 +1,4 @@
-"""Brings the cache up to date with the sources. A sample whose inputs are unchanged meets only queries."""
+"""The examine stage: brings the cache up to date with the sources. Unchanged samples are not read or checked again."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -34,11 +34,11 @@ _ESTIMATED = (
 
 
 class Examined(NamedTuple):
-    """Where the samples of a build are stored."""
+    """The result of the examine stage: where in the cache the build's samples are stored."""
 
-    deltas: list[Delta]  # All that a later build needs too, the oldest first.
-    settings: str  # The samples are in the deltas that have these.
-    stale: Pages  # The `key` and the `delta` of each group in those that is no longer in use.
+    deltas: list[Delta]  # The deltas to keep for this build and later ones, the oldest first.
+    settings: str  # The digest of the settings. Only deltas with this digest hold this build's samples.
+    stale: Pages  # The groups in `deltas` that are no longer in use, each as its `key` and the index of its `delta`.
     faults: Pages  # The findings that are about no sample.
     labels: Labels
     listed_images: int
@@ -46,7 +46,10 @@ class Examined(NamedTuple):
 
 
 def examine(spec: BuildSpec, earlier: Sequence[Delta], run: RunJob) -> Examined:
-    """`earlier` are the deltas of other builds. If this stage is repeated, it goes on from its own."""
+    """Reads and checks what is new or changed in the sources, and stores the results in the cache as new deltas.
+
+    `earlier` are the deltas of other builds. If the stage is retried, it also reuses the deltas that it has committed.
+    """
     with temporary_database(spec.query_memory) as database:
         return _Stage(spec, Cache(database), run).examine(earlier)
 
@@ -101,7 +104,11 @@ class _Stage:
         return settle_labels(list(map(LabelTotal._make, totals)), declared, self.spec)
 
     def _check(self, vocabulary: Vocabulary) -> None:
-        """The first job checks the groups that have changed. A trial and a first range of deep images take more."""
+        """Runs the check job on the groups whose entries, settings or corrections have changed.
+
+        Which samples `limit` takes, and the pixel range of deep images, are known only once all samples are checked. So
+        the job runs again on the groups that were checked with a wrong estimate of either.
+        """
         spec, cache, database = self.spec, self.cache, self.database
         cache.load("images", range(len(cache.deltas)))
         self._load_samples([at for at, delta in enumerate(cache.deltas) if delta.settings == self.settings])
@@ -131,7 +138,7 @@ class _Stage:
         self.cache.load("samples", deltas, _ESTIMATED)
 
     def _compact(self) -> list[int]:
-        """Returns the deltas that are no longer needed."""
+        """Copies the rows in use from stale or surplus deltas into a new one. Returns the replaced deltas' numbers."""
         if replaced := self.first_own and deltas_to_replace(self.cache, self.first_own, self.settings):
             folder, _ = self._next_folders()
             if (stored := copy_rows_in_use(self.cache, replaced, folder)).files:

@@ -1,6 +1,6 @@
 """The tables in which the cache keeps what has been read and examined.
 
-No row is ever changed. Each has a key that covers all that it depends on, so it is in use just while that key occurs.
+No row is ever changed. A row's key covers all that the row depends on, so it is valid while a build has that key.
 """
 
 import json
@@ -44,17 +44,17 @@ SCHEMAS: dict[Table, pa.Schema] = {
     "entries": pa.schema(
         {
             "reading": _BYTES,
-            "key": _HASH,  # Of the group in which the entry is paired.
-            "other_key": _HASH,  # Of the image that it names, if that is in another group.
+            "key": _HASH,  # The key of the group in which the entry is paired.
+            "other_key": _HASH,  # The key of the image that it names, if that is in another group.
             "digest": _HASH,
-            "size": _INT,  # Of the content.
+            "size": _INT,  # The size of the content, in bytes.
             "image_key": _BYTES,
             "image_bytes": _INT,  # Null unless the entry is an input image.
             "uses_file": _FLAG,  # It refers to the file that it was read from, which is left out of the content.
             CONTENT: pa.large_binary(),
         }
     ),
-    # The objects by label, and by the band of their scores, with the least of those scores and its place.
+    # The number of objects by label and band of scores, with the lowest of those scores and its place.
     "labels": pa.schema(
         {"reading": _BYTES, "label": _TEXT, "band": _TEXT, "objects": _INT, "score": _FLOAT, "place": _TEXT}
     ),
@@ -65,14 +65,14 @@ SCHEMAS: dict[Table, pa.Schema] = {
     "samples": pa.schema(
         {
             "key": _HASH,
-            "number": _INT,  # Tells it from the others of its group. Two may have one id, if one has no image.
+            "number": _INT,  # Unique within its group. Two samples may share an id, if one has no image.
             **dict.fromkeys(("sample_id", "source", "filename", "status", "annotation", "source_sha256"), _TEXT),
             **dict.fromkeys(("repair", "content_xxh3", "details_xxh3"), _TEXT),
             **dict.fromkeys(("source_bytes", "width", "height", "source_id"), _INT),
             "native_id": _TEXT,
             "corrections": _TEXT,  # As in the manifest.
-            "corrections_digest": _TEXT,  # Of the lines for its image. It is checked again if they change.
-            "rows_digest": _HASH,  # Of its rows of the manifests, as far as they are known before `decide`.
+            "corrections_digest": _TEXT,  # A digest of its image's corrections. If they change, it is checked again.
+            "rows_digest": _HASH,  # A digest of its manifest rows, as far as they are known before `decide`.
             "order_key": _HASH,
             "claims": _TEXTS,  # The splits that its source puts it in, in the order of precedence.
             "needs_split": _FLAG,
@@ -80,30 +80,30 @@ SCHEMAS: dict[Table, pa.Schema] = {
             "split_point": _FLOAT,
             "is_sound_image": _FLAG,
             "list_file": _TEXT,  # The split list that names it, if it has neither an image nor an annotation.
-            "labels": _TEXTS,  # Of its written objects.
-            "labels_digest": _HASH,  # Of their classes and boxes.
+            "labels": _TEXTS,  # The labels of its written objects.
+            "labels_digest": _HASH,  # A digest of those objects' classes and boxes.
             "signature": _BYTES,
             "fields": _FIELDS,
             **dict.fromkeys(QUALITY, _FLOAT),
             "exclusions": _TEXTS,  # The entries of `exclude` that name it.
-            "ignored_labels": _TEXTS,  # Of what its format, or its source's `ignore`, leaves out.
+            "ignored_labels": _TEXTS,  # The labels that its format, or its source's `ignore`, leaves out.
             "poses": _TEXTS,  # As JSON: each class with its declared pose, or else with the names of its keypoints.
-            "keypoints": _INT,  # The most that an object has.
+            "keypoints": _INT,  # The largest number of keypoints that one of its objects has.
             **dict.fromkeys(("boxes", "far_outside", "outlined", "posed"), _INT),
             **dict.fromkeys(("turned", "turned_polygons", "other_polygons"), _INT),
             "is_embedded": _FLAG,  # The image exists only inside its annotation file.
             "was_opened": _FLAG,
-            # Two things are known only once all samples are: which ones a trial takes, and the range of deep images.
+            # Two things are known only once all samples are: which ones `limit` takes, and the range of deep images.
             "trial_key": _HASH,
             **dict.fromkeys(("suits_trial", "is_beyond_limit", "is_deep"), _FLAG),
-            "levels": pa.list_(_FLOAT),  # Of a deep image that no other rule withholds.
+            "levels": pa.list_(_FLOAT),  # The range of values of a deep image that no other rule withholds.
             "pixel_range": pa.list_(_FLOAT),
             CONTENT: pa.large_binary(),
         }
     ),
     "objects": pa.schema([("key", _HASH), *manifest.SCHEMAS["objects"]]),
     "findings": pa.schema([("key", _HASH), ("number", _INT), *manifest.SCHEMAS["findings"]]),
-    # What inspecting each image has found. That outlasts a change of the rules' settings.
+    # The facts found by inspecting each image. They stay valid when the rules' settings change.
     "images": pa.schema({"image_key": _BYTES, "facts": _BYTES}),
 }
 
@@ -117,7 +117,7 @@ def digest_of(*values: object) -> bytes:
 
 
 def encoded(value: Struct) -> bytes:
-    """MessagePack, or else JSON, which can also hold a file name that is not UTF-8 and a number of any size."""
+    """The value as MessagePack, or as JSON if it holds a file name that is not UTF-8 or a number too large for that."""
     try:
         return msgspec.msgpack.encode(value)
     except (UnicodeError, OverflowError):

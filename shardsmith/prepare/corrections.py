@@ -29,11 +29,11 @@ class ImageLines(NamedTuple):
 
 @dataclass(frozen=True)
 class Corrections:
-    """They go to the workers as a file, since every step of a job's graph holds a copy of the spec."""
+    """A build's corrections. Workers load them from a file, since every step of a job holds a copy of the spec."""
 
     file: str = ""
     uri: str = ""
-    digest: str = ""  # Of what they do, whatever their notes and their line numbers.
+    digest: str = ""  # A digest of what they do, ignoring their notes and line numbers.
 
     @property
     def by_image(self) -> dict[str, ImageLines]:
@@ -41,11 +41,14 @@ class Corrections:
 
     @property
     def sample_ids(self) -> frozenset[str]:
-        """The image of a skipped sample is opened only if a line names it."""
+        """The sample ids that the corrections name. A skipped sample's image is opened only if its id is among them."""
         return _sample_ids(self)
 
     def digest_for(self, image: str, sample_id: str) -> str | None:
-        """A sample is checked again if this changes."""
+        """The digest of an image's corrections; else `NAMED` if a correction names the sample's id; else None.
+
+        The sample is checked again if this value changes.
+        """
         return own.digest if (own := self.by_image.get(image)) else NAMED if sample_id in self.sample_ids else None
 
     @property
@@ -54,7 +57,7 @@ class Corrections:
 
 
 def effective_lines(config: Config) -> dict[int, Correction]:
-    """A note is only for people."""
+    """The corrections that affect a build, by line number. Notes are left out, since they are only for people."""
     found = read_corrections(config.corrections, config.limits)
     return {number: line for number, line in found.items() if line.action != "note"}
 

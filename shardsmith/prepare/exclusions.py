@@ -34,7 +34,10 @@ def keys_in(file: str, setting: str) -> set[str]:
 
 
 def exclusions_for(config: Config, scratch: str) -> Set[str]:
-    """A long list goes to the workers as a file, since every step of a job's graph holds a copy of the spec."""
+    """The entries of `exclude`, as a set for the spec.
+
+    A long list goes to the workers as a file, since every step of a job's graph holds a copy of the spec.
+    """
     if len(entries := listed_exclusions(config)) <= _MOST_IN_SPEC:
         return frozenset(entries)
     digest = storage.write(uri := f"{scratch}/exclude", [msgpack.encode(entries)])

@@ -42,7 +42,7 @@ def read_alike(current: Summary, new: Summary) -> bool:
 
 
 def select_alike(current: Summary, new: Summary) -> bool:
-    """Whether two configs choose the same samples and labels, and put them in the same splits. No two trials do."""
+    """Whether two configs choose the same samples, labels and splits. Always False if either has a `limit`."""
 
     def selection(summary: Summary) -> object:
         config = summary.config

@@ -61,7 +61,7 @@ class ReusableVersion:
     growing: frozenset[str]  # The splits that are large enough to be appended to.
     has_same_code: bool
     damaged: frozenset[str]  # Its files with known damage, and this build's shards that have failed verification.
-    pixel_ranges: Mapping[str, PixelRange]  # By source, those with which its deep images were converted.
+    pixel_ranges: Mapping[str, PixelRange]  # By source, the ranges with which its deep images were converted.
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,22 +69,22 @@ class SplitSettings:
     shares: Mapping[str, float]
     group: str | None
     stratifies: bool
-    frozen: frozenset[str] = frozenset()  # Those of `freeze` that the current version has.
-    former_shares: Mapping[str, float] = dataclasses.field(default_factory=dict)  # Those of the current version.
+    frozen: frozenset[str] = frozenset()  # The splits in `freeze` that the current version has.
+    former_shares: Mapping[str, float] = dataclasses.field(default_factory=dict)  # The current version's shares.
     redeals: bool = False
-    group_field: str | None = None  # It takes the place of the pattern `group`.
-    stratified_field: str | None = None  # It takes the place of the classes.
+    group_field: str | None = None  # A field to group by, in place of the pattern `group`.
+    stratified_field: str | None = None  # A field to stratify by, in place of the classes.
 
     @property
     def training(self) -> str:
-        """The split into which samples move."""
+        """The name of the training split, which receives the samples that have to leave another split."""
         return min(
             (one for one, share in self.shares.items() if share and not names.is_evaluation(one)), default="train"
         )
 
     @property
     def open_shares(self) -> dict[str, float]:
-        """The shares of the splits that take new samples. Training has that of a frozen split too."""
+        """The shares of the splits that take new samples. A frozen split's share goes to the training split."""
         shares = defaultdict[str, float](float)
         for split in filter(self.shares.get, sorted(self.shares)):
             shares[self.training if split in self.frozen else split] += self.shares[split]
@@ -102,12 +102,12 @@ class BuildSpec:
     version: str
     sources: Mapping[str, ListedSource]
     rules: RuleSettings
-    pixel_ranges: Mapping[str, PixelRange]  # By source, those that the config sets or the catalog remembers.
+    pixel_ranges: Mapping[str, PixelRange]  # By source, the ranges that the config sets or the catalog remembers.
     splits: SplitSettings
     policy: LabelPolicy
     known_classes: Mapping[str, int]
-    reserved_ids: frozenset[int]  # Those among them that only a version that was rolled back has.
-    known_poses: Mapping[str, Pose]  # Those of the current version, by class.
+    reserved_ids: frozenset[int]  # The ids in `known_classes` that only a rolled-back version has.
+    known_poses: Mapping[str, Pose]  # The current version's poses, by class.
     former_names: Mapping[str, str]  # See `classes.former_names`.
     folder: VersionFolder
     scratch: str
@@ -115,7 +115,7 @@ class BuildSpec:
     previous: ReusableVersion | None
     history: History
     keeps_source_ids: bool  # Whether there is a current version with the same `output.source_id`.
-    keeps_field_types: bool  # Otherwise a field's type may narrow again.
+    keeps_field_types: bool  # Whether a field's type stays at least as wide as in the current version.
     limit: int | None
     where: str | None
     is_remote: bool  # Whether any of its reads goes to a remote store.
@@ -137,7 +137,7 @@ class BuildSpec:
 
 
 def check_worker(spec: BuildSpec) -> None:
-    """Refuses a worker with other code, which would write other bytes and fill the cache with them."""
+    """Raises ConfigError if this worker's code differs from the build's, since it would write and cache other bytes."""
     if code_digest() != spec.code_digest:
         raise ConfigError(
             "A worker has another Shardsmith, Python or image library than the machine that started the build. "
@@ -209,7 +209,7 @@ def prepare(
     declared = classes.declared_classes(config.labels, task)
     known = classes.known_classes(catalog, config.labels, declared, task, reserved)
     scratch = paths.scratch_folder(work, version)
-    is_trial = current and current.config.get("limit")  # A trial is no benchmark.
+    is_trial = current and current.config.get("limit")  # The splits of a build with `limit` are never frozen.
     published = [
         split for one in catalog.versions if one.id == catalog.current and not is_trial for split in one.splits
     ]

@@ -34,7 +34,7 @@ def ended(summary: Summary, error: ShardsmithError) -> Summary:
 
 
 def with_current_counts(summary: Summary, current: Summary | None) -> Summary:
-    """For a build that had nothing to do: the current version's counts, and this build's settings."""
+    """The summary of a build that had nothing to do: the current version's counts, with this build's settings."""
     if current is None:
         return summary
     own = {field: getattr(summary, field) for field in ("started_at", "config", "gates", "changes", "notes", "work")}

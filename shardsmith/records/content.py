@@ -1,4 +1,4 @@
-"""A key of all that a sample gives its record: its image, its labels and their shapes, but not its name.
+"""A digest of a record's content: the sample's image, its labels and their shapes, but not its name.
 
 Versions are compared by this key, so it must stay the same from release to release. It is made of plain values in a
 fixed order, and never of a type whose fields may change. `test_content_key_is_pinned` holds it to that.

@@ -14,7 +14,7 @@ _IN_VERSION = re.compile(r"(.*)/versions/([^/]+)/(.+)", re.DOTALL)
 
 
 def report(uri: str) -> str:
-    """Notes that a version's file is damaged or missing, if this account may. Returns the next step for a message."""
+    """Notes that a version's file is damaged or missing, if there is write access. Returns advice for the user."""
     with suppress(ShardsmithError):
         found = _IN_VERSION.fullmatch(uri) or _IN_VERSION.fullmatch(storage.real(uri))
         if found and paths.start_of(found[2]) and storage.find(paths.catalog_file(found[1])):

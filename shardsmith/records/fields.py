@@ -17,7 +17,7 @@ class FieldColumn:
         self.type: pa.DataType = pa.struct(members) if members else pa.null()
 
     def value(self, fields: Iterable[Field]) -> dict[str, FieldValue] | None:
-        """One row's value. Of two fields with one name, the later counts."""
+        """The column's value for one row. If two fields have the same name, the later one wins."""
         if not self._names:
             return None
         named = ((self._names[one.name.lower()], one.text) for one in fields if one.name.lower() in self._names)

@@ -36,7 +36,7 @@ def find_record(
 
 
 def record_at(shard: str, offset: int, length: int, xxh3: str | None = None) -> Values:
-    """With the manifest's `xxh3`, a sound record that is not the version's own is refused too."""
+    """Reads the record at an offset. Raises DataError if it is damaged, or does not have the manifest's `xxh3`."""
     return _checked(_read(shard, offset, length), xxh3, shard, offset)
 
 

@@ -91,7 +91,7 @@ _NOT_PLACED = (None,) * len(Placement._fields)
 
 
 def sample_row(sample: CheckedSample, content_key: str | None, recipe: str | None) -> Row:
-    """The columns of its `Placement` and of its fields are null."""
+    """The sample's row of the table `samples`. The columns of its `Placement` and of its fields are left null."""
     is_written = sample.status is Status.WRITTEN
     return (
         *(sample.id, sample.source, sample.stored_filename, sample.split, sample.status.value),
@@ -149,7 +149,7 @@ def sum_of_records(records: pa.Table) -> int:
 
 
 def content_digest(sums: Mapping[str, int]) -> str:
-    """Takes the sum of each split's `record_xxh3`."""
+    """The digest of all of a version's records. `sums` has the sum of `record_xxh3` for each split."""
     return xxhash.xxh3_128_hexdigest(repr(sorted(sums.items())).encode())
 
 
@@ -159,7 +159,7 @@ def schema_with(table: str, fields: pa.DataType) -> pa.Schema:
 
 
 def write_part(folder: VersionFolder, table: str, part: str, rows: pa.Table) -> None:
-    """Any further columns are left out."""
+    """Writes one part of a manifest table. Columns that are not in the table's schema are left out."""
     schema = schema_with(table, rows["fields"].type) if "fields" in SCHEMAS[table].names else SCHEMAS[table]
     columns = pa.table(rows.select(schema.names).columns, schema=schema)
     storage.create(folder.table_part(table, part), [parquet_bytes(columns)])

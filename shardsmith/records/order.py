@@ -6,14 +6,14 @@ import xxhash
 
 MIN_RECORDS_PER_SHARD = 32
 MAX_RECORDS_PER_SHARD = 8192
-"""On average. One core writes, verifies or reads a shard, and with tiny images the time goes by the records."""
+"""A limit on the average. One core writes, verifies or reads a shard, and with tiny images the count sets the time."""
 LEAST_APPENDED_BYTES = 256 << 20
-"""A smaller split is quick to rewrite, so it always has the order of a clean build."""
+"""The least size of a split that is appended to. A smaller one is quick to rewrite in the order of a clean build."""
 
 EXACT_IDS = 1 << 53
-"""A double holds every whole number below this, so JavaScript, pandas and COCO's evaluation keep such an id."""
+"""The bound below which a double holds every integer, so that JavaScript, pandas and COCO's evaluation keep an id."""
 USUAL_IDS = {"hash": EXACT_IDS // 2, "int32": 1 << 30}
-"""The number of usual ids, by `output.source_id`. As many spare ones follow them."""
+"""The size of the range that source ids are hashed into, by `output.source_id`. As many spare ids follow it."""
 
 
 def order_key(sample_id: str, seed: int) -> int:
@@ -25,7 +25,7 @@ def sample_hash(sample_id: str) -> int:
 
 
 def source_id(sample_id: str, kind: str = "hash") -> int:
-    """A sample's usual `image/source_id`. Two samples may have the same."""
+    """A sample's default `image/source_id`, hashed from its id. Two samples may collide."""
     return sample_hash(sample_id) % USUAL_IDS[kind]
 
 

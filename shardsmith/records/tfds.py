@@ -56,7 +56,7 @@ def class_files(schema: Schema) -> set[str]:
 
 
 def _features(schema: Schema) -> tuple[dict[str, Any], dict[str, str]]:
-    """The features by key, and the file of class names."""
+    """TFDS's description of each feature, by key; and the text of each file of class names, by its name."""
     features, files, names = {}, {}, {number: name for name, number in schema.class_ids.items()}
     count = schema.num_classes
     for feature in (one for one in schema.features if one.count is not Count.OTHER):

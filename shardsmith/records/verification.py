@@ -28,11 +28,11 @@ class Origin(NamedTuple):
     path: str
     fingerprint: str
     earlier: tuple[str, ...] = ()  # The current version's shards that it was linked or spliced from.
-    linked_fingerprint: str = ""  # The one that the linked shard had.
+    linked_fingerprint: str = ""  # The fingerprint of the earlier shard, if this one was linked from it.
 
 
 def last_reads(origins: Sequence[Origin], earlier: Mapping[str, LastRead]) -> list[LastRead]:
-    """Gives age 0 to each shard that has no earlier read, and to the oldest fourteenth of the others."""
+    """Each shard's `LastRead`. Age 0 makes it due, and goes to unread shards and the oldest fourteenth of the rest."""
 
     def age_of(origin: Origin) -> int:
         found = [earlier[path] for path in origin.earlier if path in earlier]
@@ -51,14 +51,14 @@ def save(folder: VersionFolder, reads: Sequence[LastRead]) -> None:
 
 
 def load(folder: VersionFolder) -> dict[str, LastRead]:
-    """By the shard's name. A version of format 1 has none, and without one a shard is simply read."""
+    """Each shard's `LastRead`, by name. Empty if the table is unreadable or, as in format 1, absent: all are due."""
     with suppress(StorageError):
         return {row["path"]: LastRead(**row) for row in read_table(folder.verification, _SCHEMA.names).to_pylist()}
     return {}
 
 
 def save_new_records(scratch: str, shard: str, numbers: Sequence[int]) -> None:
-    """Tells the verify job which records of a shard that is not due must be read all the same."""
+    """Saves the numbers of a shard's new records, which the verify job reads even if the shard is not due."""
     storage.write(f"{scratch}/new-records/{shard}", [msgspec.msgpack.encode(numbers)])
 
 

@@ -59,7 +59,7 @@ def _faults(values: Values, shape: tuple[int, ...], schema: Schema) -> Iterator[
 
 
 def class_mask_faults(values: Values, schema: Schema) -> Iterator[str]:
-    """Every class mask is decoded, since a value that is no class would stop a trainer."""
+    """The faults of a record's class mask. Every mask is decoded, since a value that is no class stops a trainer."""
     for content in (column[0] for column in schema.columns("mask", values)):
         try:
             mask = np.asarray(tf.raw_ops.DecodePng(contents=content))

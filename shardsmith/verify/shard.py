@@ -32,11 +32,14 @@ class _Found(NamedTuple):
     records: int
     objects: int
     xxh3: str
-    source_ids: list[int | None]  # Of each record. None stands for one that could not be read.
+    source_ids: list[int | None]  # The id of each record, or None if it could not be read.
 
 
 def check_shard(shard: Shard, trusted: str | None, spec: VerifySpec) -> tuple[VerifyResult, list[int | None]]:
-    """Also returns the records' ids. If the shard still has the fingerprint `trusted`, only new records are read."""
+    """Checks a shard, and returns the result and its records' source ids.
+
+    If the shard still has the fingerprint `trusted`, only its new records are read.
+    """
     report = VerifyResult()
     source_ids = _check(shard, trusted, spec, report)
     if report.problem_count:
@@ -85,7 +88,7 @@ def _check(shard: Shard, trusted: str | None, spec: VerifySpec, report: VerifyRe
 
 
 def _read_new_records(uri: str, name: str, rows: pa.Table, spec: VerifySpec, report: VerifyResult) -> None:
-    """TensorFlow cannot skip through a file, so it gets one of just these records, as they lie in the shard."""
+    """Checks only a shard's new records. TensorFlow cannot seek, so their bytes are copied to a temporary file."""
     if not (new := dicts_in(rows.take(pa.array(verification.new_records(spec.scratch, name), pa.int64())))):
         return
     remote = not storage.is_local(uri)

@@ -18,7 +18,7 @@ class VerifySpec:
     summary: Summary  # The claims to be checked.
     deep: bool
     scratch: str
-    skips_recently_read: bool = False  # A build does. `validate` reads every shard.
+    skips_recently_read: bool = False  # True in a build. `validate` reads every shard.
 
     @property
     def folder(self) -> VersionFolder:
@@ -47,7 +47,7 @@ class VerifyResult(Counts):
     objects: Counter[str] = counter()  # By split.
     shards: Counter[str] = counter()  # The records in each sound shard.
     faulty_shards: set[str] = msgspec.field(default_factory=set)
-    record_digests: Counter[str] = counter()  # Their sum, by split.
+    record_digests: Counter[str] = counter()  # The sum of the records' XXH3s, by split.
     statuses: Counter[str] = counter()
     findings: Counter[str] = counter()
 

@@ -118,7 +118,7 @@ def conclude(found: VerifyResult, spec: VerifySpec) -> None:
 
 
 def _check_label_maps(spec: VerifySpec, report: VerifyResult) -> None:
-    """The records are checked against the summary's classes, so each label map must have the same ones."""
+    """Checks that each label map has exactly the summary's classes, against which the records were checked."""
     classes = [(one.id, one.name) for one in spec.summary.classes]
     for name in label_maps.FILES if spec.summary.record_schema.task.has_classes else ():
         try:
@@ -133,7 +133,10 @@ def _check_label_maps(spec: VerifySpec, report: VerifyResult) -> None:
 
 
 def _check_shard_lengths(spec: VerifySpec, report: VerifyResult) -> None:
-    """TFDS and the loaders slice a split by these lengths, and wrong ones could still add up to the right total."""
+    """Checks each shard's length in `dataset_info.json`.
+
+    TFDS and the loaders slice a split by these lengths, and wrong ones could still add up to the right total.
+    """
     try:
         lengths = tfds.shard_lengths(spec.folder)
     except (MissingFileError, DataError):

@@ -13,7 +13,7 @@ from shardsmith.report.material import BOX_SIDES, CENTRE_CELLS, IMAGE_SIDES, MOS
 
 
 def figures_of(samples: pa.Table, objects: pa.Table) -> Figures:
-    """Takes a part's tables. An object's `position` is the row of its sample."""
+    """The chart counts for a part's tables of samples and objects. An object's `position` is its sample's row."""
     is_written = pc.equal(samples["status"], Status.WRITTEN.value).to_numpy()
     width, height = (samples[side].fill_null(1).to_numpy() for side in ("width", "height"))
     boxes = objects.filter(pc.and_not(pc.is_valid(objects["xmin"]), objects["dropped"]))

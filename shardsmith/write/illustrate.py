@@ -38,7 +38,7 @@ class Illustrator:
         self._opened: set[str] = set()
 
     def save_content(self, figures: Figures) -> int:
-        """Returns the number of source files that only the pictures have needed."""
+        """Makes the pictures and saves the report's content. Returns how many source files were opened just for it."""
         shown, remote = self._plan.shown, self._build.is_remote
         cases = list(storage.read_ahead(self._case, shown.pictured, remote=remote))
         gallery = [one for one in storage.read_ahead(self._scene, shown.gallery, remote=remote) if one and one.image]
@@ -85,7 +85,7 @@ class Illustrator:
         )
 
     def _twins(self, finding: Finding, states: SampleStates, scenes: list[Scene]) -> Case:
-        """The labels of a copy are marked where they differ."""
+        """The case that shows a sample beside its twin. If their images are identical, differing labels are marked."""
         twin, size = self._states(self._sample(finding.twin)), scenes[1].size
         is_cut = max(len(states.objects), len(twin.objects)) >= MOST_MARKS
         if is_cut or twin.row["source_sha256"] != states.row["source_sha256"]:
@@ -106,7 +106,7 @@ class Illustrator:
         return as_decided(fetch(CachedFile(at.uri, at.xxh3), at.row), at.split, at.status, at.source_id, self._plan)
 
     def _record(self, sample_id: str) -> tuple[str, Values] | None:
-        """A sample's split and its record. Verification reports whatever keeps that from being read."""
+        """A sample's split and record, or None if it has none or it cannot be read. Verification reports damage."""
         at = self._plan.shown.samples[sample_id]
         if at.status != Status.WRITTEN or at.split is None:
             return None

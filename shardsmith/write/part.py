@@ -63,7 +63,7 @@ class Part:
         return self._samples[position]
 
     def tables(self, placements: pa.Table | None) -> dict[str, pa.Table]:
-        """Its rows of the manifests, each with the `position` of its sample. `placements` are those of its records."""
+        """The part's manifest tables, with each row's sample `position`. `placements` says where its records went."""
         tables = {name: [self._kept_rows(name), made] for name, made in self._new_rows().items()}
         merged = {name: pa.concat_tables(pieces).sort_by(_POSITION) for name, pieces in tables.items()}
         # The place of each sample's record among the written ones.

@@ -18,7 +18,7 @@ from shardsmith.write.spec import WriteSpec
 
 
 def changed_samples(number: int, spec: WriteSpec) -> Iterator[tuple[int, tuple[str, int, bytes]]]:
-    """The samples of one page of `changed`, each under its part, and with its file and its row in the cache."""
+    """The samples of one page of `changed`, each as `(part, (the cache file's XXH3, row, content))`."""
     page = spec.plan.shards.changed.page(number)
     places = rows_in(page.select(["destination", "cache_xxh3", "row"]))
     return ((part, (file, row, content)) for (part, file, row), content in zip(places, contents_of(page), strict=True))
@@ -30,7 +30,7 @@ def _contents(file: CachedFile) -> pa.ChunkedArray:
 
 
 def fetch(file: CachedFile, row: int) -> bytes:
-    """One sample that was not sent to this worker. That reads a whole part of the cache, so it is for a few."""
+    """Reads a sample that was not sent to this worker. It loads a whole part of the cache, so use it sparingly."""
     return bytes(_contents(file)[row].as_py())
 
 

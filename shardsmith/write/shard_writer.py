@@ -36,7 +36,7 @@ class _Slot(NamedTuple):
     """A record to write."""
 
     position: int  # Its sample's row in the part.
-    size: int  # Of its image in the source.
+    size: int  # The size of its source image, in bytes.
     keeps_record: bool
     earlier: Placement | None  # Its sample's record in the current version.
 
@@ -81,7 +81,10 @@ class ShardWriter:
         return (self._name, shard.split, len(placements), digest.size, digest.xxh3, recipe), placements
 
     def _identical_shard(self) -> tuple[storage.Entry, storage.Digest] | None:
-        """The current version's shard that has exactly these records. Any that may differ is encoded and compared."""
+        """The current version's shard with exactly these records, if any.
+
+        Records that may have changed are encoded again and compared.
+        """
         part, previous = self._part, self._spec.previous
         if not previous or self._may_be_damaged or len(self._earlier_shards) > 1 or None in self._earlier_shards:
             return None
@@ -134,7 +137,10 @@ class ShardWriter:
         return [self._record(slot, content) for slot, content in zip(batch, stored, strict=True)]
 
     def _record(self, slot: _Slot, stored: bytes | None) -> _Record:
-        """`stored` is the sample's record in the current version. After an edit, its image may still serve."""
+        """Reuses or encodes a slot's record.
+
+        `stored` is the sample's record in the current version. If the record has changed, its image may be reused.
+        """
         if stored and slot.earlier and slot.keeps_record:
             return _Record(stored, slot.earlier.content_columns)
         sample = self._part.sample(slot.position)
@@ -162,7 +168,7 @@ class ShardWriter:
         return is_same and (previous.has_same_code or place.sha256 == sample.facts.sha256)
 
     def _origin(self, placements: pa.Table, linked: storage.Entry | None) -> Origin:
-        """Where the shard's records came from. A mostly new or mended shard gets no origin, so it is read in full."""
+        """Where the shard's records came from. A mostly new or mended shard names none, so it is verified in full."""
         own = storage.find(self._spec.folder.shard(self._part.shard))
         origin = Origin(self._name, storage.content_fingerprint(own) if own else "")
         is_same = pc.equal(self._earlier["record_xxh3"], placements["record_xxh3"]).fill_null(False)
@@ -177,7 +183,7 @@ class ShardWriter:
 
 
 def _batches(slots: Iterable[_Slot]) -> Iterator[list[_Slot]]:
-    """Groups the records that one read of an earlier shard serves. One that has no earlier record is alone."""
+    """Batches the slots whose earlier records are fetched with one read. A slot without one is a batch by itself."""
     batch: list[_Slot] = []
     for slot in slots:
         first, place = batch[0].earlier if batch else None, slot.earlier
@@ -193,7 +199,7 @@ def _batches(slots: Iterable[_Slot]) -> Iterator[list[_Slot]]:
 
 
 def _intact_records(folder: VersionFolder, places: Sequence[Placement]) -> Iterator[bytes | None]:
-    """The bytes of some neighbouring records of an earlier shard. None stands for one that has lost its digest."""
+    """The bytes of some neighbouring records of an earlier shard, with None for each that is missing or damaged."""
     start, block = places[0].offset, b""
     with suppress(StorageError):
         block = storage.read(folder.file(places[0].shard), start, places[-1].offset + places[-1].length - start)
@@ -204,5 +210,5 @@ def _intact_records(folder: VersionFolder, places: Sequence[Placement]) -> Itera
 
 
 def _is_in_own_file(sample: CheckedSample) -> bool:
-    """Detection has opened any file that holds many images."""
+    """Whether the image's file holds no other image. A shared file already counts as opened by format detection."""
     return isinstance(sample.image, File) or (isinstance(sample.image, Embedded) and not sample.image.span)

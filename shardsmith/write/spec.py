@@ -23,7 +23,7 @@ class Written(Counts):
     shards: Counter[str] = counter()  # By split.
     shard_records: Counter[tuple[str, int]] = counter()  # By split and shard number.
     origins: list[Origin] = field(default_factory=list)
-    record_digests: Counter[str] = counter()  # Their sum, by split.
+    record_digests: Counter[str] = counter()  # The sum of the records' XXH3s, by split.
 
 
 class WriteResult(Struct):

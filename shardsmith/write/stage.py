@@ -1,4 +1,4 @@
-"""Runs the write job, whose steps are here too: each part's files, and then those that a version has one of."""
+"""The write stage, and the steps of its job: first each part's files, then the files for the version as a whole."""
 
 from collections.abc import Iterable
 
@@ -46,7 +46,7 @@ def write_part(page: int, sent: Iterable[tuple[str, int, bytes]], spec: WriteSpe
     """Writes a part's shard, if it has records, and its rows of each table."""
     check_worker(spec.build)
     part, counts, folder = Part(page, sent, spec), Written(), spec.build.folder
-    for stem in {part.shard.name, folder.stem(part.shard)}:  # If the build is killed, `gc` goes by these.
+    for stem in {part.shard.name, folder.stem(part.shard)}:  # Markers for `gc`, in case the build is killed.
         storage.write(f"{paths.begun_shards(spec.build.scratch)}/{stem}", [])
     placements = None
     if spec.plan.has_shards and pc.any(part.is_written).as_py():
@@ -69,7 +69,11 @@ def merged(results: Iterable[tuple[Written, Figures]]) -> tuple[Written, Figures
 
 
 def finish(totals: tuple[Written, Figures], spec: WriteSpec) -> None:
-    """Writes the files that a version has one of, and then the result that the flow waits for."""
+    """The job's last step: writes the files for the version as a whole, and saves the `WriteResult` for the flow.
+
+    Those files are the findings that belong to no sample and, unless the build is refused, the verification table, the
+    label maps and TFDS's files. It also makes the report's pictures.
+    """
     (written, figures), (build, plan) = totals, spec
     faults = [manifest.SCHEMAS["findings"].empty_table(), *map(plan.faults.page, plan.faults.numbers())]
     manifest.write_part(build.folder, "findings", _FAULTS_PART, pa.concat_tables(faults))
