@@ -15,7 +15,7 @@ _NOT_FOR_USERS = {
     "spark_job_server_jar": "Start that server yourself, and name its address in job_endpoint",
     **dict.fromkeys(
         ("streaming", "update", "template_location", "output_executable_path", "spark_submit_uber_jar"),
-        "A build runs two batch jobs to their end. Remove it",
+        "A build runs batch jobs to their end. Remove it",
     ),
 }
 

@@ -67,7 +67,8 @@ class Query:
 
     @property
     def page_number(self) -> int:
-        return max(1, int(self.page)) if self.page.isascii() and self.page.isdecimal() else 1
+        # Python refuses to convert thousands of digits. Any number this long means the last page.
+        return max(1, int(self.page[:20])) if self.page.isascii() and self.page.isdecimal() else 1
 
 
 class Paging(NamedTuple):

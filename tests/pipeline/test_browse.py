@@ -64,6 +64,10 @@ def test_filters(browser, parameters, expected):
     assert browser.listed(sort="name", page="99", **parameters) == expected
 
 
+def test_page_number_of_any_length_gives_the_last_page(browser):
+    assert browser.listed(sort="name", page="9" * 5000, status="quarantined") == ["cut", "gone"]
+
+
 def test_choices_have_their_counts_and_samples_can_be_sorted(browser):
     choices = browser.page("/", split="train").xpath("//input[@name='status']/../text()")
     assert choices == ["duplicate (1)", "quarantined (2)", "withheld (3)", "written (4)"]
