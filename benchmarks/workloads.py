@@ -1,7 +1,6 @@
 """Makes the benchmark's sources out of a folder of photographs. Each is made once, and kept."""
 
 import functools
-import io
 import json
 import os
 import random
@@ -101,6 +100,11 @@ def _tiny(photos: Path, root: Path, number: int) -> None:
     _collage(photos, number, (32, 32)).save(folder / f"{number:07}.png")
 
 
+def _coarse(photos: Path, root: Path, number: int) -> None:
+    """An enlarged grey thumbnail. It is quick to decode, so that the time goes to the annotations."""
+    _collage(photos, number, (32, 24)).convert("L").resize(VOC_SIZE).save(root / f"images/{number:07}.jpg", quality=30)
+
+
 def _in_parallel(draw: Callable[[Path, Path, int], None], photos: Path, root: Path, numbers: range) -> None:
     with ProcessPoolExecutor() as pool:
         list(pool.map(functools.partial(draw, photos, root), numbers, chunksize=200))
@@ -173,17 +177,13 @@ def tiny_batches(photos: Path, root: Path, numbers: range) -> None:
 
 @_once
 def crowded(photos: Path, root: Path, numbers: range) -> None:
-    """One COCO file with 100 boxes an image, at about 120 bytes each. The images are blank, and differ in a comment."""
+    """One COCO file with 100 boxes an image, at about 120 bytes each."""
     (root / "images").mkdir()
-    Image.new("L", VOC_SIZE).save(blank := io.BytesIO(), "JPEG", comment=b"########")
+    _in_parallel(_coarse, photos, root, numbers)
     images = [{"id": at, "file_name": f"{at:07}.jpg", "width": VOC_SIZE[0], "height": VOC_SIZE[1]} for at in numbers]
     categories, rng = [{"id": at, "name": f"kind{at}"} for at in range(1, 81)], random.Random(0)
     with open(root / "instances.json", "w") as file:
         file.write(json.dumps({"images": images, "categories": categories})[:-1] + ', "annotations": [')
-        for image in images:
-            (root / "images" / str(image["file_name"])).write_bytes(
-                blank.getvalue().replace(b"########", b"%08d" % image["id"])
-            )
         for at in range(100 * len(numbers)):
             box = [round(rng.uniform(4, side), 2) for side in (350, 250, 140, 120)]
             fields = {"bbox": box, "area": round(box[2] * box[3], 2), "iscrowd": 0}
