@@ -246,8 +246,8 @@ class Bench:
         run_rounds([self.build("the version", workloads.photographs(self.photos, self.work, range(count)))], 1)
         with ExitStack() as running, tempfile.TemporaryDirectory(dir=self.work) as folder:
             shutil.copytree(self.out, f"{folder}/buckets/data/shardsmith", copy_function=os.link)
-            variables = _with_torch_and_peers() | self.emulate(running, f"{folder}/buckets", 0.03)
-            command = [sys.executable, HERE / "streaming.py", "once", "gs://data", f"{folder}/cache"]
+            variables = {"PYTHONPATH": parts.torch()} | self.emulate(running, f"{folder}/buckets", 0.03)
+            command = [sys.executable, HERE / "loader_memory.py", "gs://data/shardsmith", f"{folder}/cache"]
             [result] = run_rounds([Contender(f"an epoch of {count:,}", command, environment=variables)], 1).values()
         return result
 

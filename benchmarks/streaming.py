@@ -2,7 +2,6 @@
 
 `python streaming.py pack FOLDER` copies the version in FOLDER/shardsmith to the formats of the other two.
 `python streaming.py NAME FOLDER CACHE` prints the seconds to the first batch, and those of two epochs, as JSON.
-`python streaming.py once FOLDER CACHE` reads one epoch with Shardsmith's loader, for its caller to watch the memory.
 """
 
 import io
@@ -92,7 +91,5 @@ def timed(name: str, folder: str, cache: str) -> dict[str, float]:
 if __name__ == "__main__":
     if sys.argv[1] == "pack":
         pack(sys.argv[2])
-    elif sys.argv[1] == "once":
-        print(sum(len(batch["image"]) for batch in loader_of("shardsmith", *sys.argv[2:])), "images")
     else:
         print(json.dumps(timed(*sys.argv[1:])))
