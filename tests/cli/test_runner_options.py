@@ -31,7 +31,7 @@ def check(module, options, out="gs://bucket/out"):
         ({"project": "12345"}, "Invalid Project ID"),
         ({"temp_location": "/tmp/x"}, "Invalid GCS path"),
         ({"job_name": "My Job"}, "Invalid job_name"),
-        ({"streaming": True}, "batch jobs"),
+        ({"streaming": True}, "runs batch jobs to their end"),
         ({"use_public_ips": "perhaps"}, "true or false"),
     ],
 )
