@@ -12,6 +12,7 @@ from shardsmith.loaders.fields import LoadedField
 from shardsmith.loaders.order import host_records
 from shardsmith.loaders.records import Records
 from shardsmith.model.samples import IGNORE
+from shardsmith.system.allocator import keep_freed_memory
 from shardsmith.tasks.base import Count, Feature, Kind
 
 try:
@@ -30,6 +31,9 @@ def dataset(epoch: Epoch, records: Records, number: int | None, step: int) -> An
     _, step = epoch.checked_place(0 if number is None else number, step)
 
     def payloads() -> Iterator[np.ndarray]:
+        # As a generator starts, TensorFlow lowers glibc's trim threshold to 128 kB. Each image would then be decoded
+        # into fresh pages, and an epoch would take over half as long again.
+        keep_freed_memory()
         stream = records.stream(host_records(epoch, next(numbers), step))
         while some := list(itertools.islice(stream, _RECORDS_AT_ONCE)):
             yield np.array(some, object)

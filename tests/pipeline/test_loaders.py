@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import platform
 import shutil
 import subprocess
 import sys
@@ -276,6 +277,21 @@ assert settings() == before, set(settings().items()) ^ set(before.items())
         [sys.executable, "-c", script, build(voc.root).folder], env=environment, capture_output=True
     )
     assert result.returncode == 0, result.stderr.decode()
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="TensorFlow changes only glibc's allocator")
+def test_freed_buffers_are_reused_once_the_loader_has_started(detection):
+    script = """if True:
+        import resource, sys, shardsmith
+        next(iter(shardsmith.open(sys.argv[1]).tf_dataset("val", 2, image_size=(8, 8))))
+        for _ in range(2):
+            before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+            for _ in range(50):
+                bytearray(20 << 20)
+        print(resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before)
+    """
+    page_faults = int(subprocess.check_output([sys.executable, "-c", script, detection.folder]))
+    assert page_faults < 50
 
 
 def test_samples_is_a_sequence_that_can_be_pickled_and_can_give_the_bytes(detection):
