@@ -1,1 +1,1 @@
-"""What Shardsmith needs of the operating system: child processes, and folders that only their owner can read."""
+"""What Shardsmith needs of the operating system: child processes, private folders and the allocator's settings."""
