@@ -70,7 +70,8 @@ def show_build(summary: Summary, out: str) -> None:
     show_field("Folder", f"{folder.uri}/")
     show_field("Report", folder.report)
     show_field("Look", shlex.join(["shardsmith", "browse", near(out)]))
-    show_field("Next", shlex.join(["shardsmith", "path", near(out), "--split", next(iter(summary.splits))]))
+    split = "train" if "train" in summary.splits else next(iter(summary.splits))
+    show_field("Next", shlex.join(["shardsmith", "path", near(out), "--split", split]))
 
 
 def show_refusal(summary: Summary) -> None:

@@ -21,7 +21,7 @@ from shardsmith.versions.summary import Summary
 
 # The rules by which a sample is withheld or not, depending on the settings for labels and for splits.
 _LABEL_RULES = {"label-unknown", "label-conflict", "object-unreadable", "no-objects-left", "mask-empty"}
-_SPLIT_RULES = {"not-in-split", "split-leak", "held-out-relative"}
+_SPLIT_RULES = {"not-in-split", "split-leak", "split-misspelled", "held-out-relative"}
 
 
 @dataclass

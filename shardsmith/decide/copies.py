@@ -65,7 +65,12 @@ def apply_sample_rules(database: Database, checks: Iterable[PairCheck], samples:
     """Applies rules to single samples. Their findings wait in `sample_findings` until the splits are decided."""
     pairs = f"SELECT *, NULL::TEXT AS twin_id, NULL::TEXT AS twin_source FROM ({samples})"
     apply_pair_rules(database, checks, pairs, settings)
-    database.run("INSERT INTO sample_findings FROM pair_findings; DELETE FROM pair_findings")
+    database.run("""
+        UPDATE cached_samples SET status = 'quarantined'
+        WHERE part::BIGINT << 32 | row IN (SELECT id FROM pair_findings WHERE action = 'quarantined');
+        INSERT INTO sample_findings FROM pair_findings;
+        DELETE FROM pair_findings;
+    """)
 
 
 def count_leaks(database: Database) -> dict[str, tuple[int, int]]:

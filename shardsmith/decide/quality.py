@@ -20,7 +20,3 @@ def judge_quality(database: Database, settings: RuleSettings) -> None:
         SELECT source, {quartiles} FROM scored GROUP BY source HAVING count(*) >= {_LEAST_PICTURES};
     """)
     apply_sample_rules(database, registry.QUALITY, "FROM scored JOIN usual_scores USING (source)", settings)
-    database.run("""
-        UPDATE cached_samples SET status = 'quarantined'
-        WHERE part::BIGINT << 32 | row IN (SELECT id FROM sample_findings WHERE action = 'quarantined')
-    """)

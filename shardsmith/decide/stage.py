@@ -19,6 +19,7 @@ from shardsmith.decide.relatives import find_relatives
 from shardsmith.decide.selection import apply_filter
 from shardsmith.decide.shards import Reuse, ShardPlan, plan_shards
 from shardsmith.decide.source_ids import decide_source_ids
+from shardsmith.decide.split_names import judge_split_names
 from shardsmith.decide.splits import decide_splits
 from shardsmith.decide.successors import find_successors
 from shardsmith.decide.summary import with_counts
@@ -97,6 +98,7 @@ def _verdict(
     fields = settle_fields(database, spec, gates.current.fields if gates.current and spec.keeps_field_types else ())
     if spec.where:
         apply_filter(database, cache, fields, spec)
+    judge_split_names(database, spec)
     judge_quality(database, spec.rules)
     use_for_splits(database, fields, spec)
     unread = load_memory(database, spec.history)

@@ -84,7 +84,7 @@ class CsvLayout(WholeFileLayout):
             split = split_in(table.header[table.columns["split"]], row["split"]) if "split" in row else None
             sample = self.sample_for(row["filename"], Annotation(file.path), split)
             known = first_split.setdefault(sample.filename, sample.split)
-            key = (sample.filename, sample.split if row.get("split") else known)
+            key = (sample.filename, sample.split if split and row["split"] else known)
             if "label" in row:
                 row["label"] = spelled.get(row["label"], row["label"])
             if (found := csv_rows.objects_of(row, cells, str(line), table, mark)) is None:

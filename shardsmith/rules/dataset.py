@@ -78,6 +78,18 @@ def split_missing(fault: SourceFault) -> bool:
     return type(fault) is MissingSplit
 
 
+@pair_rule(Action.QUARANTINED, choices=("keep", "fail"))
+def split_misspelled() -> PairOutcome:
+    """The sample's split looks like a misspelling of a usual split of its source, as `trian` does of `train`.
+
+    The name is one letter off or cut short, and has at most a quarter as many samples. Names such as `test2` and
+    `testA` do not count. Correct the name in the source. With `keep` it is a split of its own.
+    """
+    return PairOutcome(
+        "true", "format('its split is called {}, which looks like a misspelling of {}', split, usual_split)"
+    )
+
+
 @fault_rule(Action.NOTED, choices=("fail",))
 def metadata_orphan(fault: SourceFault) -> bool:
     """A row of a source's `metadata` names no image of that source.

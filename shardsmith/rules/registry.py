@@ -95,6 +95,7 @@ PIXELS: Checks = (
 )
 METADATA = (dataset.metadata_missing,)
 FILTER = (dataset.filtered_out,)
+SPLIT_NAMES = (dataset.split_misspelled,)
 QUALITY = (quality.image_blurred, quality.image_dark, quality.image_bright)
 HELD_OUT = (dataset.held_out_relative,)
 COPIES = (dataset.duplicate_image, dataset.split_leak)
@@ -103,5 +104,5 @@ CORRECTIONS = (dataset.correction_stale,)
 FAULTS = (dataset.annotation_orphan, dataset.link_broken, dataset.split_missing, dataset.metadata_orphan)
 
 _ON_SAMPLES = (*SELECTION, *LABELS, *TEXTS, *FIELDS, *DECODING, *IMAGE, *SIZE, *OBJECTS, *OUTLINES, *SCALED, *PIXELS)
-_IN_DECIDE = (*METADATA, *FILTER, *QUALITY, *HELD_OUT, *COPIES, *SIMILAR, *CORRECTIONS)
+_IN_DECIDE = (*METADATA, *FILTER, *SPLIT_NAMES, *QUALITY, *HELD_OUT, *COPIES, *SIMILAR, *CORRECTIONS)
 RULES = {check.rule.name: check.rule for check in (*_ON_SAMPLES, *_IN_DECIDE, *FAULTS)}

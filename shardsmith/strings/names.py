@@ -18,13 +18,13 @@ IMAGE_FORMATS = {
 
 _USUAL_KINDS = {".jpg": IMAGE, ".png": IMAGE, ".xml": "xml", ".txt": "txt"}  # A shortcut: `kind_of` runs often.
 _SYSTEM_FILES = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "lost+found"}
-_SPLITS = {
+SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "eval", "evaluation"), "val"),
     **dict.fromkeys(("test", "testing", "t10k"), "test"),
     "trainval": "trainval",
 }
-SPLIT_FOLDER_PATTERN = rf"(?i)/({'|'.join(_SPLITS)})[-_ ]?\d*/"
+SPLIT_FOLDER_PATTERN = rf"(?i)/({'|'.join(SPLIT_WORDS)})[-_ ]?\d*/"
 """A regular expression for SQL that matches a split's folder in a path."""
 # Masks and renderings share their images' names, so only the folder's name tells them apart.
 _DERIVED_FOLDER = re.compile(r"segmentation|^(mask|trimaps?|instance|semantic|depth)$|(?<![a-z])masks?$", re.IGNORECASE)
@@ -165,14 +165,14 @@ def shown(folder: str) -> str:
 
 def split_named(name: str) -> str | None:
     """The standard split that a name such as `valid` or `train2017` stands for."""
-    return _SPLITS.get(_YEAR.sub("", name.lower()))
+    return SPLIT_WORDS.get(_YEAR.sub("", name.lower()))
 
 
 def is_list_name(title: str) -> bool:
     """Whether a name has only a split's name, perhaps with a year or a word such as `images` or `list`."""
     return (
         split_in_name(title) is not None
-        and all(word in _SPLITS or _AROUND_SPLIT.fullmatch(word) for word in _words(title))
+        and all(word in SPLIT_WORDS or _AROUND_SPLIT.fullmatch(word) for word in _words(title))
         and not re.search(r"\d", re.sub(r"(19|20)\d\d|t10k", "", title))
     )
 
@@ -189,7 +189,7 @@ def _words(name: str) -> list[str]:
 
 def split_in_name(name: str) -> str | None:
     """The split that is one word of a name such as `instances_val2017.json`, unless the name has several."""
-    found = {_SPLITS[word] for word in _words(name) if word in _SPLITS}
+    found = {SPLIT_WORDS[word] for word in _words(name) if word in SPLIT_WORDS}
     return "trainval" if found == {"train", "val"} else found.pop() if len(found) == 1 else None
 
 
@@ -200,7 +200,7 @@ def split_of_file(path: str) -> str | None:
     ends = (
         word
         for word, after in itertools.pairwise([*words, "0"])
-        if after.isdigit() or after in _SPLITS or after == extension_of(name) or _AFTER_SPLIT.fullmatch(after)
+        if after.isdigit() or after in SPLIT_WORDS or after == extension_of(name) or _AFTER_SPLIT.fullmatch(after)
     )
     return split_in_name(" ".join(ends)) or split_of_folder(folder_of(path))
 
@@ -214,7 +214,7 @@ def splits_of_files(paths: Iterable[str]) -> dict[str, str | None]:
 
 def around_splits(path: str) -> list[tuple[str, str]]:
     """For each name of a split in a path, the text before it and the text after it."""
-    matches = re.finditer("|".join(sorted(_SPLITS, key=len, reverse=True)), path, re.IGNORECASE)
+    matches = re.finditer("|".join(sorted(SPLIT_WORDS, key=len, reverse=True)), path, re.IGNORECASE)
     return [(path[: match.start()], path[match.end() :]) for match in matches]
 
 
