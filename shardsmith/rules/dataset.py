@@ -80,10 +80,11 @@ def split_missing(fault: SourceFault) -> bool:
 
 @pair_rule(Action.QUARANTINED, choices=("keep", "fail"))
 def split_misspelled() -> PairOutcome:
-    """The sample's split looks like a misspelling of a usual split of its source, as `trian` does of `train`.
+    """The sample's split looks like a misspelling of a usual one, as `trian` does of `train`.
 
-    The name is one letter off or cut short, and has at most a quarter as many samples. Names such as `test2` and
-    `testA` do not count. Correct the name in the source. With `keep` it is a split of its own.
+    The name is one letter off or cut short, and its source has one or two such samples, or at most a quarter as many
+    as of the usual split. Names that the config has, and those such as `test2` and `testA`, do not count. Correct the
+    name in the source. With `keep` it is a split of its own.
     """
     return PairOutcome(
         "true", "format('its split is called {}, which looks like a misspelling of {}', split, usual_split)"
