@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from shardsmith.config.values import Column
 from shardsmith.formats import values
 from shardsmith.formats.layout import Choice
+from shardsmith.model.fields import MISSING
 from shardsmith.strings import names
 from shardsmith.strings.text import quoted, some
 
@@ -16,7 +17,7 @@ NO_COLUMN = "none"
 """The value of `columns.label` which says that no single column is the class."""
 
 ONLY_CLASS = "object"
-BLANK = ("", "nan", "na", "n/a", "#n/a", "null", "none", "-")
+BLANK = ("", *MISSING)
 
 # Headings are compared in lower case, with letters and digits only. These are in order of preference.
 _USUAL = (

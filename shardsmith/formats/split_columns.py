@@ -1,6 +1,7 @@
 """Finds the column of a table that gives each row's split."""
 
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 
 from shardsmith.formats.class_columns import BLANK, Cells, is_usual, key_of, mark
@@ -18,13 +19,17 @@ def split_column(cells: Cells) -> str:
 
 
 def _has_splits(key: str, column: Sequence[str]) -> bool:
-    titles = list(filter(None, map(_title_in, column)))
-    splits = list(filter(None, map(names.split_named, titles)))
-    if key == "split" or (key in _USUAL and splits) or (key in _IS_VALID and titles and None not in map(mark, titles)):
+    counts = Counter(filter(None, column))
+    titles = {cell: title for cell in counts if (title := _title_in(cell))}
+    splits = {cell: split for cell, title in titles.items() if (split := names.split_named(title))}
+    if key == "split" or (key in _USUAL and splits):
         return True
+    if key in _IS_VALID and titles and None not in map(mark, titles.values()):
+        return True
+    rows_with_title, rows_with_split = sum(counts[cell] for cell in titles), sum(counts[cell] for cell in splits)
     # A column of remarks may be nearly all placeholders, with a `test` here and there.
-    are_most = len(splits) >= _LEAST_SHARE * len(titles) and 2 * len(splits) > sum(map(bool, column))
-    return are_most and len(set(splits)) > 1 and not is_usual(key)
+    are_most = rows_with_split >= _LEAST_SHARE * rows_with_title and 2 * rows_with_split > counts.total()
+    return are_most and len(set(splits.values())) > 1 and not is_usual(key)
 
 
 def split_in(heading: str, cell: str) -> str | None:
