@@ -8,15 +8,19 @@ import time
 ROOT, LOG, AT, VICTIM = os.environ["TRIPWIRE"].split("\n")
 os.environ.setdefault("TRIPWIRE_COMMAND", str(os.getpid()))
 EVENTS = {"open", "os.rename", "os.remove", "os.link", "os.scandir", "shutil.rmtree"}
-COUNTER = os.open(LOG, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+
+
+def count_access():
+    # Threads that shared one descriptor would share its offset, and so skip numbers.
+    with open(LOG, "ab", buffering=0) as log:
+        log.write(b".")
+        return log.tell()
 
 
 def trip(event, arguments):
-    if event in EVENTS and str(arguments[0]).startswith(ROOT):
-        os.write(COUNTER, b".")
-        if os.lseek(COUNTER, 0, os.SEEK_CUR) == int(AT):
-            os.kill(int(os.environ["TRIPWIRE_COMMAND"]) if VICTIM == "command" else os.getpid(), signal.SIGKILL)
-            time.sleep(0.2)
+    if event in EVENTS and str(arguments[0]).startswith(ROOT) and count_access() == int(AT):
+        os.kill(int(os.environ["TRIPWIRE_COMMAND"]) if VICTIM == "command" else os.getpid(), signal.SIGKILL)
+        time.sleep(0.2)
 
 
 sys.addaudithook(trip)
